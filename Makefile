@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-all lint
+
+run: .venv/.run
+	@$(BIN)/python -m src.train $(ARGS)
+
+test: .venv/.test
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-all: .venv/.test
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "" $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Each stamp file stands for one set of extras, so `make run` installs no test tools.
+.venv/.test: EXTRAS := [test]
+.venv/.lint: EXTRAS := [test,lint]
+.venv/.run .venv/.test .venv/.lint: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".$(EXTRAS)"
+	@touch $@

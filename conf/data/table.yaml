@@ -1,0 +1,38 @@
+# @package _global_
+# Your own file. docs/tables.md explains each guess that these settings override.
+data:
+  name: table
+  path: null
+  target: null # a column's name, or its position from 0
+  task: auto # or regression, classification
+
+  ignore: []
+  numeric: []
+  categorical: []
+  dates: []
+
+  encoding: auto
+  delimiter: auto # one character, tab or space
+  header: auto # true, false, or the header's line number
+  sheet: auto
+  decimal: auto # point or comma
+  date_order: auto # day_first or month_first
+  missing: [] # more spellings of a missing value
+  bad_lines: error # or skip, pad: for lines with too few or too many fields
+  max_cells: 200_000_000
+  max_categories: 1000
+
+  shuffle: true
+  batch_size: 32
+  drop_last: false
+  num_workers: 0
+  loader: dataloader
+  passes_per_epoch: 1
+  train_size: 0.8
+
+model:
+  hidden: [64, 64]
+  activation: relu
+
+optimizer:
+  lr: 0.003

@@ -1,0 +1,3 @@
+hidden: [10, 20, 8]
+activation: leaky_relu # or relu, tanh
+dropout: 0.0

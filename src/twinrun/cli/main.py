@@ -1,0 +1,83 @@
+"""Choose the command, and turn errors and signals into exit statuses."""
+
+import argparse
+import gc
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from twinrun import __version__
+from twinrun.errors import TwinrunError
+from twinrun.report.text import printable
+from twinrun.signals import Terminated, raise_on_signals
+
+COMMANDS = {
+    "train": "train one model, or a sweep of them",
+    "predict": "apply a trained run to a table",
+    "diff": "say why two training runs differ",
+    "record": "save a script's trace, to diff later or elsewhere",
+    "compare": "say whether a change matters, over many seeds",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="twinrun",
+        description="Train small PyTorch models, learn why two runs differ, and whether the difference is real.",
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"twinrun {__version__}")
+    parser.add_argument(
+        "command", choices=COMMANDS, metavar="COMMAND", help="see below; each has its own --help"
+    )
+    argv = sys.argv[1:] if argv is None else list(argv)
+    name = parser.parse_args(argv[:1] or ["--help"]).command
+
+    command = importlib.import_module(f"twinrun.cli.{name}")
+    parser = argparse.ArgumentParser(
+        f"twinrun {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    command.add_arguments(parser)
+    arguments = parser.parse_intermixed_args(argv[1:])
+
+    _tune_process()
+    try:
+        status: int = command.run(arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `twinrun predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except TwinrunError as error:
+        return _fail(str(error))
+    except OSError as error:
+        place = f" {error.filename}" if error.filename else ""
+        return _fail(
+            f"Cannot read or write{place}: {error.strerror or error}. Check the path, its rights and the disk."
+        )
+    except MemoryError:
+        return _fail("Out of memory. Use a smaller table, model or batch.")
+    except KeyboardInterrupt:
+        return 130
+    except Terminated:
+        return 143
+    finally:
+        gc.freeze()  # spares the interpreter a last search through torch's objects on its way out
+
+
+def _fail(message: str) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return 2
+
+
+def _tune_process() -> None:
+    raise_on_signals()
+    # Importing torch and Lightning creates a million long-lived objects, and the collector's default
+    # threshold would search them again and again.
+    gc.set_threshold(200_000, 20, 20)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # column names must not crash an ASCII terminal

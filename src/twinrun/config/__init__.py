@@ -1,0 +1,1 @@
+"""Hydra: from overrides to Settings, and sweeps through its launchers."""

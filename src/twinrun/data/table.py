@@ -1,0 +1,66 @@
+"""A table that is ready to learn from."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.settings import Task
+
+Kind = Literal["numeric", "categorical", "date"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers and dates (days since 1970) are floats, NaN where missing. Categories index `labels`, or are -1."""
+
+    name: str
+    kind: Kind
+    values: NDArray[Any]
+    labels: tuple[str, ...] = ()
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return np.asarray(self.values >= 0 if self.kind == "categorical" else ~np.isnan(self.values))
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How the training file was written, for files to predict that are too short to show it."""
+
+    columns: tuple[str, ...] = ()
+    header: bool = True
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    date_order: Literal["auto", "day_first", "month_first"] = "auto"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    features: list[Column]
+    target: Column
+    conventions: Conventions
+    scaled: bool = True
+    ignored: dict[str, str] = field(default_factory=dict)  # column -> reason
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return len(self.target.values)
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.target.kind == "categorical" else "regression"
+
+    @cached_property
+    def digest(self) -> str:
+        """A checksum of the content, which saving the file in another dialect leaves alone."""
+        digest = hashlib.sha256()
+        for column in (*self.features, self.target):
+            digest.update(repr((column.kind, column.labels)).encode())
+            digest.update(np.where(column.present, column.values, np.inf).tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,130 @@
+"""Files and folders that are never half-written, overwritten or shared."""
+
+import csv
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from twinrun.errors import TwinrunError
+
+T = TypeVar("T")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which replaces `path` only once the block has succeeded."""
+    draft = path.with_name(f".{path.name}.tmp")  # a sibling: renaming is atomic only within a filesystem
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def plain(value: object) -> Any:
+    """Return a dataclass as dicts, lists and scalars."""
+    return TypeAdapter(type(value)).dump_python(value, mode="json")
+
+
+def to_json(value: object) -> str:
+    """Return strict JSON: what is not a finite number becomes null."""
+    finite = json.loads(json.dumps(plain(value)), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=1) + "\n"
+
+
+def read_document(path: Path, kind: type[T], newest: int) -> T:
+    """Read a JSON or YAML file whose `format` field is at most `newest`."""
+    try:
+        text = path.read_text(encoding="utf-8")
+        document = yaml.safe_load(text) if path.suffix == ".yaml" else json.loads(text)
+        if document["format"] > newest:
+            raise TwinrunError(
+                f"{path} has format {document['format']}, from a newer twinrun. Upgrade twinrun."
+            )
+        return TypeAdapter(kind).validate_python(document)
+    except FileNotFoundError:
+        raise TwinrunError(f"{path} is missing. Restore it from a copy, or run again.") from None
+    except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else type(error).__name__
+        raise TwinrunError(f"{path} is damaged ({reason}). Restore it from a copy, or run again.") from None
+
+
+def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV in which text that a spreadsheet would run as a formula stays text."""
+
+    def harmless(cell: object) -> object:
+        risky = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{cell}" if risky and not _NUMBER.fullmatch(str(cell)) else cell
+
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerows(map(harmless, row) for row in itertools.chain([header], rows))
+
+
+def save_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+        write_csv(stream, header, rows)
+
+
+def make_folder(folder: Path, *, numbered: bool = False) -> Path:
+    """Create a folder. With `numbered`, never take one that exists: add -2, -3, ... to the name."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            chosen = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
+            try:
+                chosen.mkdir(exist_ok=not numbered)
+                break
+            except FileExistsError:
+                if not numbered:
+                    raise
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return chosen
+
+
+def output_folder(chosen: str | os.PathLike[str] | None, command: str) -> Path:
+    """Create the folder that the user chose, or else a new one under outputs/."""
+    if chosen is not None:
+        return make_folder(Path(chosen))
+    return make_folder(Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{command}"), numbered=True)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other twinrun processes out of a folder. The system frees the lock if this one is killed."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise TwinrunError(
+            f"Another process is writing to {folder}. Wait for it, or use another folder."
+        ) from None
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _unwritable(folder: Path, error: OSError) -> TwinrunError:
+    reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+    return TwinrunError(
+        f"Cannot write to the folder {folder}: {reason}. Choose a folder that you can write to."
+    )

@@ -1,0 +1,92 @@
+"""The files of a run folder."""
+
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+import yaml
+
+from twinrun.data import encoder
+from twinrun.errors import TwinrunError
+from twinrun.files import plain, read_document, to_json, write_text
+from twinrun.settings import Settings
+from twinrun.training import result
+
+FORMAT = 1
+_PACKAGES = ("twinrun", "torch", "lightning", "torchmetrics", "numpy", "scikit-learn", "pandas", "hydra-core")
+
+
+@dataclass(frozen=True)
+class _StoredSettings:
+    format: int
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What decides a run's last bits, beside its settings."""
+
+    threads: int
+    device: str
+    platform: str = field(default_factory=platform.platform)
+    versions: dict[str, str] = field(
+        default_factory=lambda: (
+            {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
+        )
+    )
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @staticmethod
+    def open(path: Path) -> "RunFolder":
+        folder = RunFolder(path)
+        if not folder.holds_run:
+            problem = "holds no settings.yaml" if path.exists() else "does not exist"
+            raise TwinrunError(
+                f"{path} is not a run folder: it {problem}. Give the folder that a run printed."
+            )
+        return folder
+
+    @property
+    def holds_run(self) -> bool:
+        return (self.path / "settings.yaml").is_file()
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.ckpt"
+
+    def read_settings(self) -> Settings:
+        return read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
+
+    def write_settings(self, settings: Settings) -> None:
+        text = yaml.safe_dump(plain(_StoredSettings(FORMAT, settings)), sort_keys=False, allow_unicode=True)
+        write_text(self.path / "settings.yaml", text)
+
+    def read_result(self) -> result.Result:
+        return read_document(self.path / "result.json", result.Result, result.FORMAT)
+
+    def write_result(self, outcome: result.Result) -> None:
+        write_text(self.path / "result.json", to_json(outcome))
+
+    def read_encoder(self) -> encoder.Encoder:
+        return read_document(self.path / "encoder.json", encoder.Encoder, encoder.FORMAT)
+
+    def write_encoder(self, fitted: encoder.Encoder) -> None:
+        write_text(self.path / "encoder.json", to_json(fitted))
+
+    def read_environment(self) -> Environment | None:
+        """Return None for a run that was stopped before it trained."""
+        path = self.path / "environment.json"
+        return read_document(path, Environment, FORMAT) if path.exists() else None
+
+    def write_environment(self, environment: Environment) -> None:
+        write_text(self.path / "environment.json", to_json(environment))
