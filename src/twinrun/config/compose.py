@@ -87,6 +87,14 @@ def settings_from(config: DictConfig) -> Settings:
     )
 
 
+def read_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Parse overrides into keys and values, with no defaults around them."""
+    parsed = parse([protect(override, sweep=False) for override in overrides])
+    if swept := [override.input_line for override in parsed if override.is_sweep_override()]:
+        raise TwinrunError(f"{swept[0]} has several values. Give one.")
+    return {override.key_or_group: override.value() for override in parsed}
+
+
 def parse(overrides: Sequence[str]) -> list[Override]:
     with advice(overrides):
         return OverridesParser.create().parse_overrides(list(overrides))

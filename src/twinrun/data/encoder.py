@@ -16,8 +16,9 @@ _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
 def label_key(label: str) -> str:
-    """Labels and column names with one key are the same: ' Café' and 'café', '7' and '7.0'."""
-    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    """Labels with one key are the same: ' Café' and 'café', '7' and '7.0'. But 'a' and 'A' are codes."""
+    key = " ".join(unicodedata.normalize("NFKC", label).split())
+    key = key.casefold() if len(key) > 1 else key
     whole, point, fraction = key.partition(".")
     return whole if point and whole.lstrip("-").isdigit() and not fraction.strip("0") else key
 

@@ -1,0 +1,41 @@
+"""Apply a run's best weights to a table, and write CSV with one line per row.
+
+twinrun predict outputs/RUN new.csv --output predictions.csv
+"""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `twinrun train` made")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a table with the columns that the run used")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="how to read it, e.g. data.decimal=comma"
+    )
+    parser.add_argument("--output", type=Path, metavar="CSV", help="default: standard output")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from twinrun.config.compose import read_values
+    from twinrun.errors import TwinrunError
+    from twinrun.files import make_folder, save_csv, write_csv
+    from twinrun.report.text import paragraph
+    from twinrun.training.predict import predict
+
+    output = arguments.output
+    if output and output.exists() and arguments.file.exists() and output.samefile(arguments.file):
+        raise TwinrunError(f"--output would overwrite the input, {output}. Choose another name.")
+    predictions = predict(arguments.run, arguments.file, read_values(arguments.overrides))
+    for note in predictions.notes:
+        print(paragraph(note, "note: "), file=sys.stderr)
+    if output:
+        make_folder(output.parent)
+        save_csv(output, predictions.header, predictions.rows())
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # labels are data, and must not be escaped
+        write_csv(sys.stdout, predictions.header, predictions.rows())
+    return 0

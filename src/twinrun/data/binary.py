@@ -1,0 +1,125 @@
+"""Read spreadsheets and Parquet files."""
+
+import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from twinrun.data.cells import clean, decimal_votes
+from twinrun.data.layout import SAMPLE_ROWS, find_layout, is_remark
+from twinrun.data.sheet import Hints, Sheet, check_size, name_key, unique_names
+from twinrun.errors import TwinrunError, listing, suggest
+from twinrun.settings import DataSettings
+
+
+def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+            pages = [book.get_sheet_by_name(name) for name in book.sheet_names]
+    except CalamineError as error:
+        raise TwinrunError(
+            f"{path.name} is not a readable workbook ({error}). Save it again as xlsx."
+        ) from None
+    page, notes = _choose_page(pages, path, settings, hints)
+    check_size(path, page.height * page.width, settings)
+    top = (page.start or (0, 0))[0]
+    rows = [(top + number, row) for number, row in enumerate(page.to_python(), start=1)]
+    layout = find_layout([(n, _texts(row)) for n, row in rows[:SAMPLE_ROWS]], path.name, settings, hints)
+    notes += layout.notes
+
+    def is_data(row: list[Any]) -> bool:
+        filled = [cell for cell in row if cell != ""]
+        if not all(isinstance(cell, str) for cell in filled):
+            return True
+        texts = [text for text in _texts(filled) if text]
+        return bool(texts) and not layout.repeats_header(texts) and not (is_remark(texts) and len(texts) == 1)
+
+    rows = [(number, row) for number, row in rows if number >= layout.first_line and is_data(row)]
+    columns = [_narrow([row[index] for _, row in rows]) for index in range(layout.width)]
+    lines = np.array([number for number, _ in rows], np.int64)
+    decimal = settings.decimal if settings.decimal != "auto" else None
+    if decimal is None:  # numbers may be stored as text
+        votes = decimal_votes(
+            clean(cell) for _, row in rows[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)
+        )
+        decimal = "point" if "point" in votes else "comma" if "comma" in votes else hints.decimal
+    return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes)
+
+
+def _choose_page(
+    pages: list[CalamineSheet], path: Path, settings: DataSettings, hints: Hints
+) -> tuple[CalamineSheet, list[str]]:
+    names = [page.name for page in pages]
+    if settings.sheet != "auto":
+        if settings.sheet in names:
+            return pages[names.index(settings.sheet)], []
+        if settings.sheet.isdecimal() and int(settings.sheet) < len(pages):
+            return pages[int(settings.sheet)], []
+        raise TwinrunError(f"{path.name} has no sheet {settings.sheet!r}. {suggest(settings.sheet, names)}")
+
+    wanted = set(map(name_key, hints.names))
+    filled = [page for page in pages if page.height] or pages[:1]
+    tables = [page for page in filled if page.height > 1 and page.width > 1] or filled
+    naming = [
+        p for p in tables if any(wanted & {*map(name_key, _texts(row))} for row in p.to_python(nrows=50))
+    ]
+    largest, *others = sorted(naming or tables, key=lambda page: -page.height * page.width)
+    if rivals := [page for page in others if page.width == largest.width]:
+        raise TwinrunError(
+            f"{path.name} has several sheets that could be the table: "
+            f"{listing(repr(page.name) for page in (largest, *rivals))}. Choose one with data.sheet=NAME."
+        )
+    return largest, [f"read the sheet {largest.name!r}; data.sheet chooses another"] if len(
+        filled
+    ) > 1 else []
+
+
+def _texts(row: list[Any]) -> list[str]:
+    return [clean(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)) for cell in row]
+
+
+def _narrow(cells: list[Any]) -> NDArray[Any]:
+    kinds = {type(cell) for cell in cells if cell != ""}
+    cells = [None if cell == "" else cell for cell in cells]
+    if kinds <= {int, float}:
+        return np.array(cells, np.float64)
+    if kinds <= {datetime.date, datetime.datetime}:
+        return np.array(cells, "datetime64[ms]")
+    return np.array(
+        [cell if cell is None or type(cell) in (int, float) else str(cell) for cell in cells], object
+    )
+
+
+def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise TwinrunError(
+            "Parquet needs pyarrow. In twinrun's folder, run: pip install '.[parquet]'"
+        ) from None
+    try:
+        with path.open("rb") as file:
+            stored = pyarrow.parquet.ParquetFile(file)
+            check_size(path, stored.metadata.num_rows * stored.metadata.num_columns, settings)
+            frame = stored.read().to_pandas(ignore_metadata=True)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise TwinrunError(
+            f"{path.name} is not a readable Parquet file ({error}). Export it again."
+        ) from None
+    names = unique_names([clean(str(name)) for name in frame.columns])
+    columns = [_from_arrow(frame.iloc[:, index]) for index in range(len(names))]
+    return Sheet(path, names, columns, np.arange(1, len(frame) + 1), decimal=hints.decimal)
+
+
+def _from_arrow(series: "pd.Series[Any]") -> NDArray[Any]:
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
+    if series.dtype.kind in "fiuM":
+        return series.to_numpy()
+    return np.asarray(series.astype(object).map(str, na_action="ignore"), object)

@@ -1,0 +1,99 @@
+"""What one cell's text means: a missing value, a number or a word."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Literal
+
+Decimal = Literal["point", "comma"]
+
+MISSING = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "n.a",
+        "nan",
+        "-nan",
+        "nat",
+        "<na>",
+        "null",
+        "(null)",
+        "\\n",
+        "?",
+        "??",
+        "missing",
+    }
+    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+)
+DASHES = frozenset({"-", "--", "---", "–", "—", "."})
+# Among numbers these mean "no value". Among words they may be real answers.
+MISSING_NUMBER = MISSING | DASHES | {"none", "nil", "unknown", "n.d.", "nd", "..", "..."}
+
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")
+_CURRENCY = "[$€£¥₹]"
+_DRESSED = re.compile(
+    rf"(\()?([-+]?) ?{_CURRENCY}? ?([-+]?[\d.,' ’]*\d[.,]?(?:[eE][-+]?\d+)?) ?(?:%|{_CURRENCY})?(?(1)\))"
+)
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    # Groups of two are Indian: 12,34,567.
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{grouping}' ’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"
+    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+
+
+_NUMBER = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
+_TO_PYTHON = {"point": str.maketrans("", "", ",' ’"), "comma": str.maketrans(",", ".", ".' ’")}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{{4}}|\d\d)|\d{{4}}-[01]\d"
+    rf"|(?:[a-z]+day,? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- ]{_MONTH},?[- ](?:\d{{4}}|\d\d)"
+    rf"|{_MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}))"
+    r"(?:,?[ T]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+
+
+def clean(text: str) -> str:
+    """Strip padding and invisible characters, and compose accents."""
+    if not (text.isascii() and text.isprintable()):
+        text = " ".join(unicodedata.normalize("NFC", _UNPRINTABLE.sub("", text)).split())
+    return text.strip()
+
+
+def to_number(text: str, decimal: Decimal) -> float | None:
+    """Read a cleaned cell, with any grouping, currency sign or percent sign. 12% is 12."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if not _NUMBER[decimal].fullmatch(text):
+        if text.lstrip("+-").casefold() in ("inf", "infinity", "∞"):
+            return float("inf")
+        dressed = _DRESSED.fullmatch(text)
+        if dressed is None:
+            return None
+        text = ("-" if dressed[1] else dressed[2]) + dressed[3]  # accountants write -5 as (5)
+        if not _NUMBER[decimal].fullmatch(text):
+            return None
+    return float(text.translate(_TO_PYTHON[decimal]))
+
+
+def is_value(text: str) -> bool:
+    """Whether a cleaned cell is a number or a date in any convention."""
+    return (
+        to_number(text, "point") is not None
+        or to_number(text, "comma") is not None
+        or bool(DATE.fullmatch(text))
+    )
+
+
+def decimal_votes(texts: Iterable[str]) -> dict[str, str]:
+    """Map 'point' and 'comma' to a cell that proves that mark, and 'either' to one like 1,234."""
+    votes: dict[str, str] = {}
+    for text in texts:
+        if "." in text or "," in text:
+            point, comma = to_number(text, "point"), to_number(text, "comma")
+            if point != comma:
+                votes.setdefault("comma" if point is None else "point" if comma is None else "either", text)
+    return votes

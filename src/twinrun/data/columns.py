@@ -1,0 +1,196 @@
+"""Turn a Sheet's raw column into numbers, dates or categories. Each distinct cell is parsed once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from twinrun.data import cells, dates
+from twinrun.data.encoder import label_key
+from twinrun.data.sheet import Sheet
+from twinrun.data.table import Column, Kind
+from twinrun.errors import TwinrunError
+from twinrun.settings import DataSettings
+
+_SAMPLE = 2000
+
+
+@dataclass
+class RawColumn:
+    sheet: Sheet
+    index: int
+    settings: DataSettings
+    date_order: dates.DateOrder | None = None  # for dates that do not show theirs; reading them sets it
+
+    @property
+    def name(self) -> str:
+        return self.sheet.names[self.index]
+
+    @property
+    def raw(self) -> NDArray[Any]:
+        return self.sheet.columns[self.index]
+
+    def read(self, kind: Kind) -> Column:
+        if kind == "categorical":
+            return self._categories()
+        return Column(self.name, kind, self._numbers() if kind == "numeric" else self._dates())
+
+    def guess_kind(self) -> Kind:
+        """Numbers with a few stray words are still numbers, and reading them then names the first word."""
+        if self.raw.dtype != object:
+            return "date" if self.raw.dtype.kind == "M" else "numeric"
+        counts = np.bincount(self._codes + 1)[1:]
+        picks = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
+        found: dict[str, list[int]] = {"numeric": [], "date": [], "word": []}
+        for pick in picks:
+            text = _text(self._distinct[pick])
+            if not self._is_missing(text, cells.MISSING_NUMBER):
+                kind = "date" if cells.DATE.fullmatch(text) else "numeric" if cells.is_value(text) else "word"
+                found[kind].append(counts[pick])
+        best: Kind = "date" if sum(found["date"]) > sum(found["numeric"]) else "numeric"
+        values, others = found.pop(best), [count for counts in found.values() for count in counts]
+        if not others:
+            return best if values else "categorical"
+        if len(values) <= 10 and min(others) >= 3:  # 1, 2, 3, "4 or more"
+            return "categorical"
+        stray = sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
+        return best if stray else "categorical"
+
+    def distinct_count(self) -> int:
+        return len(self._distinct)
+
+    def words_per_cell(self) -> float:
+        return float(np.mean([len(_text(cell).split()) for cell in self._distinct[:_SAMPLE]]))
+
+    @cached_property
+    def _factorized(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        return pd.factorize(self.raw)
+
+    @property
+    def _codes(self) -> NDArray[np.intp]:
+        return self._factorized[0]
+
+    @property
+    def _distinct(self) -> NDArray[Any]:
+        return self._factorized[1]
+
+    @cached_property
+    def _declared_missing(self) -> set[str]:
+        return set(map(label_key, self.settings.missing))
+
+    def _is_missing(self, text: str, spellings: frozenset[str]) -> bool:
+        return text.casefold() in spellings or (
+            bool(self._declared_missing) and label_key(text) in self._declared_missing
+        )
+
+    def _numbers(self) -> NDArray[np.float64]:
+        if self.raw.dtype.kind == "M":
+            return dates.to_days(self.raw)
+        if self.raw.dtype != object:
+            values = self.raw.astype(np.float64, copy=False)
+        else:
+            texts = [cells.clean(cell) for cell in self._distinct if isinstance(cell, str)]
+            decimal = self._decimal(texts)
+            parsed = np.full(len(self._distinct) + 1, np.nan)  # the last entry is for the code -1
+            for code, cell in enumerate(self._distinct):
+                number = cells.to_number(cells.clean(cell), decimal) if isinstance(cell, str) else cell
+                if number is not None:
+                    parsed[code] = number
+                elif not self._is_missing(cells.clean(cell), cells.MISSING_NUMBER):
+                    raise self._stray(code, "a number")
+            values = parsed[self._codes]
+        if markers := [
+            n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None
+        ]:
+            values = np.where(np.isin(values, markers), np.nan, values)
+        if (infinite := np.isinf(values)).any():
+            line = self.sheet.lines[infinite.argmax()]
+            self.sheet.notes.append(f"took infinity in {self.name!r} as missing (first in line {line})")
+            values = np.where(infinite, np.nan, values)
+        return values
+
+    def _decimal(self, texts: list[str]) -> cells.Decimal:
+        if self.settings.decimal != "auto":
+            return self.settings.decimal
+        votes = cells.decimal_votes(texts[:_SAMPLE])
+        if ("point" in votes) != ("comma" in votes):
+            return "point" if "point" in votes else "comma"
+        if "either" in votes and self.sheet.decimal is None:
+            raise TwinrunError(
+                f"In the column {self.name!r}, the mark in {votes['either']!r} may start decimals or separate "
+                "thousands. Set data.decimal=point or data.decimal=comma, for the mark that starts decimals."
+            )
+        return self.sheet.decimal or "point"
+
+    def _dates(self) -> NDArray[np.float64]:
+        if self.raw.dtype.kind == "M":
+            return dates.to_days(self.raw)
+        if self.raw.dtype != object:
+            numbers = self._numbers()
+            if np.nanmin(numbers, initial=np.inf) < 1e7:
+                return numbers - dates.SERIAL_OF_1970
+        texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 20240131
+        days = dates.parse_dates(texts, self._order(texts))
+        for code in np.flatnonzero(np.isnan(days)):
+            if not self._is_missing(texts[code], cells.MISSING_NUMBER | {"0000-00-00"}):
+                raise self._stray(int(code), "a date")
+        return np.append(days, np.nan)[self._codes]
+
+    def _order(self, texts: list[str]) -> dates.DateOrder | None:
+        if self.settings.date_order != "auto":
+            self.date_order = self.settings.date_order
+            return self.date_order
+        votes = dates.order_votes(texts)
+        if "day_first" in votes and "month_first" in votes:
+            raise TwinrunError(
+                f"The column {self.name!r} has both {votes['day_first']!r} and {votes['month_first']!r}. "
+                f"Write its dates in one order, or leave it out with data.ignore=[{self.name}]."
+            )
+        if "day_first" in votes or "month_first" in votes:
+            self.date_order = "day_first" if "day_first" in votes else "month_first"
+        elif "either" in votes and self.date_order is None:
+            raise TwinrunError(
+                f"In the column {self.name!r}, {votes['either']!r} may have the day or the month first. "
+                "Set data.date_order=day_first or data.date_order=month_first."
+            )
+        return self.date_order
+
+    def _categories(self) -> Column:
+        """Spellings that differ only in case or padding are one label, shown as the commonest of them."""
+        texts = [_text(cell) for cell in self._distinct]
+        if self.sheet.decimal == "comma":
+            texts = [
+                text.replace(",", ".") if text.replace(",", "", 1).isdecimal() else text for text in texts
+            ]
+        missing = cells.MISSING if "+" in texts else cells.MISSING | cells.DASHES
+        counts = np.bincount(self._codes + 1, minlength=len(texts) + 1)[1:]
+        keys = [None if self._is_missing(text, missing) else label_key(text) for text in texts]
+        spelling: dict[str, str] = {}
+        for code in np.argsort(-counts, kind="stable"):
+            if (key := keys[code]) is not None:
+                spelling.setdefault(key, texts[code])
+        places = {key: place for place, key in enumerate(sorted(spelling, key=_numbers_first))}
+        codes = np.array([*(-1 if key is None else places[key] for key in keys), -1], np.int32)[self._codes]
+        return Column(self.name, "categorical", codes, tuple(spelling[key] for key in places))
+
+    def _stray(self, code: int, expected: str) -> TwinrunError:
+        line, text = self.sheet.lines[np.argmax(self._codes == code)], _text(self._distinct[code])[:40]
+        return TwinrunError(
+            f"Line {line} of {self.sheet.path.name} has {text!r} in the column {self.name!r}, which is not {expected}. "
+            f"Mend it, or take it as missing with data.missing=[{text}]. When training, data.categorical or "
+            "data.ignore can also name the column."
+        )
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        cell = int(cell)
+    return cells.clean(str(cell))
+
+
+def _numbers_first(key: str) -> tuple[bool, float, str]:
+    number = cells.to_number(key, "point")
+    return number is None, number or 0, key

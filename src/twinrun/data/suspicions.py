@@ -1,0 +1,67 @@
+"""Warnings about a table that reads well but would give a misleading score."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.data.table import Column
+from twinrun.errors import listing
+
+_SAMPLE = 5000
+_GIVEAWAY = 0.99  # the share of the target that one column must explain
+
+
+def find_warnings(features: list[Column], target: Column) -> list[str]:
+    warnings = []
+    if target.labels:
+        counts = np.bincount(target.values)
+        if alone := [repr(label) for label, count in zip(target.labels, counts, strict=True) if count == 1]:
+            warnings.append(
+                f"only one row has the class {listing(alone)}: a typo? It cannot be both learnt and scored"
+            )
+
+    rows = np.arange(0, len(target.values), max(1, len(target.values) // _SAMPLE))
+    leaks = [column.name for column in features if _explains(column, target, rows) > _GIVEAWAY]
+    warnings += [
+        f"{name!r} all but equals the target; if it is not known beforehand, add it to data.ignore"
+        for name in leaks
+    ]
+    if not leaks and not target.labels and (parts := _adds_up_to(features, target, rows)):
+        warnings.append(
+            f"the target follows exactly from {listing(map(repr, parts))}; "
+            "if they are not known beforehand, add them to data.ignore"
+        )
+    return warnings
+
+
+def _explains(column: Column, target: Column, rows: NDArray[np.intp]) -> float:
+    rows = rows[column.present[rows]]
+    x, y = column.values[rows], target.values[rows]
+    if len(rows) < 10 or not np.ptp(x) or not np.ptp(y):
+        return 0
+    if column.kind != "categorical" and not target.labels:
+        return float(np.corrcoef(x, y)[0, 1] ** 2)
+    _, groups, sizes = np.unique(x, return_inverse=True, return_counts=True)
+    if not target.labels:
+        means = np.bincount(groups, y) / sizes
+        return float(1 - np.var(y - means[groups]) / np.var(y)) if len(sizes) < len(rows) / 5 else 0
+    if len(sizes) > 2 * len(target.labels):
+        return 0
+    together = np.zeros((len(sizes), len(target.labels)))
+    np.add.at(together, (groups, y), 1)
+    majority = together.sum(axis=0).max()
+    return float((together.max(axis=1).sum() - majority) / (len(rows) - majority))
+
+
+def _adds_up_to(features: list[Column], target: Column, rows: NDArray[np.intp]) -> list[str]:
+    """Return the numeric columns of which the target is a weighted sum, if there are such."""
+    numeric = [
+        c for c in features if c.kind == "numeric" and np.ptp(c.values[rows]) > 0
+    ]  # NaN fails this too
+    if not 1 < len(numeric) < min(200, len(rows) / 3):
+        return []
+    table = np.column_stack([column.values[rows] for column in (*numeric, target)])
+    table = (table - table.mean(axis=0)) / np.maximum(table.std(axis=0), 1e-300)
+    weights = np.linalg.lstsq(table[:, :-1], table[:, -1])[0]
+    if np.std(table[:, :-1] @ weights - table[:, -1]) > 1e-4:
+        return []
+    return [column.name for column, weight in zip(numeric, weights, strict=True) if abs(weight) > 1e-3]

@@ -1,0 +1,301 @@
+"""A file as people save it must read as its clean twin, or be refused with the place and the fix."""
+
+import csv
+import datetime
+import io
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from twinrun.data.sources import load_table
+from twinrun.errors import TwinrunError
+from twinrun.settings import DataSettings
+
+HEADER = ["Größe", "town", "sold", "price"]
+TOWNS = ["Besançon", "New York", "Köln, Süd"]
+ROWS = [
+    [
+        round(31.5 + (n * 37 % 29) * 1.25, 2),
+        TOWNS[n % 3],
+        datetime.date(2023, 1, 3) + datetime.timedelta(9 * n),
+        950 + n * n * 7.5,
+    ]
+    for n in range(30)
+]
+
+
+def text(rows=ROWS, header=HEADER, delimiter=",", number=str, date=str, **dialect):
+    def spell(cell):
+        return (
+            number(cell)
+            if isinstance(cell, float)
+            else date(cell)
+            if isinstance(cell, datetime.date)
+            else cell
+        )
+
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n", **dialect)
+    writer.writerows([*([header] if header else []), *([*map(spell, row)] for row in rows)])
+    return out.getvalue()
+
+
+def read(content, target="price", **options):
+    if content is not None:
+        Path("table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_table(DataSettings(name="table", path="table.csv", target=target, **options))
+
+
+def edited(line, new):
+    lines = text().splitlines()
+    lines[line - 1] = new
+    return "\n".join(lines)
+
+
+def inserted(line, new):
+    lines = text().splitlines()
+    return "\n".join([*lines[: line - 1], new, *lines[line - 1 :]])
+
+
+def european(number):
+    return f"{number:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+def test_the_clean_file_gives_the_right_values():
+    table = read(text())
+    size, town, sold = table.features
+    assert size.values.tolist() == [row[0] for row in ROWS]
+    assert [town.labels[code] for code in town.values] == [row[1] for row in ROWS]
+    assert sold.values.tolist() == [(row[2] - datetime.date(1970, 1, 1)).days for row in ROWS]
+    assert table.target.values.tolist() == [row[3] for row in ROWS]
+    assert (table.task, table.ignored, table.notes) == ("regression", {}, [])
+
+
+TWINS = {
+    "tabs": text(delimiter="\t"),
+    "pipes": text(delimiter="|"),
+    "spaces": text(delimiter=" ").replace(" 2023", "    2023"),
+    "aligned": "\n".join("".join(f"{cell!s:<14}" for cell in row) for row in [HEADER, *ROWS]),
+    "decimal commas": text(delimiter=";", number=european),
+    "quoted decimal commas": text(number=european),
+    "thousands": text(number="{:,.2f}".format),
+    "thin spaces": text(delimiter=";", number=lambda n: european(n).replace(".", "\u202f")),
+    "currency": text(number="${:,.2f}".format),
+    "exponents": text(number="{:.8E}".format),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "bom": text().encode("utf-8-sig"),
+    "utf-16": text(delimiter="\t").encode("utf-16"),
+    "utf-16 without bom": text().encode("utf-16-be"),
+    "cp1252": text().encode("cp1252"),
+    "decomposed accents": unicodedata.normalize("NFD", text()),
+    "crlf": text().replace("\n", "\r\n"),
+    "cr": text().replace("\n", "\r"),
+    "title": "House sales, 2023\n\n" + text(),
+    "padded title": "House sales,,,\nExported:,2024-01-05,,\n,,,\n" + text(),
+    "comments": "# source: a survey\n# a, b, c, d\n" + inserted(9, "# checked"),
+    "commented header": "# " + text(),
+    "excel hint": "sep=;\n" + text(delimiter=";"),
+    "fence": f"```csv\n{text()}```\n",
+    "units": inserted(2, "m2,,date,EUR"),
+    "group names": "house,,sale,\n" + text(),
+    "repeated header": inserted(12, ",".join(HEADER)),
+    "blank rows": inserted(5, "\n  \n,,,") + "\n,,,\n\n",
+    "trailing columns": text().replace("\n", ",,\n"),
+    "trailing delimiter on rows only": text(header=None)
+    .replace("\n", ",\n")
+    .join([",".join(HEADER) + "\n", ""]),
+    "padding": text([[a, f" {b} ", c, d] for a, b, c, d in ROWS], [f" {name} " for name in HEADER]),
+    "capitals": text(header=[name.upper() for name in HEADER]),
+    "one label in capitals": text().replace("New York", "NEW YORK", 1),
+    "totals": text() + "Total,,,99\n",
+    "footnote": text() + "\nSource: the land registry\n",
+    "row names": text([[str(n + 1), *row] for n, row in enumerate(ROWS)]),
+    "day first": text(date="{:%d/%m/%Y}".format),
+    "month first": text(date="{:%m/%d/%y}".format),
+    "dotted dates": text(date="{:%d.%m.%Y}".format),
+    "month names": text(date="{:%b %d, %Y}".format),
+    "timestamps": text(date="{}T00:00:00Z".format),
+}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_twins_read_the_same(name):
+    assert read(TWINS[name]).digest == read(text()).digest
+
+
+def test_a_file_without_a_header_keeps_its_first_row():
+    assert read(text(header=None), target="3").digest == read(text()).digest
+
+
+def test_numbers_as_column_names():
+    rows = [[n % 7 + 0.5, n % 5 + 0.5, n % 3 + 0.5, n / 2] for n in range(20)]
+    assert read(text(rows, ["0", "1", "2", "3"]), target="3").rows == 20
+    assert read(text(rows, ["1990", "2000", "2010", "2020"]), target="2020").rows == 20
+
+
+@pytest.mark.parametrize("spelling", ["", "NA", "n/a", "?", "NaN", "null", "None", "-", "#DIV/0!", " "])
+def test_spellings_of_missing(spelling):
+    table = read(edited(3, f"{spelling},New York,2023-01-12,957.5") + f"\n40,New York,2024-01-01,{spelling}")
+    assert np.isnan(table.features[0].values).tolist() == [row == 1 for row in range(30)]
+    assert "dropped 1 row with no target" in table.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "fix"),
+    [
+        (edited(7, "1,Bonn,2023-01-01,5,6"), ["Line 7", "5 fields", "data.bad_lines"], {"bad_lines": "skip"}),
+        (edited(31, "1,Bonn"), ["Line 31", "2 fields", "data.bad_lines=pad"], {"bad_lines": "pad"}),
+        (
+            edited(5, "about 40,Bonn,2023-01-01,5"),
+            ["Line 5", "'Größe'", "data.missing"],
+            {"missing": ("about 40",)},
+        ),
+        (edited(2, "about 40,Bonn,2023-01-01,5"), ["Line 2", "'about 40'"], {"ignore": ("größe",)}),
+        (edited(5, "40,Bonn,2023-02-30,5"), ["Line 5", "'sold'", "not a date"], {"ignore": ("sold",)}),
+        (
+            text(date=lambda d: f"{d.month}/{d.day % 12 + 1}/2023"),
+            ["'sold'", "data.date_order"],
+            {"date_order": "day_first"},
+        ),
+        (
+            text(delimiter=";", number=lambda n: f"1,{int(n) % 900 + 100}"),
+            ["data.decimal"],
+            {"decimal": "comma"},
+        ),
+        (text().replace("price", "cost"), ["no column 'price'", "'cost'"], {"target": "cost"}),
+        (edited(9, '40,"Bonn,2023-01-01,5').replace('"Köln, Süd"', "Köln"), ["Line 9", "quote"], None),
+        ("", ["is empty"], None),
+        (",".join(HEADER), ["no rows"], None),
+        (b"PK\x03\x04junk", ["not a readable workbook"], None),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_broken_and_ambiguous_files_name_the_place_and_the_fix(content, words, fix):
+    with pytest.raises(TwinrunError) as refusal:
+        read(content)
+    assert [word for word in words if word not in str(refusal.value)] == []
+    if fix:
+        assert read(content, **fix).rows >= 29
+
+
+def test_trouble_far_below_the_sample_is_still_found():
+    rows = [[n % 97 + 0.5, TOWNS[n % 2], "", n % 89 + 0.25] for n in range(3000)]
+    assert (
+        read((text(rows) + "1.5,Besançon,,2\n").replace("Besançon", "Bonn", 1500).encode("cp1252")).rows
+        == 3001
+    )
+    with pytest.raises(TwinrunError, match=r"Line 3002 .* 'oops'"):
+        read(text(rows) + "oops,Bonn,,2\n")
+
+
+def test_workbooks_and_parquet_read_as_the_text_does():
+    expected = read(text()).digest
+    book = openpyxl.Workbook()
+    book.active.append(["Notes", "on the data"])
+    book.active.append(["prices are in", "euros"])
+    page = book.create_sheet("Δεδομένα")
+    for row in (["House sales"], [], HEADER, *ROWS):
+        page.append([None, *row])
+    book.save("table.csv")
+    assert read(None).digest == expected
+    book.copy_worksheet(page)
+    book.save("table.csv")
+    with pytest.raises(TwinrunError, match=r"data\.sheet"):
+        read(None)
+    assert read(None, sheet="Δεδομένα").digest == expected
+    pd.DataFrame(ROWS, columns=HEADER).to_parquet("table.csv")
+    assert read(None).digest == expected
+
+
+def test_columns_that_teach_nothing_are_ignored_with_the_reason():
+    header = ["n", "customer_id", "code", "remark", "blank", "same", "age", "price"]
+    rows = [
+        [n + 1, n * 7919 % 1009, f"x{n}", f"it was day {n}", "", 7, n * 5 % 13, n * 0.5] for n in range(40)
+    ]
+    table = read(text(rows, header))
+    assert [column.name for column in table.features] == ["age"]
+    assert {name: reason.split(":")[0] for name, reason in table.ignored.items()} == {
+        **{"n": "a row counter", "customer_id": "an id", "code": "an id"},
+        **{"remark": "free text", "blank": "empty", "same": "constant"},
+    }
+    chosen = read(None, numeric=("n",), categorical=("age",))
+    assert [(column.name, column.kind) for column in chosen.features] == [
+        ("n", "numeric"),
+        ("age", "categorical"),
+    ]
+
+
+def test_leaks_and_lone_classes_are_warned_of():
+    rows = [[n % 7, n * n % 11, n % 7 + n * n % 11 + 0.5, "ab"[n % 2] if n else "c"] for n in range(60)]
+    content = text(rows, ["a", "b", "sum", "class"])
+    assert "follows exactly from 'a', 'b'" in read(content, "sum").warnings[0]
+    assert "only one row has the class 'c'" in read(content, "class").warnings[0]
+    assert (
+        "'cents' all but equals"
+        in read(text([[r[0], r[3] * 100, r[3]] for r in ROWS], ["a", "cents", "price"])).warnings[0]
+    )
+
+
+@pytest.mark.parametrize(
+    "labels", [["007", "08", "9"], ["FALSE", "TRUE"], ["+", "-"], ["Mild", "None"], ["A", "a"]]
+)
+def test_class_labels_stay_as_written(labels):
+    table = read(text([[n * 0.5, labels[n % len(labels)]] for n in range(30)], ["x", "price"]))
+    assert (table.task, table.rows, table.target.labels) == ("classification", 30, tuple(labels))
+
+
+def test_limits_are_stated():
+    with pytest.raises(TwinrunError, match=r"cells.*data\.max_cells"):
+        read(text(), max_cells=100)
+    with pytest.raises(TwinrunError, match=r"'town' has 3 categories.*data\.max_categories"):
+        read(text(), max_categories=2)
+
+
+@settings(max_examples=200)
+@given(
+    seed=st.integers(0, 10**6),
+    kinds=st.lists(st.sampled_from(["float", "whole", "label", "date"]), min_size=1, max_size=5),
+    delimiter=st.sampled_from(",;\t|"),
+    number=st.sampled_from([str, european, "{:,.2f}".format]),
+    date=st.sampled_from(["{}", "{:%d/%m/%Y}", "{:%m/%d/%Y}", "{:%d %b %Y}"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    above=st.sampled_from(["", "My export\n\n", "# made by hand; twice\n"]),
+    missing=st.sampled_from(["", "NA", "?"]),
+    header=st.booleans(),
+)
+def test_random_tables_in_random_dialects(
+    seed, kinds, delimiter, number, date, encoding, line_end, quoting, above, missing, header
+):
+    random = np.random.default_rng(seed)
+    makers = {
+        "float": lambda: round(float(random.normal(0, 3000)), 2),
+        "whole": lambda: int(random.integers(100, 900)),
+        "label": lambda: ["a;b", "café", 'say "hi"', "x, y"][random.integers(4)],
+        "date": lambda: datetime.date(2020, 1, 1) + datetime.timedelta(int(random.integers(900))),
+    }
+    rows = [
+        [missing if random.random() < 0.05 else makers[k]() for k in kinds] + [makers["float"]()]
+        for _ in range(40)
+    ]
+    names = [f"feature {n}" for n in range(len(kinds))] + ["price"]
+    content = above + text(rows, names if header else None, delimiter, number, date.format, quoting=quoting)
+    table = read(content.replace("\n", line_end).encode(encoding), "price" if header else str(len(kinds)))
+
+    for column, cells in zip([*table.features, table.target], zip(*rows, strict=True), strict=True):
+        if column.kind == "categorical":
+            assert [column.labels[code] if code >= 0 else missing for code in column.values] == list(cells)
+        else:
+            days = [
+                (c - datetime.date(1970, 1, 1)).days if isinstance(c, datetime.date) else c for c in cells
+            ]
+            np.testing.assert_allclose(
+                column.values, [np.nan if c == missing else c for c in days], rtol=1e-14
+            )

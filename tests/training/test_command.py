@@ -1,0 +1,153 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, finish, result_of, start
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+
+def test_the_headline_command_prints_the_posts_scores_and_no_noise(tmp_path):
+    command = [sys.executable, "-m", "src.train", "data.shuffle=false", f"hydra.run.dir={tmp_path}/run"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "MSE 0.07, RMSE 0.26" in done.stdout
+    assert [line.split()[0] for line in done.stdout.splitlines()] == [
+        "best",
+        "final",
+        "baseline",
+        "updates",
+        "folder",
+    ]
+    assert all("/2400" in line for line in done.stderr.splitlines() if line)
+    result = result_of("run")
+    assert (result["format"], result["status"], result["updates"], result["best_epoch"]) == (
+        1,
+        "completed",
+        2400,
+        99,
+    )
+    assert result["best"]["mse"] == pytest.approx(0.0657776, abs=1e-6)
+
+
+def test_help_imports_no_torch():
+    for command in ([], ["train"], ["predict"], ["diff"], ["record"], ["compare"]):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "twinrun", *command, "--help"],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0
+        assert "torch" not in done.stderr
+
+
+def test_a_run_folder_holds_everything(train):
+    result = train("trainer.max_epochs=3")
+    assert "max_epochs: 3" in Path("run/settings.yaml").read_text()
+    environment = json.loads(Path("run/environment.json").read_text())
+    assert environment["threads"] == torch.get_num_threads()
+    assert torch.__version__.startswith(environment["versions"]["torch"])
+    assert Path("run/curve.png").read_bytes().startswith(b"\x89PNG")
+    for name in ("best", "last"):
+        assert torch.load(f"run/{name}.ckpt", weights_only=True)["global_step"] == 72
+
+    events = EventAccumulator("run").Reload()
+    assert [(e.step, e.value) for e in events.Scalars("val/mse")] == list(
+        enumerate(result["history"]["val/mse"])
+    )
+    assert [event.step for event in events.Scalars("by_update/train/mse")] == [24, 48, 72]
+    assert events.Scalars("best/mse")[-1].value == result["best"]["mse"]
+    experiment = metadata.parse_experiment_plugin_data(
+        events.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG]
+    )
+    assert {metric.name.tag for metric in experiment.metric_infos} == {"best/mse", "best/rmse"}
+    assert "data.shuffle" in {hparam.name for hparam in experiment.hparam_infos}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ("data.shufle=false", ["data.shufle", "Did you mean 'data.shuffle'"]),
+        ("+data.colour=red", ["no setting data.colour"]),
+        ("data.shuffle=maybe", ["data.shuffle=maybe", "boolean"]),
+        ("data.batch_size=0", ["data.batch_size=0", "greater than or equal to 1"]),
+        ("data.batch_size=2.5", ["data.batch_size", "integer"]),
+        ("data.batch_size=500 data.drop_last=true", ["drops every row"]),
+        ("data.train_size=0.001", ["data.train_size", "none to train"]),
+        ("data.loader=slices data.num_workers=2", ["no workers"]),
+        ("model.hidden=10", ["model.hidden", "a list"]),
+        ("model.activation=swish", ["'leaky_relu', 'relu' or 'tanh'"]),
+        ("optimizer=adamm", ["Did you mean 'adam"]),
+        ("optimizer.lr=nan", ["optimizer.lr", "finite"]),
+        ("optimizer.momentum=0.9", ["optimizer=sgd"]),
+        ("seed=-1", ["seed=-1"]),
+        ("seed=1,2", ["-m"]),
+        ("seed", ["KEY=VALUE"]),
+        ("seed=(", ["Cannot read"]),
+        ("seed=${nothing}", ["nothing"]),
+        ("data.path=a.csv", ["data=table"]),
+        ("data=table", ["data.path"]),
+        ("resume=nowhere", ["nowhere", "does not exist"]),
+        ("-m optimizer.lr=0.1,-1", ["optimizer.lr=-1"]),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(cli, overrides, words):
+    cli("train", *overrides.split()).refused(*words)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_gpu_run_never_falls_back_to_the_cpu(cli):
+    cli("train", "trainer.accelerator=gpu").refused("No GPU", "trainer.accelerator=cpu")
+
+
+def test_an_unwritable_folder_is_refused(cli):
+    Path("file").touch()
+    cli("train", "hydra.run.dir=file/run").refused("Cannot write", "file/run")
+
+
+def test_a_run_is_never_overwritten(cli, train):
+    train("trainer.max_epochs=1")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    cli("train", "seed=1", "hydra.run.dir=run").refused("already holds a run", "resume=run")
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_runs_started_in_the_same_second_get_their_own_folders(cli, monkeypatch):
+    from twinrun.config import compose
+
+    original = compose.compose
+    monkeypatch.setattr(
+        compose, "compose", lambda overrides: original([*overrides, "hydra.run.dir=outputs/now"])
+    )
+    for seed in (1, 2):
+        assert cli("train", "trainer.max_epochs=1", f"seed={seed}").status == 0
+    assert sorted(path.name for path in Path("outputs").iterdir()) == ["now", "now-2"]
+
+
+def test_only_one_of_two_racing_runs_gets_a_chosen_folder():
+    racers = [start("train", "trainer.max_epochs=1", "hydra.run.dir=run") for _ in range(2)]
+    assert sorted(finish(racer).status for racer in racers) == [0, 2]
+    assert result_of("run")["status"] == "completed"
+
+
+def test_a_nan_loss_fails_names_the_update_and_keeps_the_best(cli):
+    overrides = (
+        "optimizer=sgd",
+        "optimizer.lr=1",
+        "optimizer.weight_decay=2.1",
+        "model.hidden=[]",
+        "data.batch_size=60",
+    )
+    outcome = cli("train", *overrides, "hydra.run.dir=run")
+    result = result_of("run")
+    assert result["status"] == "failed"
+    outcome.refused("at update", "optimizer.lr", "best checkpoint is kept")
+    assert result["updates"] < 200
+    assert torch.load("run/best.ckpt", weights_only=True)["epoch"] == result["best_epoch"]
+
+
+def test_cfg_prints_the_settings(cli):
+    assert "passes_per_epoch: 24" in cli("train", "experiment=nested_loop", "--cfg", "job").out

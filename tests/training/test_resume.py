@@ -1,0 +1,104 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import finish, result_of, start, wait_until
+
+NOISY = (
+    "model.dropout=0.1",
+    "optimizer.lr=0.02",
+)  # the best epoch is not the last, and the generator matters
+
+
+def assert_same_run(a, b):
+    first, second = result_of(a), result_of(b)
+    for key in ("status", "updates", "best_epoch", "best", "final", "history"):
+        assert first[key] == second[key]
+    for name in ("best.ckpt", "last.ckpt"):
+        ours, theirs = (torch.load(Path(run, name), weights_only=True)["state_dict"] for run in (a, b))
+        assert all(map(torch.equal, ours.values(), theirs.values()))
+
+
+@pytest.mark.parametrize(
+    ("number", "after", "status", "state"),
+    [
+        (signal.SIGINT, "last.ckpt", 130, "interrupted"),
+        (signal.SIGTERM, "last.ckpt", 143, "interrupted"),
+        (signal.SIGKILL, "last.ckpt", -9, "running"),
+        (signal.SIGTERM, "encoder.json", 143, "interrupted"),
+        (signal.SIGKILL, "result.json", -9, "running"),
+    ],
+)
+def test_a_stopped_run_resumes_bit_for_bit(cli, train, number, after, status, state):
+    process = start("train", *NOISY, "trainer.max_epochs=40", "hydra.run.dir=stopped")
+    wait_until(Path("stopped", after).exists, process)
+    process.send_signal(number)
+    outcome = finish(process)
+    assert (outcome.status, result_of("stopped")["status"]) == (status, state)
+    assert "Traceback" not in outcome.err
+    assert ("resume=stopped" in outcome.err) == (number != signal.SIGKILL)
+
+    Path("stopped").rename("moved")
+    assert cli("train", "resume=moved").status == 0
+    train(*NOISY, "trainer.max_epochs=40", folder="whole")
+    assert_same_run("moved", "whole")
+
+
+def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch):
+    """Copy the folder as it stands before each file is replaced, and resume every copy."""
+    replace, copies = Path.replace, []
+
+    def copy_first(draft, target):
+        if Path("whole/settings.yaml").exists():
+            copies.append(shutil.copytree("whole", f"copy{len(copies)}"))
+        return replace(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copy_first)
+        patch.setattr("twinrun.training.callbacks.SECONDS_BETWEEN_SAVES", 0)
+        train(*NOISY, "trainer.max_epochs=3", "data.batch_size=40", folder="whole")
+    assert len(copies) > 10
+    for copy in copies:
+        assert cli("train", f"resume={copy}").status == 0
+        assert_same_run(copy, "whole")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_finished_run_can_be_extended_in_place_or_in_a_copy(cli, train, device):
+    overrides = (*NOISY, f"trainer.accelerator={device}")
+    train(*overrides, "trainer.max_epochs=9", folder="whole")
+    train(*overrides, "trainer.max_epochs=6", folder="short")
+    train("resume=short", "trainer.max_epochs=9", folder="copy")
+    assert result_of("short")["updates"] == 144
+    assert cli("train", "resume=short", "trainer.max_epochs=9").status == 0
+    assert_same_run("copy", "whole")
+    assert_same_run("short", "whole")
+
+
+def test_other_settings_cannot_change(cli, train):
+    train("trainer.max_epochs=2", "data.shuffle=false")
+    cli("train", "resume=run", "data.shuffle=true").refused("data.shuffle=false")
+    cli("train", "resume=run", "optimizer=sgd").refused("optimizer.name=adam")
+    cli("train", "resume=run", "trainer.max_epochs=1").refused("already made 2 epochs")
+
+
+@pytest.mark.parametrize("name", ["last.ckpt", "best.ckpt", "result.json", "settings.yaml"])
+def test_a_damaged_file_is_named(cli, train, name):
+    train("trainer.max_epochs=1")
+    os.truncate(Path("run", name), 5)
+    cli("train", "resume=run").refused(name, "damaged")
+
+
+def test_a_flipped_bit_and_a_missing_checkpoint_are_noticed(cli, train):
+    train("trainer.max_epochs=1")
+    path = Path("run/last.ckpt")
+    content = bytearray(path.read_bytes())
+    weights = torch.load(path, weights_only=True)["state_dict"]["mlp.0.weight"].numpy().tobytes()
+    content[content.index(weights)] ^= 1
+    path.write_bytes(content)
+    cli("train", "resume=run").refused("last.ckpt", "damaged")
+    path.unlink()
+    cli("train", "resume=run").refused("last.ckpt", "missing")
