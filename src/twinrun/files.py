@@ -54,9 +54,7 @@ def read_document(path: Path, kind: type[T], newest: int) -> T:
         text = path.read_text(encoding="utf-8")
         document = yaml.safe_load(text) if path.suffix == ".yaml" else json.loads(text)
         if document["format"] > newest:
-            raise TwinrunError(
-                f"{path} has format {document['format']}, from a newer twinrun. Upgrade twinrun."
-            )
+            raise TwinrunError(f"{path} has format {document['format']}, from a newer twinrun. Upgrade twinrun.")
         return TypeAdapter(kind).validate_python(document)
     except FileNotFoundError:
         raise TwinrunError(f"{path} is missing. Restore it from a copy, or run again.") from None
@@ -112,9 +110,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise TwinrunError(
-            f"Another process is writing to {folder}. Wait for it, or use another folder."
-        ) from None
+        raise TwinrunError(f"Another process is writing to {folder}. Wait for it, or use another folder.") from None
     except OSError as error:
         raise _unwritable(folder, error) from None
     try:
@@ -125,6 +121,4 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 def _unwritable(folder: Path, error: OSError) -> TwinrunError:
     reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
-    return TwinrunError(
-        f"Cannot write to the folder {folder}: {reason}. Choose a folder that you can write to."
-    )
+    return TwinrunError(f"Cannot write to the folder {folder}: {reason}. Choose a folder that you can write to.")

@@ -6,9 +6,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 
-def progress_bar(
-    total: int, unit: str, done: int = 0, delay: float = 0, shown: bool = True
-) -> "tqdm[NoReturn]":
+def progress_bar(total: int, unit: str, done: int = 0, delay: float = 0, shown: bool = True) -> "tqdm[NoReturn]":
     interval = 0.1 if sys.stderr.isatty() else 30  # in a log file, every redraw would stay
     return tqdm(
         total=total,

@@ -55,17 +55,13 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         if self.loader == "slices" and self.num_workers:
-            raise TwinrunError(
-                "data.loader=slices has no workers. Use data.loader=dataloader or data.num_workers=0."
-            )
+            raise TwinrunError("data.loader=slices has no workers. Use data.loader=dataloader or data.num_workers=0.")
         if self.name == "iris" and (self.path or self.target):
             raise TwinrunError("data.path and data.target belong to your own table. Add data=table.")
         if self.name == "table" and not self.path:
             raise TwinrunError("data=table needs a file. Add data.path=FILE and data.target=COLUMN.")
         if len(self.delimiter) != 1 and self.delimiter not in ("auto", "tab", "space"):
-            raise TwinrunError(
-                f"data.delimiter={self.delimiter} is not possible. Give one character, tab or space."
-            )
+            raise TwinrunError(f"data.delimiter={self.delimiter} is not possible. Give one character, tab or space.")
         try:
             codecs.lookup("utf-8" if self.encoding == "auto" else self.encoding)
         except LookupError:
@@ -158,8 +154,6 @@ def _explain(error: ValidationError) -> str:
     key = ".".join(map(str, place))
     if problems[0]["type"] == "unexpected_keyword_argument":
         return f"There is no setting {key}. Remove it; `twinrun train --cfg job` lists the settings."
-    wanted = [
-        problem["msg"].removeprefix("Input should be ") for problem in problems if problem["loc"][:2] == place
-    ]
+    wanted = [problem["msg"].removeprefix("Input should be ") for problem in problems if problem["loc"][:2] == place]
     advice = " or ".join(dict.fromkeys(wanted)).replace("a valid tuple", "a list, such as [a,b]")
     return f"{key}={spell(problems[0]['input'])} is not possible. It must be {advice}."

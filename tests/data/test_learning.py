@@ -23,9 +23,7 @@ FILE = "mes données (2), v1.csv"
 @pytest.fixture
 def frame():
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"floor area": random.uniform(20, 200, 300), "côté": random.choice(["north", "south"], 300)}
-    )
+    frame = pd.DataFrame({"floor area": random.uniform(20, 200, 300), "côté": random.choice(["north", "south"], 300)})
     frame["prix €"] = 1e6 + 20 * (frame["floor area"] - 110) ** 2 + 30_000 * (frame["côté"] == "south")
     frame["verdict"] = np.where(
         frame["floor area"] > 150, "=HYPERLINK(1)", np.where(frame["côté"] == "north", "-1", "ok")
@@ -59,9 +57,7 @@ def test_regression_scores_are_in_the_targets_units_and_a_moved_run_predicts(cli
     shutil.move("run", "elsewhere")
     Path(FILE).unlink()
     predicted = [float(row["prediction"]) for row in predictions(cli("predict", "elsewhere", "new.csv"))]
-    assert np.sqrt(np.mean((predicted - held_out["prix €"]) ** 2)) == pytest.approx(
-        result["best"]["rmse"], rel=1e-4
-    )
+    assert np.sqrt(np.mean((predicted - held_out["prix €"]) ** 2)) == pytest.approx(result["best"]["rmse"], rel=1e-4)
 
 
 def test_classification_gives_labels_and_probabilities_that_stay_text(cli, train, frame):

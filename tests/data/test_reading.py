@@ -32,13 +32,7 @@ ROWS = [
 
 def text(rows=ROWS, header=HEADER, delimiter=",", number=str, date=str, **dialect):
     def spell(cell):
-        return (
-            number(cell)
-            if isinstance(cell, float)
-            else date(cell)
-            if isinstance(cell, datetime.date)
-            else cell
-        )
+        return number(cell) if isinstance(cell, float) else date(cell) if isinstance(cell, datetime.date) else cell
 
     out = io.StringIO()
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n", **dialect)
@@ -107,9 +101,7 @@ TWINS = {
     "repeated header": inserted(12, ",".join(HEADER)),
     "blank rows": inserted(5, "\n  \n,,,") + "\n,,,\n\n",
     "trailing columns": text().replace("\n", ",,\n"),
-    "trailing delimiter on rows only": text(header=None)
-    .replace("\n", ",\n")
-    .join([",".join(HEADER) + "\n", ""]),
+    "trailing delimiter on rows only": text(header=None).replace("\n", ",\n").join([",".join(HEADER) + "\n", ""]),
     "padding": text([[a, f" {b} ", c, d] for a, b, c, d in ROWS], [f" {name} " for name in HEADER]),
     "capitals": text(header=[name.upper() for name in HEADER]),
     "one label in capitals": text().replace("New York", "NEW YORK", 1),
@@ -186,10 +178,7 @@ def test_broken_and_ambiguous_files_name_the_place_and_the_fix(content, words, f
 
 def test_trouble_far_below_the_sample_is_still_found():
     rows = [[n % 97 + 0.5, TOWNS[n % 2], "", n % 89 + 0.25] for n in range(3000)]
-    assert (
-        read((text(rows) + "1.5,Besançon,,2\n").replace("Besançon", "Bonn", 1500).encode("cp1252")).rows
-        == 3001
-    )
+    assert read((text(rows) + "1.5,Besançon,,2\n").replace("Besançon", "Bonn", 1500).encode("cp1252")).rows == 3001
     with pytest.raises(TwinrunError, match=r"Line 3002 .* 'oops'"):
         read(text(rows) + "oops,Bonn,,2\n")
 
@@ -215,9 +204,7 @@ def test_workbooks_and_parquet_read_as_the_text_does():
 
 def test_columns_that_teach_nothing_are_ignored_with_the_reason():
     header = ["n", "customer_id", "code", "remark", "blank", "same", "age", "price"]
-    rows = [
-        [n + 1, n * 7919 % 1009, f"x{n}", f"it was day {n}", "", 7, n * 5 % 13, n * 0.5] for n in range(40)
-    ]
+    rows = [[n + 1, n * 7919 % 1009, f"x{n}", f"it was day {n}", "", 7, n * 5 % 13, n * 0.5] for n in range(40)]
     table = read(text(rows, header))
     assert [column.name for column in table.features] == ["age"]
     assert {name: reason.split(":")[0] for name, reason in table.ignored.items()} == {
@@ -242,9 +229,7 @@ def test_leaks_and_lone_classes_are_warned_of():
     )
 
 
-@pytest.mark.parametrize(
-    "labels", [["007", "08", "9"], ["FALSE", "TRUE"], ["+", "-"], ["Mild", "None"], ["A", "a"]]
-)
+@pytest.mark.parametrize("labels", [["007", "08", "9"], ["FALSE", "TRUE"], ["+", "-"], ["Mild", "None"], ["A", "a"]])
 def test_class_labels_stay_as_written(labels):
     table = read(text([[n * 0.5, labels[n % len(labels)]] for n in range(30)], ["x", "price"]))
     assert (table.task, table.rows, table.target.labels) == ("classification", 30, tuple(labels))
@@ -282,8 +267,7 @@ def test_random_tables_in_random_dialects(
         "date": lambda: datetime.date(2020, 1, 1) + datetime.timedelta(int(random.integers(900))),
     }
     rows = [
-        [missing if random.random() < 0.05 else makers[k]() for k in kinds] + [makers["float"]()]
-        for _ in range(40)
+        [missing if random.random() < 0.05 else makers[k]() for k in kinds] + [makers["float"]()] for _ in range(40)
     ]
     names = [f"feature {n}" for n in range(len(kinds))] + ["price"]
     content = above + text(rows, names if header else None, delimiter, number, date.format, quoting=quoting)
@@ -293,9 +277,5 @@ def test_random_tables_in_random_dialects(
         if column.kind == "categorical":
             assert [column.labels[code] if code >= 0 else missing for code in column.values] == list(cells)
         else:
-            days = [
-                (c - datetime.date(1970, 1, 1)).days if isinstance(c, datetime.date) else c for c in cells
-            ]
-            np.testing.assert_allclose(
-                column.values, [np.nan if c == missing else c for c in days], rtol=1e-14
-            )
+            days = [(c - datetime.date(1970, 1, 1)).days if isinstance(c, datetime.date) else c for c in cells]
+            np.testing.assert_allclose(column.values, [np.nan if c == missing else c for c in days], rtol=1e-14)

@@ -54,14 +54,10 @@ def test_a_run_folder_holds_everything(train):
         assert torch.load(f"run/{name}.ckpt", weights_only=True)["global_step"] == 72
 
     events = EventAccumulator("run").Reload()
-    assert [(e.step, e.value) for e in events.Scalars("val/mse")] == list(
-        enumerate(result["history"]["val/mse"])
-    )
+    assert [(e.step, e.value) for e in events.Scalars("val/mse")] == list(enumerate(result["history"]["val/mse"]))
     assert [event.step for event in events.Scalars("by_update/train/mse")] == [24, 48, 72]
     assert events.Scalars("best/mse")[-1].value == result["best"]["mse"]
-    experiment = metadata.parse_experiment_plugin_data(
-        events.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG]
-    )
+    experiment = metadata.parse_experiment_plugin_data(events.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG])
     assert {metric.name.tag for metric in experiment.metric_infos} == {"best/mse", "best/rmse"}
     assert "data.shuffle" in {hparam.name for hparam in experiment.hparam_infos}
 
@@ -119,9 +115,7 @@ def test_runs_started_in_the_same_second_get_their_own_folders(cli, monkeypatch)
     from twinrun.config import compose
 
     original = compose.compose
-    monkeypatch.setattr(
-        compose, "compose", lambda overrides: original([*overrides, "hydra.run.dir=outputs/now"])
-    )
+    monkeypatch.setattr(compose, "compose", lambda overrides: original([*overrides, "hydra.run.dir=outputs/now"]))
     for seed in (1, 2):
         assert cli("train", "trainer.max_epochs=1", f"seed={seed}").status == 0
     assert sorted(path.name for path in Path("outputs").iterdir()) == ["now", "now-2"]

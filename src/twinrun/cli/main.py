@@ -30,9 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"twinrun {__version__}")
-    parser.add_argument(
-        "command", choices=COMMANDS, metavar="COMMAND", help="see below; each has its own --help"
-    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see below; each has its own --help")
     argv = sys.argv[1:] if argv is None else list(argv)
     name = parser.parse_args(argv[:1] or ["--help"]).command
 

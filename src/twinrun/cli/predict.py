@@ -12,9 +12,7 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `twinrun train` made")
     parser.add_argument("file", type=Path, metavar="FILE", help="a table with the columns that the run used")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="how to read it, e.g. data.decimal=comma"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="how to read it, e.g. data.decimal=comma")
     parser.add_argument("--output", type=Path, metavar="CSV", help="default: standard output")
 
 

@@ -40,9 +40,7 @@ class Request:
 
     def run(self, audience: Audience) -> Run:
         if self.resume:
-            return resume_run(
-                self.resume, self.changes, audience, self.folder if self.folder_chosen else None
-            )
+            return resume_run(self.resume, self.changes, audience, self.folder if self.folder_chosen else None)
         return start_run(self.settings, self.folder, audience, numbered=not self.folder_chosen)
 
 
@@ -67,9 +65,7 @@ def request_from(config: DictConfig, folder: Path, typed: set[str]) -> Request:
     changes = {key: value for key, value in settings.flat().items() if key in typed}
     changes |= {f"{group}.name": settings.flat()[f"{group}.name"] for group in typed & {"data", "optimizer"}}
     if "experiment" in typed:
-        changes |= {
-            key: settings.flat()[key] for key in ("data.loader", "data.shuffle", "data.passes_per_epoch")
-        }
+        changes |= {key: settings.flat()[key] for key in ("data.loader", "data.shuffle", "data.passes_per_epoch")}
     resume = Path(config.resume).expanduser() if config.resume else None
     return Request(settings, folder, "hydra.run.dir" in typed, resume, changes)
 
@@ -82,9 +78,7 @@ def settings_from(config: DictConfig) -> Settings:
     if settings.data.path is None:
         return settings
     # Absolute, so that the run can be resumed from any folder.
-    return replace(
-        settings, data=replace(settings.data, path=str(Path(settings.data.path).expanduser().absolute()))
-    )
+    return replace(settings, data=replace(settings.data, path=str(Path(settings.data.path).expanduser().absolute())))
 
 
 def read_values(overrides: Sequence[str]) -> dict[str, Any]:

@@ -62,9 +62,7 @@ def label(overrides: str) -> str:
 
 def _items(text: str) -> list[str]:
     quotechar = "'" if text.lstrip().startswith("'") or ",'" in text.replace(" ", "") else '"'
-    return [
-        item.strip() for row in csv.reader([text], quotechar=quotechar, skipinitialspace=True) for item in row
-    ]
+    return [item.strip() for row in csv.reader([text], quotechar=quotechar, skipinitialspace=True) for item in row]
 
 
 def _exists(path: str) -> bool:

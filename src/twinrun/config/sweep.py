@@ -94,9 +94,7 @@ def launch(sweep: Sweep, folder: Path, function: JobFunction) -> None:
 def show(flags: Sequence[str], overrides: Sequence[str]) -> None:
     """Answer Hydra's own --cfg and --info."""
     with advice(overrides):
-        _hydra_main(
-            [*(protect(override, sweep=False) for override in overrides), *flags], lambda config: None
-        )
+        _hydra_main([*(protect(override, sweep=False) for override in overrides), *flags], lambda config: None)
 
 
 def _run_job(function: JobFunction, config: DictConfig) -> None:
@@ -117,9 +115,7 @@ def _hydra_main(arguments: list[str], task: Callable[[DictConfig], None]) -> Non
 def _command_line(arguments: list[str]) -> Iterator[None]:
     with (
         mock.patch.object(sys, "argv", ["twinrun", *arguments]),
-        mock.patch.dict(
-            os.environ, HYDRA_FULL_ERROR="1"
-        ),  # raise errors, in place of printing them and exiting
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # raise errors, in place of printing them and exiting
         # Python 3.14 added this check, and Hydra 1.3's lazy help text fails it.
         mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
     ):

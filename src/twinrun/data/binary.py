@@ -22,9 +22,7 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             book = CalamineWorkbook.from_filelike(file)
             pages = [book.get_sheet_by_name(name) for name in book.sheet_names]
     except CalamineError as error:
-        raise TwinrunError(
-            f"{path.name} is not a readable workbook ({error}). Save it again as xlsx."
-        ) from None
+        raise TwinrunError(f"{path.name} is not a readable workbook ({error}). Save it again as xlsx.") from None
     page, notes = _choose_page(pages, path, settings, hints)
     check_size(path, page.height * page.width, settings)
     top = (page.start or (0, 0))[0]
@@ -44,9 +42,7 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     lines = np.array([number for number, _ in rows], np.int64)
     decimal = settings.decimal if settings.decimal != "auto" else None
     if decimal is None:  # numbers may be stored as text
-        votes = decimal_votes(
-            clean(cell) for _, row in rows[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)
-        )
+        votes = decimal_votes(clean(cell) for _, row in rows[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
         decimal = "point" if "point" in votes else "comma" if "comma" in votes else hints.decimal
     return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes)
 
@@ -65,18 +61,14 @@ def _choose_page(
     wanted = set(map(name_key, hints.names))
     filled = [page for page in pages if page.height] or pages[:1]
     tables = [page for page in filled if page.height > 1 and page.width > 1] or filled
-    naming = [
-        p for p in tables if any(wanted & {*map(name_key, _texts(row))} for row in p.to_python(nrows=50))
-    ]
+    naming = [p for p in tables if any(wanted & {*map(name_key, _texts(row))} for row in p.to_python(nrows=50))]
     largest, *others = sorted(naming or tables, key=lambda page: -page.height * page.width)
     if rivals := [page for page in others if page.width == largest.width]:
         raise TwinrunError(
             f"{path.name} has several sheets that could be the table: "
             f"{listing(repr(page.name) for page in (largest, *rivals))}. Choose one with data.sheet=NAME."
         )
-    return largest, [f"read the sheet {largest.name!r}; data.sheet chooses another"] if len(
-        filled
-    ) > 1 else []
+    return largest, [f"read the sheet {largest.name!r}; data.sheet chooses another"] if len(filled) > 1 else []
 
 
 def _texts(row: list[Any]) -> list[str]:
@@ -90,9 +82,7 @@ def _narrow(cells: list[Any]) -> NDArray[Any]:
         return np.array(cells, np.float64)
     if kinds <= {datetime.date, datetime.datetime}:
         return np.array(cells, "datetime64[ms]")
-    return np.array(
-        [cell if cell is None or type(cell) in (int, float) else str(cell) for cell in cells], object
-    )
+    return np.array([cell if cell is None or type(cell) in (int, float) else str(cell) for cell in cells], object)
 
 
 def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
@@ -100,18 +90,14 @@ def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise TwinrunError(
-            "Parquet needs pyarrow. In twinrun's folder, run: pip install '.[parquet]'"
-        ) from None
+        raise TwinrunError("Parquet needs pyarrow. In twinrun's folder, run: pip install '.[parquet]'") from None
     try:
         with path.open("rb") as file:
             stored = pyarrow.parquet.ParquetFile(file)
             check_size(path, stored.metadata.num_rows * stored.metadata.num_columns, settings)
             frame = stored.read().to_pandas(ignore_metadata=True)
     except (pyarrow.ArrowException, OSError) as error:
-        raise TwinrunError(
-            f"{path.name} is not a readable Parquet file ({error}). Export it again."
-        ) from None
+        raise TwinrunError(f"{path.name} is not a readable Parquet file ({error}). Export it again.") from None
     names = unique_names([clean(str(name)) for name in frame.columns])
     columns = [_from_arrow(frame.iloc[:, index]) for index in range(len(names))]
     return Sheet(path, names, columns, np.arange(1, len(frame) + 1), decimal=hints.decimal)

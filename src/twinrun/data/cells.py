@@ -81,11 +81,7 @@ def to_number(text: str, decimal: Decimal) -> float | None:
 
 def is_value(text: str) -> bool:
     """Whether a cleaned cell is a number or a date in any convention."""
-    return (
-        to_number(text, "point") is not None
-        or to_number(text, "comma") is not None
-        or bool(DATE.fullmatch(text))
-    )
+    return to_number(text, "point") is not None or to_number(text, "comma") is not None or bool(DATE.fullmatch(text))
 
 
 def decimal_votes(texts: Iterable[str]) -> dict[str, str]:

@@ -102,9 +102,7 @@ class RawColumn:
                 elif not self._is_missing(cells.clean(cell), cells.MISSING_NUMBER):
                     raise self._stray(code, "a number")
             values = parsed[self._codes]
-        if markers := [
-            n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None
-        ]:
+        if markers := [n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None]:
             values = np.where(np.isin(values, markers), np.nan, values)
         if (infinite := np.isinf(values)).any():
             line = self.sheet.lines[infinite.argmax()]
@@ -162,9 +160,7 @@ class RawColumn:
         """Spellings that differ only in case or padding are one label, shown as the commonest of them."""
         texts = [_text(cell) for cell in self._distinct]
         if self.sheet.decimal == "comma":
-            texts = [
-                text.replace(",", ".") if text.replace(",", "", 1).isdecimal() else text for text in texts
-            ]
+            texts = [text.replace(",", ".") if text.replace(",", "", 1).isdecimal() else text for text in texts]
         missing = cells.MISSING if "+" in texts else cells.MISSING | cells.DASHES
         counts = np.bincount(self._codes + 1, minlength=len(texts) + 1)[1:]
         keys = [None if self._is_missing(text, missing) else label_key(text) for text in texts]

@@ -40,9 +40,7 @@ def parse_dates(texts: Sequence[str], order: DateOrder | None) -> NDArray[np.flo
         return f"{year}-{month:0>2}-{day:0>2}"
 
     # Rewritten by us, because pandas would swap day and month for just those rows that need it.
-    series = pd.Series(
-        [_YEAR_LAST.sub(year_first, t, 1) if _YEAR_LAST.match(t) else t for t in texts], dtype=object
-    )
+    series = pd.Series([_YEAR_LAST.sub(year_first, t, 1) if _YEAR_LAST.match(t) else t for t in texts], dtype=object)
     days = np.full(len(series), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -32,19 +32,14 @@ def encodings_to_try(path: Path) -> list[str]:
     if head.count(0) > len(head) / 3:
         return ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
     if head.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\x80\x04", b"\x93NUMPY")):
-        raise TwinrunError(
-            f"{path.name} is compressed, or not a table. Give a CSV, text, xlsx or Parquet file."
-        )
+        raise TwinrunError(f"{path.name} is compressed, or not a table. Give a CSV, text, xlsx or Parquet file.")
     return ["utf-8-sig", "cp1252"]
 
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     """Yield the cells of each record. Takes no more lines than a record has."""
     if delimiter == SPACE:
-        return (
-            [bare or quoted.replace('""', '"') for quoted, bare in _SPACED_CELL.findall(line)]
-            for line in lines
-        )
+        return ([bare or quoted.replace('""', '"') for quoted, bare in _SPACED_CELL.findall(line)] for line in lines)
     if delimiter == ALIGNED:
         return ([cell.strip('"') for cell in re.split(r"[ \t]{2,}|\t", line.strip())] for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -16,9 +16,9 @@ _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
 def label_key(label: str) -> str:
-    """Labels with one key are the same: ' Café' and 'café', '7' and '7.0'. But 'a' and 'A' are codes."""
+    """Labels with one key are the same: ' Café.' and 'café', '7' and '7.0'. But 'a' and 'A' are codes."""
     key = " ".join(unicodedata.normalize("NFKC", label).split())
-    key = key.casefold() if len(key) > 1 else key
+    key = key.casefold().removesuffix(".") if len(key) > 1 else key
     whole, point, fraction = key.partition(".")
     return whole if point and whole.lstrip("-").isdigit() and not fraction.strip("0") else key
 
@@ -38,9 +38,7 @@ class ColumnEncoder:
         values = column.values[rows]
         if column.kind == "categorical":
             seen = np.flatnonzero(np.bincount(values + 1)[1:])
-            return ColumnEncoder(
-                column.name, column.kind, categories=tuple(column.labels[code] for code in seen)
-            )
+            return ColumnEncoder(column.name, column.kind, categories=tuple(column.labels[code] for code in seen))
         values = values[~np.isnan(values)]
         if not len(values):
             return ColumnEncoder(column.name, column.kind)

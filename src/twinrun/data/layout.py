@@ -44,9 +44,7 @@ def find_layout(rows: Sequence[Row], name: str, settings: DataSettings, hints: H
     if not isinstance(settings.header, bool | str):
         at = next((index for index, (line, _) in enumerate(rows) if line == settings.header), None)
         if at is None:
-            raise TwinrunError(
-                f"Line {settings.header} of {name} is empty or too far down. Correct data.header."
-            )
+            raise TwinrunError(f"Line {settings.header} of {name} is empty or too far down. Correct data.header.")
         return _Shape.of(rows[at:]).layout(rows, at, at + 1)
 
     shape = _Shape.of(rows)
@@ -85,9 +83,7 @@ class _Shape:
         counts = Counter(map(len, body))
         width = max(counts, key=lambda count: (counts[count], count))
         columns = [[cells[at] for cells in body if at < len(cells) and cells[at]] for at in range(width)]
-        typed = [
-            at for at, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_word, cells))
-        ]
+        typed = [at for at, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_word, cells))]
         return _Shape(width, sum(map(bool, columns)), typed)
 
     def words(self, cells: list[str]) -> int:
@@ -100,16 +96,10 @@ class _Shape:
         return len(cells) >= self.filled - 1 and sum(map(bool, cells)) > self.filled / 2
 
     def is_data(self, cells: list[str]) -> bool:
-        return (
-            len(cells) >= self.filled
-            and self.values(cells) > self.words(cells)
-            and not cells[0].endswith(":")
-        )
+        return len(cells) >= self.filled and self.values(cells) > self.words(cells) and not cells[0].endswith(":")
 
     def starts_table(self, cells: list[str]) -> bool:
-        return (
-            (self.spans(cells) or self.is_data(cells)) and not is_remark(cells) and not cells[0].endswith(":")
-        )
+        return (self.spans(cells) or self.is_data(cells)) and not is_remark(cells) and not cells[0].endswith(":")
 
     def layout(self, rows: Sequence[Row], header_at: int | None, data_at: int) -> Layout:
         notes = []
@@ -160,9 +150,7 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
             if is_remark(rows[best][1]) and not (rank(best)[0] and len(rows[best][1]) >= shape.filled):
                 continue
             # With few columns of numbers, a wordy row below the header could as well be data with a typo.
-            units = best + 1 in block and (
-                shape.words(rows[best + 1][1]) > 1 or _in_brackets(rows[best + 1][1])
-            )
+            units = best + 1 in block and (shape.words(rows[best + 1][1]) > 1 or _in_brackets(rows[best + 1][1]))
             return best, best + 1 + units
         data_above += shape.is_data(cells) and not is_remark(cells)
     return None
@@ -181,9 +169,7 @@ def _keys(cells: Sequence[str]) -> list[str]:
 
 
 def _never_repeated(first: list[str], rest: Sequence[Row]) -> bool:
-    return not any(
-        a == b != "" for _, cells in rest if cells != first for a, b in zip(first, cells, strict=False)
-    )
+    return not any(a == b != "" for _, cells in rest if cells != first for a, b in zip(first, cells, strict=False))
 
 
 def _counts_up(first: list[str], rest: Sequence[Row]) -> bool:
@@ -193,12 +179,7 @@ def _counts_up(first: list[str], rest: Sequence[Row]) -> bool:
         numbers = [int(cell) for cell in cells if cell.isdecimal()]
         steps = {b - a for a, b in pairwise(numbers)}
         whole = len(numbers) == sum(map(is_value, cells)) > 2
-        return (
-            whole
-            and len(steps) == 1
-            and min(steps) > 0
-            and (numbers[:2] == [0, 1] or 1800 < numbers[0] < 2200)
-        )
+        return whole and len(steps) == 1 and min(steps) > 0 and (numbers[:2] == [0, 1] or 1800 < numbers[0] < 2200)
 
     return evenly_rising(first) and not any(evenly_rising(cells) for _, cells in rest)
 

@@ -29,9 +29,7 @@ def read_table(settings: DataSettings) -> Table:
     text = settings.categorical + (named if settings.task == "classification" else ())
     sheet = read_sheet(Path(settings.path), settings, Hints(named, text))
     if settings.target is None:
-        raise TwinrunError(
-            f"Which column is to be predicted? Add data.target=COLUMN, from: {listing(sheet.names, 30)}"
-        )
+        raise TwinrunError(f"Which column is to be predicted? Add data.target=COLUMN, from: {listing(sheet.names, 30)}")
     target_index = sheet.require(settings.target, "data.target")
     chosen = _chosen_roles(sheet, settings, target_index)
 
@@ -54,9 +52,7 @@ def read_table(settings: DataSettings) -> Table:
         elif found != "empty" or (sheet.header and name != f"column {index}"):  # else it is a stray delimiter
             ignored[name] = found
     if not features:
-        reasons = (
-            listing(f"{name} is {reason}" for name, reason in ignored.items()) or "it has only the target"
-        )
+        reasons = listing(f"{name} is {reason}" for name, reason in ignored.items()) or "it has only the target"
         raise TwinrunError(
             f"{sheet.path.name} has no column to learn from: {reasons}. "
             "Name one in data.numeric or data.categorical, or set data.delimiter."
@@ -66,9 +62,7 @@ def read_table(settings: DataSettings) -> Table:
     return Table(sheet.path.name, features, target, conventions, True, ignored, sheet.notes, warnings)
 
 
-def _chosen_roles(
-    sheet: Sheet, settings: DataSettings, target_index: int
-) -> dict[int, Kind | Literal["ignore"]]:
+def _chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> dict[int, Kind | Literal["ignore"]]:
     lists: dict[Kind | Literal["ignore"], tuple[str, tuple[str, ...]]] = {
         "ignore": ("data.ignore", settings.ignore),
         "numeric": ("data.numeric", settings.numeric),
@@ -84,9 +78,7 @@ def _chosen_roles(
                     f"{setting} names the target, {name!r}. Remove it; data.task sets the target's kind."
                 )
             if roles.setdefault(index, role) != role:
-                raise TwinrunError(
-                    f"{name!r} is in both {lists[roles[index]][0]} and {setting}. Remove it from one."
-                )
+                raise TwinrunError(f"{name!r} is in both {lists[roles[index]][0]} and {setting}. Remove it from one.")
     return roles
 
 
@@ -105,9 +97,7 @@ def _read_target(raw: RawColumn) -> Column:
             # Classes are numbered from 0 or 1. Grades such as 3 to 8 are a measurement.
             classes = distinct <= 3 or values.min() in (0, 1)
             other = "regression" if classes else "classification"
-            raw.sheet.notes.append(
-                f"the target has only {distinct} whole values; data.task={other} is possible too"
-            )
+            raw.sheet.notes.append(f"the target has only {distinct} whole values; data.task={other} is possible too")
             target = raw.read("categorical") if classes else target
     if len(target.labels) > min(raw.settings.max_categories, max(10, 0.9 * target.present.sum())):
         raise TwinrunError(
@@ -124,9 +114,7 @@ def _check_target(target: Column, sheet: Sheet) -> None:
             f"and training needs {FEWEST_ROWS}. Check data.target, or add rows."
         )
     if np.ptp(target.values) == 0:
-        raise TwinrunError(
-            f"The target {target.name!r} is the same in every row. Choose another data.target."
-        )
+        raise TwinrunError(f"The target {target.name!r} is the same in every row. Choose another data.target.")
 
 
 def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
@@ -150,9 +138,7 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     values = column.values if present.all() else column.values[present]
     if not len(values):
         return "empty"
-    if np.ptp(values) == 0 and (
-        kind != "categorical" or present.all()
-    ):  # a lone "x" against blanks is a flag
+    if np.ptp(values) == 0 and (kind != "categorical" or present.all()):  # a lone "x" against blanks is a flag
         return "constant"
     if kind != "numeric" or (values[:100] % 1).any() or (values % 1).any():
         return column

@@ -47,11 +47,7 @@ class Sheet:
     def require(self, name: str, setting: str) -> int:
         """Find a column by its name, or else by its position."""
         index = self.find(name)
-        if (
-            index is None
-            and name.removeprefix("-").isdecimal()
-            and -len(self.names) <= int(name) < len(self.names)
-        ):
+        if index is None and name.removeprefix("-").isdecimal() and -len(self.names) <= int(name) < len(self.names):
             index = int(name) % len(self.names)
         if index is not None:
             return index

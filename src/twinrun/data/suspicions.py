@@ -15,15 +15,12 @@ def find_warnings(features: list[Column], target: Column) -> list[str]:
     if target.labels:
         counts = np.bincount(target.values)
         if alone := [repr(label) for label, count in zip(target.labels, counts, strict=True) if count == 1]:
-            warnings.append(
-                f"only one row has the class {listing(alone)}: a typo? It cannot be both learnt and scored"
-            )
+            warnings.append(f"only one row has the class {listing(alone)}: a typo? It cannot be both learnt and scored")
 
     rows = np.arange(0, len(target.values), max(1, len(target.values) // _SAMPLE))
     leaks = [column.name for column in features if _explains(column, target, rows) > _GIVEAWAY]
     warnings += [
-        f"{name!r} all but equals the target; if it is not known beforehand, add it to data.ignore"
-        for name in leaks
+        f"{name!r} all but equals the target; if it is not known beforehand, add it to data.ignore" for name in leaks
     ]
     if not leaks and not target.labels and (parts := _adds_up_to(features, target, rows)):
         warnings.append(
@@ -54,9 +51,7 @@ def _explains(column: Column, target: Column, rows: NDArray[np.intp]) -> float:
 
 def _adds_up_to(features: list[Column], target: Column, rows: NDArray[np.intp]) -> list[str]:
     """Return the numeric columns of which the target is a weighted sum, if there are such."""
-    numeric = [
-        c for c in features if c.kind == "numeric" and np.ptp(c.values[rows]) > 0
-    ]  # NaN fails this too
+    numeric = [c for c in features if c.kind == "numeric" and np.ptp(c.values[rows]) > 0]  # NaN fails this too
     if not 1 < len(numeric) < min(200, len(rows) / 3):
         return []
     table = np.column_stack([column.values[rows] for column in (*numeric, target)])

@@ -38,9 +38,7 @@ def _read(file: Iterator[str], path: Path, settings: DataSettings, hints: Hints)
     layout = find_layout([row for row in sample if not _is_excel_hint(row, head)], path.name, settings, hints)
     if len(head) == SAMPLE_ROWS:
         line_bytes = sum(map(len, head)) / len(head)
-        check_size(
-            path, int(0.5 * layout.width * path.stat().st_size / line_bytes), settings
-        )  # surely, at least
+        check_size(path, int(0.5 * layout.width * path.stat().st_size / line_bytes), settings)  # surely, at least
 
     body = [cells for line, cells in sample if line >= layout.first_line and not layout.repeats_header(cells)]
     decimal = _decimal_mark(body, delimiter, path, settings, hints)
@@ -60,18 +58,14 @@ def _read(file: Iterator[str], path: Path, settings: DataSettings, hints: Hints)
             sep=rows.separator,
             names=range(layout.width),
             decimal="," if decimal == "comma" and rows.separator != "," else ".",
-            dtype=dict.fromkeys(
-                range(layout.width) if (decimal, delimiter) == ("comma", ",") else as_text, object
-            ),
+            dtype=dict.fromkeys(range(layout.width) if (decimal, delimiter) == ("comma", ",") else as_text, object),
             keep_default_na=False,
             na_values=[spelling for word in MISSING for spelling in (word, word.upper())] + ["NaN"],
             skipinitialspace=True,
             skip_blank_lines=False,
         )
     columns = [frame.pop(index).to_numpy() for index in range(layout.width)]
-    notes = layout.notes + [
-        f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()
-    ]
+    notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()]
     if decimal == "comma":
         notes.append("numbers have a decimal comma")
     return Sheet(path, layout.names, columns, np.array(rows.lines), layout.header is not None, decimal, notes)
@@ -99,9 +93,7 @@ class _Rows:
             self._number += 1
             start = self._number
             if not regular or line.count(separator) != gaps or '"' in line or line.startswith(suspect):
-                cells = self._inspect(
-                    next(split_lines(chain([line], self._more(lines, start)), self.delimiter)), start
-                )
+                cells = self._inspect(next(split_lines(chain([line], self._more(lines, start)), self.delimiter)), start)
                 if cells is None:
                     continue
                 line = separator.join(
@@ -122,20 +114,14 @@ class _Rows:
         for line in lines:
             self._number += 1
             yield line
-        raise TwinrunError(
-            f"Line {start} of {self.path.name} opens a quote that is never closed. Mend that line."
-        )
+        raise TwinrunError(f"Line {start} of {self.path.name} opens a quote that is never closed. Mend that line.")
 
     def _inspect(self, cells: list[str], number: int) -> list[str] | None:
         width, first = self.layout.width, clean(cells[0]) if cells else ""
         if not first and not any(map(clean, cells)):
             return None
         header = self.layout.header
-        if (
-            header
-            and first.casefold() == header[0].casefold()
-            and self.layout.repeats_header([*map(clean, cells)])
-        ):
+        if header and first.casefold() == header[0].casefold() and self.layout.repeats_header([*map(clean, cells)]):
             return self._skip("the header's repeats", number)
         while len(cells) > width and not cells[-1].strip():
             cells.pop()

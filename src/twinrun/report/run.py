@@ -18,9 +18,7 @@ def describe_table(table: Table) -> str:
     task = table.task + (f", {len(table.target.labels)} classes" if table.target.labels else "")
     lines = [paragraph(f"{table.name}: {table.rows:,} rows; target {table.target.name!r} ({task})")]
     for kind in ("numeric", "categorical", "date"):
-        names = [
-            c.name + (f" ({len(c.labels)})" if c.labels else "") for c in table.features if c.kind == kind
-        ]
+        names = [c.name + (f" ({len(c.labels)})" if c.labels else "") for c in table.features if c.kind == kind]
         if names:
             lines.append(paragraph(listing(names, 20), f"  {kind:<13}"))
     if table.ignored:
@@ -57,18 +55,14 @@ def _scores(scores: dict[str, float]) -> str:
 
 def summarise_sweep(folder: Path, jobs: Sequence[Job], runs: Sequence[Run]) -> str:
     """Save sweep.csv and sweep.png, and return the same table as text."""
-    metrics = list(
-        dict.fromkeys(name for run in runs if run.result.best for name in METRICS[run.result.task])
-    )
+    metrics = list(dict.fromkeys(name for run in runs if run.result.best for name in METRICS[run.result.task]))
     header = ["job", *jobs[0].varied, "updates", *(f"best_{name}" for name in metrics), "seconds", "status"]
     saved, shown, reasons = [], [], []
     for number, (job, run) in enumerate(zip(jobs, runs, strict=True)):
         result = run.result
         scores = [result.best.get(name, "") for name in metrics]
         start = [number, *job.varied.values(), result.updates]
-        saved.append(
-            [*start, *scores, round(result.seconds, 3), result.status, result.reason, run.folder.name]
-        )
+        saved.append([*start, *scores, round(result.seconds, 3), result.status, result.reason, run.folder.name])
         shown.append(
             [
                 *start,
@@ -80,9 +74,7 @@ def summarise_sweep(folder: Path, jobs: Sequence[Job], runs: Sequence[Run]) -> s
         if result.reason:
             reasons.append(paragraph(result.reason, f"job {number} {result.status}: "))
     save_csv(folder / "sweep.csv", [*header, "reason", "folder"], saved)
-    _plot_sweep(
-        folder, {f"{n} {job.name}": run.result for n, (job, run) in enumerate(zip(jobs, runs, strict=True))}
-    )
+    _plot_sweep(folder, {f"{n} {job.name}": run.result for n, (job, run) in enumerate(zip(jobs, runs, strict=True))})
     return "\n".join([columns([header, *shown]), *reasons, f"folder  {folder} (sweep.csv, sweep.png)"])
 
 
@@ -93,7 +85,5 @@ def _plot_sweep(folder: Path, results: dict[str, Result]) -> None:
     loss = "validation " + " / ".join(sorted({LOSS[result.task] for result in results.values()}))
     figure, (left, right) = new_figure(2)
     draw_curves(left, {name: (range(len(r.losses)), r.losses) for name, r in results.items()}, "epoch", loss)
-    draw_curves(
-        right, {name: (r.history["updates"], r.losses) for name, r in results.items()}, "update", loss
-    )
+    draw_curves(right, {name: (r.history["updates"], r.losses) for name, r in results.items()}, "update", loss)
     save_png(figure, folder / "sweep.png")

@@ -23,9 +23,7 @@ _READING = {f"data.{name}" for name in (*FILE_SETTINGS, "numeric", "categorical"
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own write goes through TMPDIR, and is not atomic when that is another filesystem."""
 
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, Path(path))
 
 

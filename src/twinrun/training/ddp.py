@@ -39,9 +39,7 @@ def fit_in_processes(folder: RunFolder, processes: int, show_bar: bool) -> Resul
         result = folder.read_result()
         if result.status == "running":
             result.status = "interrupted" if signals else "failed"
-            result.reason = (
-                None if signals else "A DDP process ended early. Its error, if any, is printed above."
-            )
+            result.reason = None if signals else "A DDP process ended early. Its error, if any, is printed above."
             folder.write_result(result)
     return result
 

@@ -20,9 +20,7 @@ def choose_device(settings: TrainerSettings) -> Literal["cpu", "cuda"]:
         return "cpu"
     if not found:
         cause = "CUDA finds no device" if torch.backends.cuda.is_built() else "this torch has no CUDA"
-        raise MissingDevice(
-            f"No GPU is available: {cause}. Use trainer.accelerator=cpu, or a machine with a GPU."
-        )
+        raise MissingDevice(f"No GPU is available: {cause}. Use trainer.accelerator=cpu, or a machine with a GPU.")
     if found < settings.devices:
         raise MissingDevice(f"trainer.devices={settings.devices}, but there are only {found} GPUs. Lower it.")
     return "cuda"

@@ -71,9 +71,7 @@ def fit_in_memory(settings: Settings, split: Split, result: Result, threads: int
     """Make the same run with no files, into `result`."""
     with _isolated(settings, threads), deferred_signals() as signals:
         model = _new_model(settings, split)
-        trainer = _new_trainer(
-            settings, [callbacks.StopOnSignal(signals), callbacks.KeepResult(result)], False
-        )
+        trainer = _new_trainer(settings, [callbacks.StopOnSignal(signals), callbacks.KeepResult(result)], False)
         try:
             trainer.fit(model, SplitDataModule(split, settings))
             result.status = "completed"
@@ -129,9 +127,7 @@ def _isolated(settings: Settings, threads: int | None) -> Iterator[None]:
     """Train quietly and deterministically, and leave torch's global state as it was found."""
     on_gpu = choose_device(settings.trainer) == "cuda"
     threads_before, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-    loggers = {
-        logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))
-    }
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     gpus = range(settings.trainer.devices) if on_gpu else []
     with warnings.catch_warnings(), torch.random.fork_rng(gpus):
         warnings.filterwarnings("ignore", module="lightning|torch")

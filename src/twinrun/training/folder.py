@@ -31,9 +31,7 @@ class Environment:
     device: str
     platform: str = field(default_factory=platform.platform)
     versions: dict[str, str] = field(
-        default_factory=lambda: (
-            {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
-        )
+        default_factory=lambda: {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
     )
     format: int = FORMAT
 
@@ -47,9 +45,7 @@ class RunFolder:
         folder = RunFolder(path)
         if not folder.holds_run:
             problem = "holds no settings.yaml" if path.exists() else "does not exist"
-            raise TwinrunError(
-                f"{path} is not a run folder: it {problem}. Give the folder that a run printed."
-            )
+            raise TwinrunError(f"{path} is not a run folder: it {problem}. Give the folder that a run printed.")
         return folder
 
     @property

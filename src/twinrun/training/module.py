@@ -19,9 +19,7 @@ class Diverged(Exception):
     """The loss is no longer a finite number."""
 
     def __init__(self, what: str, value: float, update: int) -> None:
-        super().__init__(
-            f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at update {update}."
-        )
+        super().__init__(f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at update {update}.")
 
 
 class Learner(LightningModule):

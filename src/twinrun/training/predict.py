@@ -36,9 +36,7 @@ class Predictions:
 
     def rows(self) -> Iterator[Sequence[object]]:
         for row, value in enumerate(self.values):
-            yield (
-                [value] if self.probabilities is None else [value, *self.probabilities[row].round(9).tolist()]
-            )
+            yield ([value] if self.probabilities is None else [value, *self.probabilities[row].round(9).tolist()])
 
 
 def predict(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
@@ -50,9 +48,7 @@ def predict(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
         folder.read_encoder(),
     )
     if wrong := [key for key in reading if key.removeprefix("data.") not in FILE_SETTINGS]:
-        raise TwinrunError(
-            f"predict does not take {wrong[0]}. It takes data.{', data.'.join(FILE_SETTINGS)}."
-        )
+        raise TwinrunError(f"predict does not take {wrong[0]}. It takes data.{', data.'.join(FILE_SETTINGS)}.")
     # The new file may come from elsewhere, so its dialect is found afresh.
     inherited = {"data.missing": settings.data.missing, "data.max_cells": settings.data.max_cells}
     columns, notes = read_features(file, encoder, Settings().changed({**inherited, **reading}).data)
@@ -61,22 +57,15 @@ def predict(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
     with torch.device("meta"):  # no initial weights are drawn, so the caller's generator is left alone
         model = build_mlp(encoder.inputs, encoder.outputs, settings.model).eval()
     try:
-        model.load_state_dict(
-            {k.removeprefix("mlp."): v for k, v in checkpoint["state_dict"].items()}, assign=True
-        )
+        model.load_state_dict({k.removeprefix("mlp."): v for k, v in checkpoint["state_dict"].items()}, assign=True)
     except RuntimeError:
-        raise TwinrunError(
-            f"{folder.best} is from another run than its folder. Restore the right one."
-        ) from None
+        raise TwinrunError(f"{folder.best} is from another run than its folder. Restore the right one.") from None
     rows, step = (
         len(columns[0].values),
         max(1, _CELLS_AT_ONCE // max(encoder.inputs, *settings.model.hidden, 1)),
     )
     with torch.no_grad():
-        parts = [
-            model(torch.from_numpy(encoder.encode(columns, slice(at, at + step))))
-            for at in range(0, rows, step)
-        ]
+        parts = [model(torch.from_numpy(encoder.encode(columns, slice(at, at + step)))) for at in range(0, rows, step)]
     output = torch.cat(parts).double()
 
     if encoder.classes:

@@ -28,9 +28,7 @@ class DataSummary:
     def of(table: Table) -> "DataSummary":
         features = [column.name for column in table.features]
         classes = list(table.target.labels)
-        return DataSummary(
-            table.rows, table.target.name, features, list(table.ignored), classes, table.digest
-        )
+        return DataSummary(table.rows, table.target.name, features, list(table.ignored), classes, table.digest)
 
 
 @dataclass

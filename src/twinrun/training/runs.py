@@ -50,9 +50,7 @@ def start_run(
         return _train(folder, settings, split, result, audience)
 
 
-def resume_run(
-    path: Path, changes: Mapping[str, Any], audience: Audience, copy_to: Path | None = None
-) -> Run:
+def resume_run(path: Path, changes: Mapping[str, Any], audience: Audience, copy_to: Path | None = None) -> Run:
     folder = RunFolder.open(path)
     with exclusive(folder.path):
         stored = folder.read_settings()
@@ -127,9 +125,7 @@ def _plot(folder: RunFolder, result: Result) -> None:
 
 
 def _refuse_to_overwrite(folder: RunFolder) -> None:
-    if folder.holds_run or any(
-        path.exists() for path in (folder.best, folder.last, folder.path / "result.json")
-    ):
+    if folder.holds_run or any(path.exists() for path in (folder.best, folder.last, folder.path / "result.json")):
         raise TwinrunError(
             f"{folder.path} already holds a run. Choose another hydra.run.dir, or continue it with resume={folder.path}"
         )

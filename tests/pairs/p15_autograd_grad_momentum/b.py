@@ -7,9 +7,7 @@ from torch import nn
 X, y = load_wine(return_X_y=True)
 X, y = torch.tensor(scale(X)).float(), torch.tensor(y)
 torch.manual_seed(15)
-model = [
-    p.detach().clone().requires_grad_() for shape in [(13, 8), (8, 3)] for p in nn.Linear(*shape).parameters()
-]
+model = [p.detach().clone().requires_grad_() for shape in [(13, 8), (8, 3)] for p in nn.Linear(*shape).parameters()]
 velocity = [torch.zeros_like(p) for p in model]
 
 

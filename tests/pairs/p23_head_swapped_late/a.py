@@ -6,9 +6,7 @@ from torch import nn
 
 
 def backbone():
-    return nn.Sequential(
-        OrderedDict(conv=nn.Conv1d(8, 6, 3), act=nn.ReLU(), flat=nn.Flatten(), fc=nn.Linear(36, 10))
-    )
+    return nn.Sequential(OrderedDict(conv=nn.Conv1d(8, 6, 3), act=nn.ReLU(), flat=nn.Flatten(), fc=nn.Linear(36, 10)))
 
 
 digits = load_digits(n_class=3)

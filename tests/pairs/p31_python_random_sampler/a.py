@@ -34,9 +34,7 @@ class Softmax(L.LightningModule):
 
 L.seed_everything(31)
 X, y = load_iris(return_X_y=True)
-loader = DataLoader(
-    TensorDataset(torch.tensor(X).float(), torch.tensor(y)), batch_sampler=ShuffledBatches(150, 30)
-)
+loader = DataLoader(TensorDataset(torch.tensor(X).float(), torch.tensor(y)), batch_sampler=ShuffledBatches(150, 30))
 model = Softmax()
 L.Trainer(
     max_epochs=4,
