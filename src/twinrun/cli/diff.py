@@ -1,0 +1,31 @@
+"""Say why two training runs differ. This runs each script once, and often again for its first updates.
+
+  twinrun diff a.py b.py
+  twinrun diff "train.py --lr 0.1" "python -m pkg.train"
+  twinrun diff outputs/RUN saved-trace
+
+Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
+"""
+
+import argparse
+
+from twinrun.cli.options import add_limits, add_output, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for side in "ab":
+        parser.add_argument(side, metavar=side.upper(), help="a script, a quoted command, a run folder or a trace")
+    add_output(parser)
+    add_limits(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from twinrun.api import diff
+    from twinrun.files import to_json
+    from twinrun.report.diff import describe_diff
+
+    diagnosis = diff(
+        arguments.a, arguments.b, out=arguments.out, max_steps=arguments.max_steps, timeout=arguments.timeout, say=say
+    )
+    print(to_json(diagnosis).rstrip() if arguments.json else describe_diff(diagnosis))
+    return int(diagnosis.verdict == "different")

@@ -1,0 +1,33 @@
+"""Flags that several commands share."""
+
+import argparse
+import sys
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-steps", type=positive_int, metavar="N", help="stop a script after N updates")
+    parser.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop a script after this long")
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+    parser.add_argument("--out", metavar="DIR", help="the folder for results (default: a new one under outputs/)")
+
+
+def say(text: str) -> None:
+    """Progress goes to standard error, so that standard output holds only the answer."""
+    from twinrun.report.text import printable
+
+    print(printable(text), file=sys.stderr, flush=True)

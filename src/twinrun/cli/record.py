@@ -1,0 +1,29 @@
+"""Run a script once and save its trace, which `twinrun diff` accepts as a side.
+
+twinrun record "train.py --epochs 2" --out traces/before
+"""
+
+import argparse
+from pathlib import Path
+
+from twinrun.cli.options import add_limits
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("script", metavar="SCRIPT", help="a script, a quoted command or a run folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    add_limits(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from twinrun.diagnosis.sides import Side
+    from twinrun.errors import TwinrunError
+    from twinrun.trace.recording.session import Options
+
+    side = Side.parse(arguments.script)
+    if side.saved:
+        raise TwinrunError(f"{side.text} is a trace already. Give a script, or copy the folder.")
+    trace = side.trace(arguments.out, Options(arguments.max_steps, arguments.timeout))
+    stopped = "" if trace.complete else f", until {trace.ending.reason}"
+    print(f"Recorded {len(trace.steps):,} updates{stopped}, in {arguments.out}", *side.notes, sep="\n")
+    return 0

@@ -1,0 +1,1 @@
+"""Why two runs differ. It reads traces, never live objects or source text."""

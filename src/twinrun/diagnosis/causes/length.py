@@ -1,0 +1,92 @@
+"""How long the runs train."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from twinrun.diagnosis.findings import KINDS, Candidate, Kind
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.rows import Stream
+from twinrun.trace.trace import Trace
+
+
+def step_count(pair: Pair) -> Iterator[Candidate]:
+    if not pair.one_goes_on:
+        return
+    (_, short, short_rows), (name, long, long_rows) = sorted(
+        zip("AB", (pair.a, pair.b), pair.streams, strict=True), key=lambda side: len(side[1].steps)
+    )
+    few, many = len(short.steps), len(long.steps)
+    amount = f"{many / few:.3g} times as many" if many >= 1.5 * few else f"{many - few:,} more"
+    message = f"{name} makes {'' if long.complete else 'at least '}{amount} updates ({many:,} against {few:,})"
+    loops = next((program.loops for program in long.programs), [])
+    passes, usual = _passes_between_evaluations(long, long_rows), _passes_between_evaluations(short, short_rows)
+    if passes >= 2 and passes >= 1.5 * usual > 0:
+        message += f": between evaluations it passes over the same {long_rows.rows_per_pass:,} rows {passes:.0f} times."
+        loops = loops[1:2] or loops  # the loop around the one over batches
+    else:
+        if len(long_rows) and len(short_rows) and long_rows.repeats:
+            counts = [f"{rows.total / rows.rows_per_pass:.3g}" for rows in (long_rows, short_rows)]
+            message += f": {counts[0]} passes over its rows against {counts[1]}" if counts[0] != counts[1] else ""
+        message += "."
+        extra = len(loops) - len(next((program.loops for program in short.programs), []))
+        loops = loops[1 : 1 + extra] if extra > 0 and len(loops) > 2 else loops[-1:]
+
+    follows_from = _explained_by(*pair.streams) if len(short_rows) and len(long_rows) else frozenset()
+    if _stopped_for_lack_of_progress(short, long):
+        follows_from = frozenset(KINDS) - {"step_count"}
+    values = len(pair.a.steps), len(pair.b.steps)
+    yield Candidate(
+        "step_count", few + 1, message, [(name, site) for site in loops], values, follows_from, moves_weights=False
+    )
+
+
+def _explained_by(a: Stream, b: Stream) -> frozenset[Kind]:
+    """If both make the same number of passes, the count follows from how a pass is cut."""
+    for ours, theirs in ((a.total, b.total), (a.total / len(a.distinct), b.total / len(b.distinct))):
+        # A run without short batches may have dropped up to a batch of each pass.
+        slack = max(
+            (s.batch_size / len(s.distinct) for s in (a, b) if not s.has_short_batches and np.ptp(s.visits)), default=0
+        )
+        if abs(ours - theirs) <= max(0.03, min(slack, 0.3)) * max(ours, theirs):
+            return frozenset({"batch_size", "dropped_samples", "data_split", "stale_gradients"})
+    return frozenset()
+
+
+def _passes_between_evaluations(trace: Trace, rows: Stream) -> float:
+    steps = sorted({0} | {reading.step for reading in trace.readings})
+    if len(steps) < 2 or not len(rows) or not rows.repeats:
+        return 0
+    return float(np.median(np.diff(steps))) * rows.total / len(trace.steps) / rows.rows_per_pass * (len(steps) > 2)
+
+
+def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
+    """Early stopping: the run ended the first time its score had stalled that long, and the other never did sooner."""
+    for sign in (1, -1):
+        for margin in (0, 1e-4, 1e-3, 1e-2):
+            ours, theirs = (_stalls([sign * score for score in scores(trace)], margin) for trace in (short, long))
+            if (
+                len(ours) > 2
+                and theirs
+                and ours[-1] > max(*ours[:-1], *theirs[:-1], 1 if theirs[-1] != ours[-1] else 0)
+            ):
+                return True
+    return False
+
+
+def scores(trace: Trace) -> list[float]:
+    """The mean result of each evaluation, at the site that evaluates most often."""
+    numbers = [reading for reading in trace.readings if reading.value is not None]
+    sites = [reading.site for reading in numbers]
+    site = max(dict.fromkeys(sites), key=sites.count, default="")
+    groups = groupby((reading for reading in numbers if reading.site == site), key=lambda reading: reading.step)
+    return [float(np.mean([reading.value or 0 for reading in group])) for _, group in groups]
+
+
+def _stalls(series: list[float], margin: float) -> list[int]:
+    best, stalled, stalls = np.inf, 0, []
+    for score in series:
+        best, stalled = (score, 0) if score < best - margin else (best, stalled + 1)
+        stalls.append(stalled)
+    return stalls

@@ -1,0 +1,99 @@
+"""The rows that each run trained on, numbered so that the same row has the same number in both."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.trace.trace import Trace
+
+MOST_ROWS = 1_000_000
+_ROUNDING = 2e-6  # of a typical sketch
+Numbers = NDArray[np.intp]
+
+
+@dataclass
+class Stream:
+    inputs: Numbers
+    targets: Numbers
+    steps: Numbers  # of each row
+    sizes: Numbers  # rows per update
+    total: int  # rows in the whole run, even where it has more than MOST_ROWS
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @cached_property
+    def distinct(self) -> Numbers:
+        return np.unique(self.inputs)
+
+    @cached_property
+    def batch_size(self) -> int:
+        """The largest size that is not a rare exception."""
+        sizes, counts = np.unique(self.sizes, return_counts=True)
+        return int(sizes[counts >= 0.25 * counts.max()].max())
+
+    @property
+    def has_short_batches(self) -> bool:
+        return bool((self.sizes < self.batch_size).any())
+
+    @cached_property
+    def visits(self) -> Numbers:
+        return np.unique(self.inputs, return_counts=True)[1]
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it came back to its rows, so that it has shown them all."""
+        return len(self) >= 1.5 * len(self.distinct)
+
+    @property
+    def rows_per_pass(self) -> int:
+        return round(len(self) / float(np.median(self.visits)))
+
+    def step_at(self, position: int) -> int:
+        return int(self.steps[min(position, len(self) - 1)])
+
+
+def make_streams(a: Trace, b: Trace) -> tuple[Stream, Stream]:
+    (rows_a, steps_a, total_a), (rows_b, steps_b, total_b) = _gather(a), _gather(b)
+    inputs = number_together(rows_a[:, :2], rows_b[:, :2])
+    targets = number_together(rows_a[:, 2:], rows_b[:, 2:])
+    sizes = [np.unique(steps, return_counts=True)[1] for steps in (steps_a, steps_b)]
+    return (
+        Stream(inputs[0], targets[0], steps_a, sizes[0], total_a),
+        Stream(inputs[1], targets[1], steps_b, sizes[1], total_b),
+    )
+
+
+def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> tuple[Numbers, Numbers]:
+    """Give sketches that differ by no more than rounding one number."""
+    points = np.zeros((len(first) + len(second), 2), np.float32)
+    points[:, : first.shape[1]] = np.concatenate([first, second])
+    _, examples, numbers = np.unique(points.view(np.int64).ravel(), return_index=True, return_inverse=True)
+    if (
+        len(first)
+        and len(second)
+        and not np.array_equal(np.unique(numbers[: len(first)]), np.unique(numbers[len(first) :]))
+    ):
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+        from scipy.spatial import KDTree
+
+        distinct = points[examples].astype(np.float64)
+        radius = _ROUNDING * float(np.median(np.abs(distinct).sum(axis=1)))
+        near = KDTree(distinct).query_pairs(radius, output_type="ndarray")
+        links = coo_array((np.ones(len(near)), (near[:, 0], near[:, 1])), shape=(len(distinct),) * 2)
+        numbers = connected_components(links, directed=False)[1].astype(np.intp)[numbers]
+    return numbers[: len(first)], numbers[len(first) :]
+
+
+def _gather(trace: Trace) -> tuple[NDArray[np.float32], Numbers, int]:
+    """Follow the weights of the first update only: a second optimizer has its own data, or the same again."""
+    own = [k for k, step in enumerate(trace.steps, start=1) if step.rows]
+    first = trace.updated(own[0]) if own else frozenset()
+    own = [k for k in own if not first or not first.isdisjoint(trace.updated(k) or first)]
+    sizes = np.array([trace.steps[k - 1].rows for k in own], np.intp)
+    kept = own[: max(1, int(np.searchsorted(sizes.cumsum(), MOST_ROWS)))]
+    rows = np.concatenate([np.zeros((0, 3), np.float32), *(trace.rows(trace.steps[k - 1]) for k in kept)])
+    return rows, np.repeat(np.array(kept, np.intp), sizes[: len(kept)]), int(sizes.sum())

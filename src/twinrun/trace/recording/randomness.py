@@ -1,0 +1,74 @@
+"""Where the generators stand, and who drew from them."""
+
+import ctypes
+import random
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+
+from twinrun.trace.recording.seeds import NUMPY, PYTHON, TORCH, Seeds
+from twinrun.trace.records import Draw
+
+_MOST_PER_STEP = 8
+
+
+class Randomness:
+    def __init__(self, seeds: Seeds) -> None:
+        self.seeds = seeds
+        self._draws: dict[tuple[str, str], None] = {}
+        self._states: dict[str, int] = {}
+        self.moved_streams()
+
+    def draw(self, how: str, site: str, generator: torch.Generator | None = None, on_gpu: bool = False) -> Draw:
+        """Note a draw that is about to be made."""
+        shared = generator is None or generator is torch.default_generator
+        if shared:
+            self.note(how, site)
+        return Draw(how, shared, torch_state(generator, on_gpu), site)
+
+    def note(self, how: str, site: str) -> None:
+        self.seeds.used(TORCH, site)
+        if len(self._draws) < _MOST_PER_STEP:
+            self._draws[how, site] = None
+
+    def take_draws(self) -> list[tuple[str, str]]:
+        draws, self._draws = list(self._draws), {}
+        return draws
+
+    def moved_streams(self) -> dict[str, int]:
+        """Return the states of the generators outside torch that have moved since the last call."""
+        states = {NUMPY: state_of(np.random.mtrand._rand), PYTHON: hash(random.getstate()[1]) % 2**32}
+        states |= {name: state_of(generator) for name, generator in self.seeds.generators}
+        moved = {name: state for name, state in states.items() if self._states.get(name) != state}
+        for name in moved.keys() & self._states.keys() & {NUMPY, PYTHON}:
+            self.seeds.used(name, "")
+        self._states = states
+        return moved
+
+
+def torch_state(generator: torch.Generator | None = None, on_gpu: bool = False) -> int:
+    state = (
+        torch.cuda.get_rng_state() if on_gpu and not generator else (generator or torch.default_generator).get_state()
+    )
+    return zlib.crc32(state.numpy().data)
+
+
+def state_of(generator: Any) -> int:
+    if isinstance(generator, torch.Generator):
+        return torch_state(generator)
+    if isinstance(generator, random.Random):
+        return hash(generator.getstate()[1]) % 2**32
+    bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator._bit_generator
+    if type(bits).__name__ == "MT19937":  # its `state` property copies word by word, at twenty times the cost
+        return zlib.crc32(ctypes.string_at(bits.ctypes.state_address, 625 * 4))
+    return zlib.crc32(repr(bits.state["state"]).encode())
+
+
+def generators_in(dataset: object, depth: int = 3) -> list[Any]:
+    """Find the generators that a dataset or its transforms hold."""
+    if isinstance(dataset, np.random.mtrand.RandomState | np.random.Generator | random.Random | torch.Generator):
+        return [] if isinstance(dataset, random.SystemRandom) else [dataset]
+    parts = dataset[:8] if isinstance(dataset, list | tuple) else list(getattr(dataset, "__dict__", {}).values())[:32]
+    return [found for part in parts for found in generators_in(part, depth - 1)] if depth else []
