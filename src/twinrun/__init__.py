@@ -1,3 +1,51 @@
-"""Train small PyTorch models, learn why two runs differ, and whether the difference is real."""
+"""Train small PyTorch models, learn why two runs differ, and whether the difference is real.
+
+The names in `__all__` are the public API; docs/python.md describes them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from twinrun.api import compare, diff, predict, train
+from twinrun.errors import TwinrunError
+
+if TYPE_CHECKING:
+    from twinrun.diagnosis.findings import Cause, Diagnosis
+    from twinrun.study.statistics import Comparison
+    from twinrun.study.summary import Study
+    from twinrun.training.predict import Predictions
+    from twinrun.training.result import Result
+    from twinrun.training.runs import Run
 
 __version__ = "0.1.0"
+__all__ = [
+    "Cause",
+    "Comparison",
+    "Diagnosis",
+    "Predictions",
+    "Result",
+    "Run",
+    "Study",
+    "TwinrunError",
+    "compare",
+    "diff",
+    "predict",
+    "train",
+]
+
+# Imported on first use: `import twinrun` must not cost the import of torch.
+_TYPES = {
+    "Cause": "diagnosis.findings",
+    "Diagnosis": "diagnosis.findings",
+    "Comparison": "study.statistics",
+    "Study": "study.summary",
+    "Predictions": "training.predict",
+    "Result": "training.result",
+    "Run": "training.runs",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _TYPES:
+        raise AttributeError(f"module 'twinrun' has no attribute {name!r}")
+    return getattr(import_module(f"twinrun.{_TYPES[name]}"), name)

@@ -17,16 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.config.compose import read_values
+    from twinrun.api import predict
     from twinrun.errors import TwinrunError
     from twinrun.files import make_folder, save_csv, write_csv
     from twinrun.report.text import paragraph
-    from twinrun.training.predict import predict
 
     output = arguments.output
     if output and output.exists() and arguments.file.exists() and output.samefile(arguments.file):
         raise TwinrunError(f"--output would overwrite the input, {output}. Choose another name.")
-    predictions = predict(arguments.run, arguments.file, read_values(arguments.overrides))
+    predictions = predict(arguments.run, arguments.file, *arguments.overrides)
     for note in predictions.notes:
         print(paragraph(note, "note: "), file=sys.stderr)
     if output:

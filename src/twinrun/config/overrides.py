@@ -16,6 +16,15 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def is_override(text: str) -> bool:
+    """Tell KEY=VALUE from a path such as lr=0.1/run, and from a command such as 'SEED=1 python a.py'."""
+    return (
+        bool(re.match(r"[+~]*[a-z][\w./@]*=", text))
+        and not _exists(text)
+        and not re.search(r"\s\S+\.py\b|\s-m\s", text)
+    )
+
+
 def quote(text: str) -> str:
     """Quote for Hydra, where backslashes are special only before a quote."""
     return "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), text) + "'"

@@ -68,6 +68,19 @@ def plan_sweep(overrides: Sequence[str]) -> Sweep:
     return Sweep(overrides, jobs, folder, "hydra.sweep.dir" in map(key_of, overrides))
 
 
+def plan_arms(overrides: Sequence[str]) -> list[Job]:
+    """Expand the overrides of `twinrun compare`."""
+    for key in map(key_of, overrides):
+        if key in ("resume", "launcher") or key.startswith("hydra"):
+            raise TwinrunError(f"compare takes no {key}. It has the flags --out, --resume and --launcher.")
+    jobs = plan_sweep(overrides).jobs
+    if "seed" in jobs[0].varied:
+        raise TwinrunError("compare varies the seed itself. Give one seed, the first, and their number with --seeds.")
+    if len(jobs) < 2:
+        raise TwinrunError("There is nothing to compare. Give a setting two values, as in data.shuffle=false,true.")
+    return jobs
+
+
 def claim_folder(sweep: Sweep) -> Path:
     folder = make_folder(sweep.folder, numbered=not sweep.folder_chosen)
     try:

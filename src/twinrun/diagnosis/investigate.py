@@ -15,6 +15,7 @@ from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.sides import Side
 from twinrun.diagnosis.unseeded import BY_CHANCE, source_of_chance, unseeded
 from twinrun.diagnosis.verdict import judge
+from twinrun.errors import TwinrunError
 from twinrun.trace.recording.session import Options
 from twinrun.trace.trace import Trace
 
@@ -48,6 +49,11 @@ def investigate(a: Side, b: Side, folder: Path, options: Options, say: Callable[
         found = _with_chance(pair, found, (a, b), reruns, folder, options)
         verdict = "different" if found else verdict
     return _report(pair, verdict, found, a, b, folder), pair
+
+
+def claim_folder(folder: Path) -> None:
+    if taken := [name for name in ("a", "b", "diff.json", "report.html") if (folder / name).exists()]:
+        raise TwinrunError(f"{folder} already holds {taken[0]}, and nothing is overwritten. Choose another --out.")
 
 
 def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:

@@ -5,23 +5,22 @@ from twinrun.report.text import columns, paragraph, printable
 from twinrun.settings import spell
 
 
-def headline(diagnosis: Diagnosis) -> str:
+def finding(diagnosis: Diagnosis) -> str:
+    """The sentence that goes with the verdict."""
     step, compared = diagnosis.first_divergent_step, diagnosis.steps_compared
     scope = (
-        f"all {compared:,} updates"
-        if diagnosis.complete
-        else f"the first {compared:,} updates, which is as far as it looked"
+        f"all {compared:,} updates" if diagnosis.complete else f"the first {compared:,} updates, as far as it looked"
     )
     if diagnosis.verdict == "identical":
-        return f"identical: bit for bit, over {scope}."
+        return f"The runs agree bit for bit over {scope}."
     if diagnosis.verdict == "rounding":
         where = "the scores" if step is None else f"the weights, from update {max(step, 1):,}"
-        return f"rounding: the same mathematics in another order, over {scope}. Only the last bits part: {where}."
+        return f"The runs do the same mathematics in another order over {scope}. Rounding alone parts {where}."
     if step is None:
-        return f"different, although the weights agree over {scope}."
+        return f"Yet the weights agree over {scope}."
     if step > compared:
-        return f"different: the weights agree for {compared:,} updates, and then one run goes on."
-    return "different: the weights start apart." if step == 0 else f"different: the weights part at update {step:,}."
+        return f"The weights agree for {compared:,} updates, and then one run goes on."
+    return "The weights start apart." if step == 0 else f"The weights part at update {step:,}."
 
 
 def time_sentence(diagnosis: Diagnosis) -> str:
@@ -51,7 +50,10 @@ def differences(diagnosis: Diagnosis) -> list[list[str]]:
 
 
 def describe_diff(diagnosis: Diagnosis) -> str:
-    blocks = [columns(list(zip("AB", diagnosis.sides, strict=True))), paragraph(headline(diagnosis))]
+    blocks = [
+        columns(list(zip("AB", diagnosis.sides, strict=True))),
+        paragraph(f"{diagnosis.verdict}: {finding(diagnosis)}"),
+    ]
     for number, cause in enumerate(diagnosis.causes, start=1):
         lines = columns([(line.side, line.where, line.text[:70]) for line in cause.lines[:3]], "     ")
         blocks.append(f"{paragraph(f'{cause.message} [{cause.kind}]', f'{number}. ')}\n{lines}".rstrip())

@@ -126,7 +126,7 @@ def _check_ending(command: Command, folder: Path, status: int) -> None:
     if ending["status"] == "declined":
         raise TwinrunError(f"{command.text} {ending['reason']}")
     if ending["status"] == "crashed":
-        raise TwinrunError(f"{command.text} {ending['reason']}. Make it run unattended first. {logs}")
+        raise TwinrunError(f"{command.text} {ending['reason']}. Check that it runs unattended on its own. {logs}")
     if not ending.get("steps"):
         raise TwinrunError(
             f"{command.text} never trained: it made no weight update in its own process. "

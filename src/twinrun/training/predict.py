@@ -39,7 +39,7 @@ class Predictions:
             yield ([value] if self.probabilities is None else [value, *self.probabilities[row].round(9).tolist()])
 
 
-def predict(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
+def predict_file(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
     """`reading` holds settings such as data.delimiter, for a file that needs them."""
     folder = RunFolder.open(run)
     settings, checkpoint, encoder = (

@@ -25,6 +25,9 @@ class Run:
     settings: Settings
     result: Result
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
 
 @dataclass(frozen=True)
 class Audience:

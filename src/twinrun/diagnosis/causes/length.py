@@ -1,5 +1,6 @@
 """How long the runs train."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -65,7 +66,9 @@ def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
     """Early stopping: the run ended the first time its score had stalled that long, and the other never did sooner."""
     for sign in (1, -1):
         for margin in (0, 1e-4, 1e-3, 1e-2):
-            ours, theirs = (_stalls([sign * score for score in scores(trace)], margin) for trace in (short, long))
+            ours, theirs = (
+                _stalls([sign * score for score in scores_by_step(trace).values()], margin) for trace in (short, long)
+            )
             if (
                 len(ours) > 2
                 and theirs
@@ -75,13 +78,15 @@ def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
     return False
 
 
-def scores(trace: Trace) -> list[float]:
-    """The mean result of each evaluation, at the site that evaluates most often."""
+def scores_by_step(trace: Trace) -> dict[int, float]:
+    """The result of each evaluation, at the site that evaluates most often: the mean of each batch's first number."""
     numbers = [reading for reading in trace.readings if reading.value is not None]
-    sites = [reading.site for reading in numbers]
-    site = max(dict.fromkeys(sites), key=sites.count, default="")
+    site = max(Counter(reading.site for reading in numbers).items(), key=lambda item: item[1], default=("", 0))[0]
     groups = groupby((reading for reading in numbers if reading.site == site), key=lambda reading: reading.step)
-    return [float(np.mean([reading.value or 0 for reading in group])) for _, group in groups]
+    return {
+        step: float(np.mean(list({r.offset: r.value or 0 for r in reversed(list(group))}.values())))
+        for step, group in groups
+    }
 
 
 def _stalls(series: list[float], margin: float) -> list[int]:

@@ -36,7 +36,7 @@ class Seeds:
             self.sites.writer.write(Seeding(generator, None, site))
 
     def _install_numpy(self) -> None:
-        import numpy.random as module
+        module: Any = sys.modules["numpy.random"]  # not yet an attribute of numpy
 
         module.seed = self._wrap(module.seed, NUMPY)
         module.default_rng = self._wrap(module.default_rng, "a NumPy Generator")

@@ -1,0 +1,40 @@
+"""Say whether a change matters, over many paired seeds. The first value, or A, is the baseline.
+
+twinrun compare data.shuffle=false,true --seeds 1000
+twinrun compare optimizer.lr=0.003,0.01 data=table data.path=houses.csv data.target=price
+twinrun compare outputs/RUN_A outputs/RUN_B
+twinrun compare a.py b.py --seeds 20 --metric 'accuracy: (\\S+)' --higher-is-better
+"""
+
+import argparse
+
+from twinrun.cli.options import add_output, positive_int, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("arguments", nargs="*", metavar="KEY=A,B | A B", help="settings; or two run folders, scripts or commands")
+    add("--seeds", type=int, metavar="N", help="default: 200, or 20 for scripts and the lightning engine")
+    add("--score", choices=["final", "best"], help="the last epoch's (default) or the best one's")
+    add("--margin", type=float, metavar="FRACTION", help="a change that counts as none: 0.05, or 0.01 for accuracy")
+    add("--engine", choices=["auto", "kernel", "batched", "lightning"], default="auto")
+    add("--threads", type=positive_int, metavar="N", help="default: all cores, or 1 per shard")
+    add("--metric", metavar="REGEX", help="finds a script's score in its output; for settings, a metric's name")
+    add("--higher-is-better", action="store_true", help="for --metric")
+    add_output(parser)
+    add("--resume", metavar="DIR", help="continue a study, with more --seeds if you like")
+    add("--launcher", choices=["local", "slurm", "submitit_local"], default="local", help="where the seeds run")
+    add("--shards", type=positive_int, metavar="N", help="jobs to submit (default: 4)")
+    add("--submitit", action="append", default=[], metavar="KEY=VALUE", help="e.g. slurm_partition=cpu")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from twinrun.api import compare
+    from twinrun.config.compose import read_values
+    from twinrun.files import to_json
+    from twinrun.report.study import describe_study
+
+    options = vars(arguments) | {"submitit": read_values(arguments.submitit) if arguments.submitit else None}
+    study = compare(*options.pop("arguments"), say=say, **{k: v for k, v in options.items() if k != "json"})
+    print(to_json(study).rstrip() if arguments.json else describe_study(study))
+    return 0

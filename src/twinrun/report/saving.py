@@ -1,0 +1,103 @@
+"""Write the files of a diff and of a study: JSON, one self-contained page, and for a study its data."""
+
+import base64
+import io
+import re
+import shutil
+import time
+import warnings
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from twinrun import __version__
+from twinrun.diagnosis.findings import Diagnosis
+from twinrun.diagnosis.pair import Pair
+from twinrun.files import atomic, save_csv, to_json, write_text
+from twinrun.report import diff, figures, study
+from twinrun.study.store import Scores
+from twinrun.study.summary import Study
+
+
+def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
+    folder = Path(diagnosis.folder)
+    write_text(folder / "diff.json", to_json(diagnosis))
+    _save_page(
+        folder,
+        _png(figures.diff_figure(diagnosis, pair)),
+        command="diff",
+        verdict=diagnosis.verdict,
+        answer=[diff.finding(diagnosis)],
+        sides=zip("AB", diagnosis.sides, strict=True),
+        causes=diagnosis.causes,
+        same=diagnosis.same if diagnosis.verdict == "different" else [],
+        differences=diff.differences(diagnosis),
+        figure_text="Both runs' losses by update, with the first divergence marked",
+        time_sentence=diff.time_sentence(diagnosis),
+        times=diff.time_table(diagnosis),
+        next_step=diagnosis.next_step,
+        warnings=diagnosis.notes,
+    )
+
+
+def save_study(found: Study, scores: Scores) -> None:
+    folder = Path(found.folder)
+    write_text(folder / "compare.json", to_json(found))
+    rows = zip(found.seeds, *(arm.scores for arm in found.arms), strict=True)
+    save_csv(folder / "scores.csv", ["seed", *(arm.name for arm in found.arms)], rows)
+    _save_events(found, scores, folder / "tensorboard")
+    picture = _png(figures.study_figure(found, scores))
+    with atomic(folder / "plot.png") as draft:
+        draft.write_bytes(picture)
+    shown = found.comparisons[:1] if found.attribution is not None else found.comparisons
+    updates = len(found.seeds) * sum(arm.updates for arm in found.arms)
+    _save_page(
+        folder,
+        picture,
+        command="compare",
+        verdict=", ".join(dict.fromkeys(comparison.verdict for comparison in shown)),
+        answer=study.answer(found),
+        arms=study.table(found),
+        figure_text="Each arm's curve with a band over seeds, and each seed's change against the baseline",
+        time_sentence=f"The study holds {len(found.seeds) * len(found.arms):,} runs, with {updates:,} updates in all.",
+        times=[["arm", "updates per run", "share of all updates"]]
+        + [[a.name, f"{a.updates:,}", f"{len(found.seeds) * a.updates / (updates or 1):.0%}"] for a in found.arms],
+        warnings=found.warnings,
+        notes=study.small_print(found),
+    )
+
+
+def _png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # a name in a script that the font lacks is still a name
+        figure.savefig(picture, format="png", dpi=120)
+    return picture.getvalue()
+
+
+def _save_page(folder: Path, picture: bytes, **content: object) -> None:
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True)
+    page = templates.get_template("page.html").render(
+        content, figure=base64.b64encode(picture).decode(), version=__version__
+    )
+    write_text(folder / "report.html", page)
+
+
+def _save_events(found: Study, scores: Scores, folder: Path) -> None:
+    """TensorBoard's own writer, as torch's would cost the import of torch."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    shutil.rmtree(folder, ignore_errors=True)  # a continued study's curves replace the earlier ones
+    metric = found.metric if found.engine != "scripts" else "score"
+    tags = (f"seeds/{metric}_p10", f"val/{metric}", f"seeds/{metric}_p90")
+    for number, (arm, curves) in enumerate(zip(found.arms, scores.curves, strict=True)):
+        writer = EventFileWriter(str(folder / f"{number}_{re.sub(r'[^A-Za-z0-9.=,-]+', '-', arm.name)[-60:]}"), 10_000)
+        for epoch, values in enumerate(figures.bands(curves).T):
+            points = [
+                Summary.Value(tag=tag, simple_value=v) for tag, v in zip(tags, values, strict=True) if np.isfinite(v)
+            ]
+            writer.add_event(Event(wall_time=time.time(), step=epoch, summary=Summary(value=points)))
+        writer.close()

@@ -1,0 +1,127 @@
+"""What `twinrun compare` says."""
+
+from twinrun.report.run import NAMES
+from twinrun.report.text import columns, paragraph
+from twinrun.study.statistics import Comparison, Scale
+from twinrun.study.summary import Study
+
+
+def metric_name(study: Study) -> str:
+    return NAMES.get(study.metric) or ("loss" if study.metric == "loss" else "score")
+
+
+def amount(change: float, study: Study, signed: bool = True) -> str:
+    sign = "+" if signed else ""
+    change = change if signed else abs(change)
+    if study.scale.ratios:
+        return f"{change:{sign}.1%}" if change < 10 else f"{'x' * signed}{change + 1:.3g}{'-fold' * (not signed)}"
+    return f"{100 * change:{sign}.1f} points" if study.metric == "accuracy" else f"{change:{sign}.3g}"
+
+
+def span(interval: tuple[float, float], study: Study) -> str:
+    return f"{amount(interval[0], study).removesuffix(' points')} to {amount(interval[1], study)}"
+
+
+def answer(study: Study) -> list[str]:
+    """Sentences that a newcomer can act on, the weightiest first."""
+    baseline, sentences = study.arms[0], []
+    unequal = [
+        arm for arm in study.arms[1 : 2 if study.attribution is not None else None] if arm.updates != baseline.updates
+    ]
+    if unequal:
+        counts = ", ".join(f"{arm.name} makes {arm.updates:,}" for arm in unequal)
+        sentences.append(
+            f"The arms differ in their number of updates: {counts}, and {baseline.name} {baseline.updates:,}. "
+            "That alone can change the score."
+        )
+    if study.attribution is None:
+        return sentences + [_sentence(comparison, study) for comparison in study.comparisons]
+    sentences.append(_sentence(study.comparisons[0], study))
+    groups = {
+        "Changed alone, {} makes a difference.": ("better", "worse"),
+        "Changed alone, {} makes none.": ("equivalent",),
+        "More seeds are needed to judge {}.": ("inconclusive",),
+    }
+    findings = []
+    for template, verdicts in groups.items():
+        if keys := [f"{c.key} ({amount(c.change, study)})" for c in study.attribution if c.verdict in verdicts]:
+            findings.append(template.format(" or ".join(keys) if "none" in template else " and ".join(keys)))
+    if study.adds_up is False:
+        findings.append("The single changes do not add up to the whole: these settings act together.")
+    if findings:
+        sentences.append(" ".join(findings))
+    if equal := study.at_equal_updates:
+        how = {"equivalent": "is no better and no worse than A", "inconclusive": "cannot yet be told from A"}
+        sentences.append(
+            f"{equal.arm} {how.get(equal.verdict, f'is {equal.verdict} than A')} ({amount(equal.change, study)})."
+        )
+    return sentences
+
+
+def _sentence(comparison: Comparison, study: Study) -> str:
+    name, baseline, metric = comparison.arm, study.arms[0].name, metric_name(study)
+    change, interval = amount(comparison.change, study), span(comparison.interval, study)
+    if all(arm.failed == len(study.seeds) for arm in study.arms if arm.name in (name, baseline)):
+        return f"Neither {name} nor {baseline} finished on any seed. Try a lower learning rate."
+    if comparison.verdict == "equivalent":
+        return f"{name} makes no practical difference against {baseline}: the {metric} changes by {change} ({interval}). Use either."
+    if comparison.verdict != "inconclusive":
+        advice = f"Prefer {name if comparison.verdict == 'better' else baseline}."
+        return (
+            f"{name} is {comparison.verdict} than {baseline}: the {metric} changes by {change} ({interval}). {advice}"
+        )
+    start = (
+        f"It is not settled whether {name} matters against {baseline}: the {metric} changes by {change} ({interval})."
+    )
+    if comparison.seeds_needed is None:
+        return f"{start} See the warning below."
+    if comparison.seeds_needed > 100_000:
+        return f"{start} That is so near the margin that more seeds will hardly settle it."
+    return f"{start} About --seeds {comparison.seeds_needed} should settle it."
+
+
+def table(study: Study) -> list[list[str]]:
+    rows = [
+        ["arm", "updates", f"median {metric_name(study)}", "95% of seeds", "change", "95% interval", "wins", "verdict"]
+    ]
+    for arm, comparison in zip(study.arms, [None, *study.comparisons], strict=True):
+        row = [arm.name, f"{arm.updates:,}"]
+        row += [f"{arm.median:.4g}", f"{arm.spread[0]:.3g} to {arm.spread[1]:.3g}"] if arm.spread else ["-", "-"]
+        if comparison is None:
+            rows.append([*row, "", "", "", "baseline"])
+        else:
+            change, interval = amount(comparison.change, study), span(comparison.interval, study)
+            rows.append([*row, change, interval, f"{comparison.win_rate:.0%}", comparison.verdict])
+    return rows
+
+
+def small_print(study: Study) -> list[str]:
+    epoch = "last" if study.score == "final" else "best"
+    engine = "" if study.engine == "scripts" else f", {study.engine} engine"
+    facts = (
+        f"{len(study.seeds):,} paired seeds{engine}, {study.seconds:.1f} s. Scores are from the {epoch} evaluation; "
+    )
+    facts += f"changes within {_margin(study.scale, study)} count as none."
+    if len(study.comparisons) > 1:
+        facts += " The intervals are widened to hold all at once."
+    wide = [
+        (f"{c.arm} " if len(study.comparisons) > 1 else "") + span(c.new_data_interval, study)
+        for c in study.comparisons[: 1 if study.attribution is not None else None]
+        if c.new_data_interval
+    ]
+    scope = f"This holds for this table. For new data of its kind, the interval is: {'; '.join(wide)}."
+    return [
+        scope if wide else "This holds for the scripts' own data; new data would add to the uncertainty.",
+        facts,
+        *study.notes,
+    ]
+
+
+def _margin(scale: Scale, study: Study) -> str:
+    return f"{100 * scale.margin:g}%" if scale.ratios else amount(scale.margin, study, signed=False)
+
+
+def describe_study(study: Study) -> str:
+    warnings = [paragraph(warning, "warning: ") for warning in study.warnings]
+    footer = "\n".join([*map(paragraph, small_print(study)), f"Report, plot and scores: {study.folder}"])
+    return "\n\n".join(["\n".join(map(paragraph, answer(study))), columns(table(study)), *warnings, footer])

@@ -1,0 +1,1 @@
+"""Whether a difference is real: many paired seeds, and a verdict."""

@@ -1,0 +1,102 @@
+"""The course of a study: claim or continue its folder, run what is missing, and sum up."""
+
+import os
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from twinrun.errors import TwinrunError, listing
+from twinrun.files import exclusive
+from twinrun.progress import progress_bar
+from twinrun.study.blocks import Tables, Worker
+from twinrun.study.plan import Plan
+from twinrun.study.running import available_cores, run_seeds
+from twinrun.study.shards import Cluster, make_executor, run_shards
+from twinrun.study.store import Scores, StudyFolder
+from twinrun.study.summary import Study, summarise
+
+_MOST_FILES_WATCHED = 20_000
+
+
+def conduct(
+    plan: Plan,
+    path: Path,
+    tables: Tables,
+    threads: int | None,
+    cluster: Cluster | None,
+    say: Callable[[str], None] | None,
+) -> tuple[Study, Scores]:
+    """`say` is told about progress; without it, nothing is printed."""
+    folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
+    threads = threads or (1 if cluster else available_cores())
+    executor = make_executor(cluster, path, threads) if cluster else None
+    with exclusive(path):
+        plan = _claim(folder, plan)
+        missing = folder.missing(plan.seeds)
+        try:
+            with progress_bar(plan.seed_count, "seed", plan.seed_count - len(missing), delay=2, shown=bool(say)) as bar:
+                if plan.engine == "scripts" and plan.first_seed in missing:
+                    tell("running each script once, as it is written")
+                    plan = _try_scripts(plan, folder)
+                    bar.update()
+                if plan.one_at_a_time:
+                    run_seeds(Worker(plan, path, tables), folder.missing(plan.seeds), 1, bar.update)
+                elif cluster:
+                    run_shards(executor, cluster.shards, folder, plan.seeds, threads, bar.update, tell)
+                else:
+                    run_seeds(Worker(plan, path, tables), folder.missing(plan.seeds), threads, bar.update)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                command = shlex.join(["twinrun", "compare", "--resume", str(path)])
+                tell(f"Interrupted. The finished seeds are kept. To continue: {command}")
+            raise
+        scores = folder.load(plan.seeds)
+    assert scores is not None
+    return summarise(plan, scores, time.perf_counter() - started, str(path)), scores
+
+
+def _claim(folder: StudyFolder, plan: Plan) -> Plan:
+    if folder.holds_study and any((folder.path / "parts").glob("*.npz")):
+        earlier = folder.read_plan()
+        if not plan.continues(earlier):
+            raise TwinrunError(
+                f"{folder.path} holds another study, or its table or scripts have changed. Choose another folder with --out."
+            )
+        plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time)
+    elif not folder.holds_study and any(path.name != ".lock" for path in folder.path.iterdir()):
+        raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
+    folder.write_plan(plan)
+    return plan
+
+
+def _try_scripts(plan: Plan, folder: StudyFolder) -> Plan:
+    """Run the first seed alone. It shows early whether there is a score, and whether the scripts write files."""
+    before, worker = _files(folder.path), Worker(plan, folder.path)
+    scores = worker.score([plan.first_seed])
+    notes = [f"The score of {name} is {source}." for name, source in worker.sources.items()]
+    # A file with a new name each run, such as a log, is harmless, but one run cannot show that.
+    if written := [name for name, stamp in _files(folder.path).items() if before.get(name) != stamp]:
+        notes.append(f"The scripts write files ({listing(written, 3)}), so they ran here, one at a time.")
+    plan = replace(plan, notes=(*plan.notes, *notes), one_at_a_time=bool(written))
+    folder.write_plan(plan)
+    folder.save(scores)
+    return plan
+
+
+def _files(own: Path) -> dict[str, int]:
+    """The files in and just below the working folder, such as a best.pt that parallel runs would share."""
+    stamps: dict[str, int] = {}
+    for root, folders, names in os.walk("."):
+        skipped = {"__pycache__", "outputs", "lightning_logs"}
+        deep = root.count(os.sep) >= 2 or len(stamps) > _MOST_FILES_WATCHED
+        folders[:] = [
+            f for f in folders if not (deep or f in skipped or f[0] == "." or Path(root, f).resolve() == own.resolve())
+        ]
+        stamps |= {
+            str(path): path.lstat().st_mtime_ns
+            for name in names
+            if (path := Path(root, name)).suffix not in (".log", ".png", ".out")
+        }
+    return stamps

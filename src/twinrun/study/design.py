@@ -1,0 +1,133 @@
+"""Check what the user asked for, and make a Plan of it. Nothing trains until this has passed."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from twinrun.data.split import count_training_rows
+from twinrun.errors import TwinrunError
+from twinrun.settings import MAX_SEED
+from twinrun.study.attribution import attribution_arms
+from twinrun.study.blocks import Tables
+from twinrun.study.engines.choice import choose_engine
+from twinrun.study.engines.scripts import command_of, compile_metric
+from twinrun.study.plan import Arm, Plan, Score
+from twinrun.study.store import StudyFolder
+from twinrun.training.folder import RunFolder
+from twinrun.training.result import METRICS
+from twinrun.training.runs import check_table
+
+MOST_SEEDS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Wishes:
+    seeds: int | None = None
+    engine: str = "auto"
+    score: Score | None = None
+    margin: float | None = None
+    metric: str | None = None
+    higher_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        if self.seeds is not None and not 2 <= self.seeds <= MOST_SEEDS:
+            raise TwinrunError(
+                f"--seeds {self.seeds} is not possible: an interval needs 2, and the limit is {MOST_SEEDS:,}."
+            )
+        if self.margin is not None and not 0 < self.margin < 1:
+            raise TwinrunError(f"--margin {self.margin} is not possible. Give a fraction between 0 and 1: 0.05 is 5%.")
+        if self.engine not in ("auto", "kernel", "batched", "lightning") or self.score not in (None, "final", "best"):
+            raise TwinrunError("The engine must be auto, kernel, batched or lightning, and the score final or best.")
+
+
+def plan_settings(arms: Sequence[Arm], wishes: Wishes, tables: Tables, notes: Sequence[str] = ()) -> Plan:
+    loaded = [(arm.settings, tables.of(arm.settings)) for arm in arms if arm.settings]
+    for settings, table in loaded:
+        count_training_rows(table, settings)
+    (first, table), *others = loaded
+    if any(other.task != table.task for _, other in others):
+        raise TwinrunError(
+            "Some arms classify and others regress, so their scores cannot be compared. Set one data.task."
+        )
+    metric = wishes.metric or METRICS[table.task][0]
+    if metric not in METRICS[table.task] or (wishes.higher_is_better and metric != "accuracy"):
+        raise TwinrunError(
+            f"A pattern in --metric, and --higher-is-better, are for scripts. Here --metric can be {' or '.join(METRICS[table.task])}."
+        )
+    if any(other.target.name != table.target.name for _, other in others):
+        notes = [*notes, "The arms predict different targets, so their scores may not be comparable."]
+    engine = choose_engine(wishes.engine, loaded)
+    count = wishes.seeds or (20 if engine == "lightning" else 200)
+    if first.seed + count - 1 > MAX_SEED:
+        raise TwinrunError(f"{count:,} seeds from seed={first.seed} pass the largest, {MAX_SEED}. Lower seed.")
+    digests = tuple(table.digest for _, table in loaded)
+    return Plan(
+        tuple(arms),
+        first.seed,
+        count,
+        engine,
+        metric,
+        metric == "accuracy",
+        wishes.score or "final",
+        wishes.margin,
+        digests,
+        notes=tuple(notes),
+    )
+
+
+def plan_pair(a: str, b: str, wishes: Wishes, tables: Tables) -> Plan:
+    """Two run folders make an attribution. Anything else is run as scripts."""
+    folders = [Path(text) for text in (a, b) if Path(text[:255]).is_dir()]
+    for path in folders:
+        if (path / "trace.json").exists():
+            raise TwinrunError(f"{path} is a trace, which cannot be run with other seeds. Give its script.")
+    runs = [RunFolder.open(path) for path in folders]
+    stored = [run.read_settings() for run in runs]
+    for run, settings in zip(runs, stored, strict=True):
+        check_table(run.read_result(), tables.of(settings), settings)
+    if len(runs) == 2:
+        arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
+        return replace(plan_settings(arms, wishes, tables, notes), attribution=True)
+
+    if wishes.engine != "auto":
+        raise TwinrunError("--engine is for settings and run folders; scripts run as they are. Remove it.")
+    if wishes.metric:
+        compile_metric(wishes.metric)
+    elif wishes.higher_is_better:
+        raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
+    return Plan(
+        (Arm(a, command=a), Arm(b, command=b)),
+        0,
+        wishes.seeds or 20,
+        "scripts",
+        wishes.metric or "",
+        wishes.higher_is_better,
+        wishes.score or "final",
+        wishes.margin,
+        (_script_digest(a), _script_digest(b)),
+        str(Path.cwd()),
+    )
+
+
+def plan_to_resume(path: Path, wishes: Wishes, tables: Tables) -> Plan:
+    """The earlier seeds must have seen the same tables and scripts as the later ones will."""
+    if not StudyFolder(path).holds_study:
+        raise TwinrunError(f"{path} holds no study. Give the folder that `twinrun compare` printed.")
+    plan = StudyFolder(path).read_plan()
+    if wishes.engine not in ("auto", plan.engine) or wishes.metric not in (None, plan.metric):
+        raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
+    if plan.directory and Path(plan.directory) != Path.cwd():
+        raise TwinrunError(f"This study's scripts run in {plan.directory}. Continue it from there.")
+    for arm, digest in zip(plan.arms, plan.digests, strict=True):
+        if digest != (tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")):
+            what = arm.settings.data.path if arm.settings else arm.command
+            raise TwinrunError(f"{what} has changed since the study began. Restore it, or start a new study.")
+    changes: dict[str, Any] = {"seed_count": wishes.seeds, "score": wishes.score, "margin": wishes.margin}
+    return replace(plan, **{name: value for name, value in changes.items() if value})
+
+
+def _script_digest(text: str) -> str:
+    script = command_of(text).arguments[0]
+    return "" if script == "-m" else hashlib.sha256(Path(script).read_bytes()).hexdigest()

@@ -1,0 +1,154 @@
+"""The training loop, for one seed in each lane."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray
+
+from twinrun.study.kernel.draws import Shuffler, next_order
+from twinrun.study.kernel.network import BETA1, BETA2, EPSILON, Floats, Network, Rule, backward, forward
+from twinrun.study.kernel.vectors import (
+    LANES,
+    ROWS,
+    Tile,
+    compiled,
+    dot,
+    exp,
+    if_positive,
+    inlined,
+    load,
+    log,
+    store,
+    tile,
+)
+
+
+class Rows(NamedTuple):
+    x: Floats  # (LANES, rows, inputs)
+    y: Floats  # (LANES, rows): scaled values, or class numbers
+
+
+class Schedule(NamedTuple):
+    batch_size: int
+    updates_per_pass: int
+    updates_per_epoch: int
+    updates: int
+
+
+class Scratch(NamedTuple):
+    targets: Floats  # (1, ROWS, LANES)
+    shares: Floats  # (1, ROWS, LANES): each row's share of the mean loss, and 0 for the padding of a tile
+    totals: Floats  # (3, LANES): training loss, validation loss, validation accuracy
+    in_order: NDArray[np.int32]  # (validation rows, LANES)
+
+
+@compiled
+def train(
+    net: Network,
+    rule: Rule,
+    schedule: Schedule,
+    shuffler: Shuffler,
+    rows: Rows,
+    held_out: Rows,
+    scratch: Scratch,
+    history: Floats,
+    stop: NDArray[np.bool_],
+) -> None:
+    """Fill `history`, of shape (epochs, 3, LANES), with `scratch.totals` after each epoch."""
+    epoch, decayed1, decayed2 = 0, 1.0, 1.0
+    for update in range(schedule.updates):
+        batch = update % schedule.updates_per_pass
+        if batch == 0:
+            next_order(shuffler)
+        now = rule
+        if rule.adam:
+            decayed1, decayed2 = decayed1 * BETA1 + 1e-300, decayed2 * BETA2 + 1e-300  # never denormal
+            root = np.sqrt(1 - decayed2)
+            rate, epsilon = float32(rule.rate * root / (1 - decayed1)), float32(EPSILON * root)
+            now = Rule(True, rate, epsilon, rule.momentum, rule.decay, rule.shrink)
+
+        begin = batch * schedule.batch_size
+        end = min(begin + schedule.batch_size, len(shuffler.order))
+        for first in range(begin, end, ROWS):
+            gather(net, scratch, rows, shuffler.order, first, end, 1 / (end - begin))
+            forward(net)
+            score(net, scratch, False)
+            backward(net, now, first == begin, first + ROWS >= end)
+
+        if (update + 1) % schedule.updates_per_epoch == 0 or update + 1 == schedule.updates:
+            validate(net, scratch, held_out)
+            for total in range(3):
+                for lane in range(LANES):
+                    history[epoch, total, lane] = scratch.totals[total, lane]
+                store(scratch.totals, total, 0)
+            epoch += 1
+        if stop[0]:
+            return
+
+
+@compiled
+def validate(net: Network, scratch: Scratch, held_out: Rows) -> None:
+    count = len(scratch.in_order)
+    for first in range(0, count, ROWS):
+        gather(net, scratch, held_out, scratch.in_order, first, count, 1.0)
+        forward(net)
+        score(net, scratch, True)
+
+
+@compiled
+def gather(
+    net: Network, scratch: Scratch, rows: Rows, order: NDArray[np.int32], first: int, end: int, share: float
+) -> None:
+    """Load each lane's next rows. Past `end`, the last row comes again, and counts for nothing."""
+    values, x, y = net.values, rows.x, rows.y
+    for row in range(ROWS):
+        position = min(first + row, end - 1)
+        for lane in range(LANES):
+            scratch.shares[0, row, lane] = share if first + row < end else 0
+        for lane in range(LANES):
+            source = np.uint32(order[position, lane])
+            scratch.targets[0, row, lane] = y[lane, source]
+            for feature in range(x.shape[2]):
+                values[feature, row, lane] = x[lane, source, feature]
+
+
+@compiled
+def score(net: Network, scratch: Scratch, validating: bool) -> None:
+    """Add the tile's loss to its total, and set the deltas of the outputs."""
+    classes, totals = net.sizes[-1], scratch.totals
+    outputs, total = len(net.values) - classes, int(validating)
+    targets, shares = load(scratch.targets, 0), load(scratch.shares, 0)
+    if classes == 1:
+        error = load(net.values, outputs) - targets
+        store(net.deltas, outputs, error * shares * 2)
+        store(totals, total, dot(error * error, shares, load(totals, total)))
+        return
+
+    highest, predicted, correct = load(net.values, outputs), tile(0), tile(0)
+    for label in range(classes):
+        logit = load(net.values, outputs + label)
+        predicted, highest = (
+            if_positive(logit - highest, label, predicted),
+            if_positive(logit - highest, logit, highest),
+        )
+        correct += logit * matches(targets, label)
+    normaliser = tile(0)
+    for label in range(classes):
+        weight = exp(load(net.values, outputs + label) - highest)
+        store(net.deltas, outputs + label, weight)
+        normaliser += weight
+    for label in range(classes):
+        probability = load(net.deltas, outputs + label) / normaliser
+        store(net.deltas, outputs + label, (probability - matches(targets, label)) * shares)
+    # In training the loss only has to show whether it is finite, which spares the logarithm.
+    loss = (highest - correct) + (log(normaliser) if validating else normaliser)
+    store(totals, total, dot(loss, shares, load(totals, total)))
+    if validating:
+        store(totals, 2, dot(matches(targets, predicted), shares, load(totals, 2)))
+
+
+@inlined
+def matches(a: Tile, b: Tile) -> Tile:
+    """1 where two whole numbers are equal, and 0 elsewhere."""
+    return if_positive((a - b) * (a - b), 0, 1)

@@ -1,0 +1,93 @@
+"""Run a study's missing seeds on this machine's cores."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from joblib.externals.loky import ProcessPoolExecutor
+
+from twinrun.study.blocks import Worker
+from twinrun.study.store import Scores, StudyFolder
+
+_WORTH_PROCESSES = 10_000  # updates; below this, importing Lightning again takes longer than it saves
+
+
+def run_seeds(worker: Worker, seeds: Sequence[int], threads: int, on_done: Callable[[int], object]) -> None:
+    folder = StudyFolder(worker.folder)
+    # Whole groups of lanes, and at least one block for each thread.
+    size = min(worker.block_size, -(-len(seeds) // threads // 16) * 16 or 16)
+    blocks = (seeds[start : start + size] for start in range(0, len(seeds), size))
+
+    def keep(scores: Scores) -> None:
+        folder.save(scores)
+        on_done(len(scores.seeds))
+
+    if worker.plan.engine == "lightning" and (threads == 1 or not _worth_processes(worker, len(seeds))):
+        for block in blocks:
+            keep(worker.score(block))
+        return
+    with _executor(worker, threads) as submit:
+        running: set[Future[Scores]] = set()
+        while running := running | set(map(submit, islice(blocks, 2 * threads - len(running)))):
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in done:
+                keep(future.result())
+
+
+@contextmanager
+def _executor(worker: Worker, threads: int) -> Iterator[Callable[[Sequence[int]], Future[Scores]]]:
+    """Threads do where the work releases the GIL or is a child process. Lightning needs processes."""
+    if worker.plan.engine == "lightning":
+        processes = ProcessPoolExecutor(threads, env={"OMP_NUM_THREADS": "1"})
+        try:
+            yield lambda block: processes.submit(_score_in_process, worker.folder.absolute(), block)
+        finally:
+            processes.shutdown(kill_workers=True)
+        return
+    with _one_torch_thread(worker.plan.engine == "batched"), ThreadPoolExecutor(threads) as pool:
+        try:
+            yield lambda block: pool.submit(worker.score, block)
+        except BaseException:
+            worker.stop()
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+@contextmanager
+def _one_torch_thread(needed: bool) -> Iterator[None]:
+    """Each block gets one thread. Threads within a block would make the last bits depend on their number."""
+    if not needed:
+        yield
+        return
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _worth_processes(worker: Worker, seeds: int) -> bool:
+    if any(settings.trainer.devices > 1 or settings.trainer.accelerator != "cpu" for settings, _ in worker.arms):
+        return False
+    return seeds * sum(s.updates(int(table.rows * s.data.train_size)) for s, table in worker.arms) > _WORTH_PROCESSES
+
+
+@cache
+def _worker_for(path: Path) -> Worker:
+    return Worker(StudyFolder(path).read_plan(), path)
+
+
+def _score_in_process(path: Path, seeds: Sequence[int]) -> Scores:
+    return _worker_for(path).score(seeds)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,109 @@
+"""What a study found: the content of compare.json."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.study.plan import FORMAT, Engine, Plan, Score
+from twinrun.study.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
+from twinrun.study.store import Scores
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    name: str
+    updates: int
+    scores: list[float | None]  # by seed; None for a failed run
+    failed: int
+    median: float | None
+    spread: tuple[float, float] | None  # 95% of the finished runs lie within it
+
+
+@dataclass(frozen=True)
+class Study:
+    format: int
+    metric: str
+    score: Score
+    engine: Engine
+    seeds: list[int]
+    arms: list[ArmResult]
+    comparisons: list[Comparison]  # each arm against the first
+    attribution: list[Comparison] | None  # for two run folders: each differing setting, changed alone
+    at_equal_updates: Comparison | None  # for two run folders: B, at A's number of updates
+    adds_up: bool | None  # whether the single changes account for the whole difference
+    scale: Scale
+    warnings: list[str]
+    notes: list[str]
+    seconds: float
+    folder: str
+
+
+def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
+    scores = stored.final if plan.score == "final" else stored.best
+    scale = Scale.of(scores, plan.higher_is_better, plan.margin)
+    first = plan.arms[0].settings
+    ratio = (1 - first.data.train_size) / first.data.train_size if first else None
+    # An attribution may hold one set of settings twice, and that is one comparison.
+    count = len({(arm.settings, arm.command) for arm in plan.arms[1:]})
+    comparisons = [
+        compare_scores(arm.name, scores[0], own, scale, count, ratio)
+        for arm, own in zip(plan.arms[1:], scores[1:], strict=True)
+    ]
+    arms = [_arm(arm.name, own, updates) for arm, own, updates in zip(plan.arms, scores, stored.updates, strict=True)]
+
+    warnings = [
+        f"{arm.name} diverged or failed on {arm.failed:,} of {len(arm.scores):,} seeds. Those count as its worst results."
+        for arm in arms
+        if arm.failed
+    ]
+    if plan.engine == "scripts" and (
+        stuck := [arm.name for arm in arms if len(set(arm.scores)) == 1 and not arm.failed]
+    ):
+        warnings.append(
+            f"Reseeding changed nothing in {' and '.join(stuck)}: every seed gave the same score. Either it uses no "
+            "randomness, or it seeds in a way that twinrun cannot shift, or it prints too few digits."
+        )
+        if len(stuck) == len(arms):  # then there is one observation, and no evidence about chance
+            comparisons = [replace(comparison, verdict="inconclusive") for comparison in comparisons]
+
+    paired = list(zip(plan.arms[1:], comparisons, strict=True))
+    return Study(
+        FORMAT,
+        plan.metric or "loss",
+        plan.score,
+        plan.engine,
+        stored.seeds.tolist(),
+        arms,
+        comparisons,
+        [replace(c, key=arm.keys[0]) for arm, c in paired if arm.keys] if plan.attribution else None,
+        next((comparison for arm, comparison in paired if arm.stopped), None),
+        _adds_up(plan, scores, scale),
+        scale,
+        warnings,
+        list(plan.notes),
+        round(seconds, 3),
+        folder,
+    )
+
+
+def _arm(name: str, scores: Floats, updates: NDArray[np.int64]) -> ArmResult:
+    finished = scores[np.isfinite(scores)]
+    listed = [None if np.isnan(score) else score for score in scores.tolist()]
+    usual = int(np.median(updates[updates > 0])) if updates.any() else 0
+    if not len(finished):
+        return ArmResult(name, usual, listed, len(scores), None, None)
+    low, median, high = np.quantile(finished, [0.025, 0.5, 0.975]).tolist()
+    return ArmResult(name, usual, listed, len(scores) - len(finished), median, (low, high))
+
+
+def _adds_up(plan: Plan, scores: Floats, scale: Scale) -> bool | None:
+    """They do not if what is left of B's change, after the single ones, is both clear and beyond the margin."""
+    singles = {arm.settings: own for arm, own in zip(plan.arms, scores, strict=True) if arm.keys}
+    if not singles:
+        return None
+    rest = differences(scores[0], scores[1], scale) - sum(
+        differences(scores[0], own, scale) for own in singles.values()
+    )
+    low, high = interval(rest, 1)
+    return bool(low <= 0 <= high or scale.bounds[0] <= rest.mean() <= scale.bounds[1])
