@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import finish, start, wait_until
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+SHUFFLE = ("compare", "data.shuffle=false,true")
+
+
+def test_shuffling_makes_no_difference(cli):
+    found = cli(*SHUFFLE, "--seeds", "1000", "--json", "--out", "study").json
+    assert (found["format"], found["metric"], found["score"], found["engine"]) == (1, "mse", "final", "kernel")
+    assert found["seeds"] == list(range(12345, 13345))
+    assert [arm["scores"][0] for arm in found["arms"]] == pytest.approx([0.0657776, 0.0636829], rel=1e-5)
+    (comparison,) = found["comparisons"]
+    assert comparison["verdict"] == "equivalent"
+    assert -0.01 < comparison["interval"][0] < 0 < comparison["interval"][1] < 0.01
+    assert json.loads(Path("study/compare.json").read_text()) == found
+    assert len(Path("study/scores.csv").read_text().splitlines()) == 1001
+    assert Path("study/plot.png").read_bytes().startswith(b"\x89PNG")
+    curve = EventAccumulator("study/tensorboard/1_data.shuffle=true").Reload().Scalars("val/mse")
+    assert (len(curve), curve[-1].value) == (100, pytest.approx(found["arms"][1]["median"]))
+
+
+def test_unequal_updates_are_said_first_and_keys_expand(cli):
+    outcome = cli("compare", "data.passes_per_epoch=1,3", "model.hidden=[4],[8,8]", "--seeds", "16", "--out", "study")
+    assert outcome.out.startswith("The arms differ in their number of updates")
+    assert [(arm["name"], arm["updates"]) for arm in json.loads(Path("study/compare.json").read_text())["arms"]] == [
+        (f"data.passes_per_epoch={passes} model.hidden={hidden}", 2400 * passes)
+        for passes in (1, 3)
+        for hidden in ("[4]", "[8,8]")
+    ]
+
+
+def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
+    noisy = ("optimizer.lr=0.05", "trainer.max_epochs=6")
+    found = cli("compare", "model.dropout=0.0,0.2", *noisy, "seed=3", "--seeds", "2", "--score", "best", "--json").json
+    assert found["engine"] == "lightning"
+    assert found["arms"][1]["scores"][1] == train(*noisy, "model.dropout=0.2", "seed=4")["best"]["mse"]
+
+
+@pytest.mark.exhaustive
+def test_lightning_gives_the_same_scores_in_processes(cli):
+    study = ("compare", "model.dropout=0.1,0.2", "--seeds", "3", "--json", "--threads")
+    assert cli(*study, "2").json["arms"] == cli(*study, "1").json["arms"]
+
+
+@pytest.mark.parametrize("engine", ["kernel", "batched", "lightning"])
+def test_diverged_runs_are_counted(cli, engine):
+    study = ("optimizer=sgd", "optimizer.lr=0.001,1e6", "trainer.max_epochs=2", "--seeds", "4")
+    found = cli("compare", *study, "--engine", engine, "--json").json
+    assert (found["arms"][1]["scores"], found["arms"][1]["failed"]) == ([None] * 4, 4)
+    assert found["comparisons"][0]["verdict"] == "worse"
+    assert "4 of 4 seeds" in found["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("", ["Give either settings"]),
+        ("data.shuffle=false", ["two values"]),
+        ("data.shufle=false,true", ["Did you mean 'data.shuffle'"]),
+        ("data.batch_size=5,0", ["data.batch_size=0"]),
+        ("seed=1,2", ["--seeds"]),
+        ("data.shuffle=false,true --seeds 1", ["--seeds 1"]),
+        ("data.shuffle=false,true --margin 5", ["0.05 is 5%"]),
+        ("data.shuffle=false,true seed=4294967295", ["Lower seed"]),
+        ("data.shuffle=false,true --metric loss", ["mse or rmse"]),
+        ("data.shuffle=false,true hydra.run.dir=x", ["--out"]),
+        ("model.dropout=0.0,0.1 --engine kernel", ["model.dropout", "--engine auto"]),
+        ("trainer.devices=1,2 --engine batched", ["trainer.devices=2"]),
+        ("a.py b.py", ["'a.py' is no file"]),
+        ("--resume nowhere", ["holds no study"]),
+        *([] if torch.cuda.is_available() else [("trainer.accelerator=cpu,gpu", ["No GPU"])]),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(cli, arguments, words):
+    cli("compare", *arguments.split()).refused(*words)
+    assert not list(Path().iterdir())
+
+
+def test_an_interrupted_study_keeps_its_seeds_and_continues(cli):
+    process = start(*SHUFFLE, "--seeds", "1000000", "--out", "study")
+    wait_until(lambda: list(Path("study/parts").glob("*.npz")), process)
+    process.send_signal(signal.SIGINT)
+    outcome = finish(process)
+    assert outcome.status == 130
+    assert "--resume study" in outcome.err
+    kept = {path: path.stat().st_mtime_ns for path in Path("study/parts").iterdir()}
+
+    cli("compare", "data.shuffle=true,false", "--out", "study").refused("another study")
+    continued = cli("compare", "--resume", "study", "--seeds", "1100", "--json").json
+    assert continued["arms"] == cli(*SHUFFLE, "--seeds", "1100", "--json").json["arms"]
+    assert kept.items() <= {path: path.stat().st_mtime_ns for path in Path("study/parts").iterdir()}.items()
+
+
+def test_attribution_finds_that_the_passes_explain_the_post(cli, train):
+    train("experiment=manual_batches", "trainer.max_epochs=1", folder="a")
+    train("experiment=nested_loop", "trainer.max_epochs=1", folder="b")
+    for settings in Path().glob("?/settings.yaml"):  # compare needs only the settings, so spare the full runs
+        settings.write_text(settings.read_text().replace("max_epochs: 1\n", "max_epochs: 100\n"))
+    found = cli("compare", "a", "b", "--json").json
+    assert {entry["key"]: entry["verdict"] for entry in found["attribution"]} == {
+        "data.passes_per_epoch": "better",
+        "data.shuffle": "equivalent",
+        "data.loader": "equivalent",
+    }
+    assert found["comparisons"][0]["change"] == pytest.approx(-0.6, abs=0.1)
+    assert (found["arms"][-1]["updates"], found["at_equal_updates"]["verdict"]) == (2400, "equivalent")
+    assert found["adds_up"] is True
+
+
+def test_attribution_says_when_changes_act_together(cli, train):
+    train("trainer.max_epochs=5", folder="a")
+    train("trainer.max_epochs=100", "optimizer.lr=0.002", "data.batch_size=10", "seed=1", folder="b")
+    outcome = cli("compare", "a", "b", "--seeds", "48")
+    assert "do not add up" in " ".join(outcome.out.split())
+    assert "seeds differ" in outcome.out
+
+
+def test_shards_give_the_same_scores_and_a_lost_one_is_resubmitted(cli, monkeypatch):
+    popen, lost = subprocess.Popen, []
+
+    def lose_the_first(command, **options):
+        process = popen(command, **options)
+        if "submitit" in str(command) and not lost:
+            lost.append(process.pid)
+            os.kill(process.pid, signal.SIGKILL)
+        return process
+
+    study = (*SHUFFLE, "--seeds", "40", "--json")
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", lose_the_first)
+        sharded = cli(*study, "--launcher", "submitit_local", "--shards", "2")
+    assert "A shard was lost" in sharded.err
+    assert sharded.json["arms"] == cli(*study).json["arms"]

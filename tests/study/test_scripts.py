@@ -1,0 +1,71 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = """
+import random, sys
+import numpy as np, torch
+SEED = {seed}
+torch.manual_seed(SEED); np.random.seed(SEED); random.seed(SEED)
+own = torch.Generator().manual_seed(SEED + 5)
+offset = np.random.rand() + random.random() + np.random.default_rng(SEED).random() + random.Random(SEED).random()
+x = torch.randn(24, 2, generator=own) + offset * np.random.RandomState(seed=SEED).rand()
+w = torch.randn(2, requires_grad=True)
+for (batch,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x[:16]), 4, shuffle=True):
+    ((batch @ w) ** 2).mean().backward()
+    w.data -= 0.01 * w.grad
+    w.grad = None
+loss = ((x[16:] @ w) ** 2).mean().item()
+print(f"loss {{loss!r}} quality {{100 / (1 + loss):.3f}}")
+"""
+
+
+def test_shifting_seeds_is_editing_them(cli):
+    for seed in (3, 4):
+        Path(f"seed{seed}.py").write_text(SCRIPT.format(seed=seed))
+    found = cli("compare", "seed3.py", "seed4.py", "--seeds", "2", "--json").json
+    by_hand = float(subprocess.run([sys.executable, "seed4.py"], capture_output=True, check=True).stdout.split()[1])
+    first, second = (arm["scores"] for arm in found["arms"])
+    assert first[1] == second[0] == by_hand
+    assert len({*first, *second}) == 3
+    assert (found["arms"][0]["updates"], found["warnings"]) == (4, [])
+    assert "seed3.py:14" in found["notes"][0]
+
+
+FIXED = """
+import pathlib, sys, torch
+w = torch.ones(1, requires_grad=True)
+(w * torch.ones(3)).sum().backward()
+w.data -= w.grad
+print("accuracy: 10.0")
+print("accuracy:", sys.argv[1])
+pathlib.Path("best.pt").write_text("")
+"""
+
+
+def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
+    Path("fixed.py").write_text(FIXED)
+    sides = ("fixed.py 80", "fixed.py 90", "--seeds", "2")
+    cli("compare", *sides).refused("no evaluation loss", "--metric")
+    cli("compare", *sides, "--metric", "(").refused("no regular expression")
+    found = cli("compare", *sides, "--metric", r"accuracy: (\S+)", "--higher-is-better", "--json").json
+    assert [arm["scores"] for arm in found["arms"]] == [[80, 80], [90, 90]]
+    assert (found["comparisons"][0]["change"], found["comparisons"][0]["verdict"]) == (10, "inconclusive")
+    assert "Reseeding changed nothing" in found["warnings"][0]
+    assert "one at a time" in found["notes"][-1]
+
+
+@pytest.mark.exhaustive
+def test_seed_everything_and_run_folders_are_shifted_in_shards(cli, train):
+    Path("lit.py").write_text(
+        "import lightning\n"
+        + SCRIPT.format(seed=3).replace("torch.manual_seed(SEED);", "lightning.seed_everything(3);")
+    )
+    train("trainer.max_epochs=2")
+    found = cli(
+        "compare", "lit.py", "run", "--seeds", "3", "--launcher", "submitit_local", "--shards", "2", "--json"
+    ).json
+    assert len(set(found["arms"][0]["scores"])) == 3
+    assert found["arms"][1]["scores"][2] == train("trainer.max_epochs=2", "seed=12347", folder="third")["final"]["mse"]
