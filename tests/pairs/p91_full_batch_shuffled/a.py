@@ -1,0 +1,16 @@
+import torch
+import torch.nn.functional as F
+from sklearn.datasets import load_iris
+from sklearn.preprocessing import scale
+from torch import nn
+
+X, y = load_iris(return_X_y=True)
+X, y = torch.tensor(scale(X)).float(), torch.tensor(y)
+torch.manual_seed(86)
+model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
+opt = torch.optim.SGD(model.parameters(), lr=0.2)
+for step in range(25):
+    opt.zero_grad()
+    F.cross_entropy(model(X), y).backward()
+    opt.step()
+print(f"loss {F.cross_entropy(model(X), y).item():.4f}")
