@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from benchmarks.measure import scratch_folder, show
 from sklearn.linear_model import LinearRegression
 
 import twinrun
+from benchmarks.measure import scratch_folder, show
 from twinrun.config.compose import read_request
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split

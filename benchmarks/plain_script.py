@@ -4,8 +4,9 @@ import sys
 import time
 
 import matplotlib.pyplot as plt
-from benchmarks.plain_loop import plain_loop
 from tqdm import tqdm
+
+from benchmarks.plain_loop import plain_loop
 
 epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 100
 times = []

@@ -12,9 +12,9 @@ from itertools import count
 from pathlib import Path
 
 import torch
+
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
-
 from twinrun.config.compose import read_request
 from twinrun.data.table import Table
 from twinrun.files import make_folder

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from benchmarks.measure import medians, peak_megabytes, scratch_folder, show
 
+from benchmarks.measure import medians, peak_megabytes, scratch_folder, show
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 from twinrun.settings import DataSettings, Settings

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benchmarks.measure import ROOT, medians, python, scratch_folder, show
 from benchmarks.plain_loop import plain_loop
-
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 from twinrun.files import make_folder

@@ -42,7 +42,8 @@ def test_a_diff_report_leads_with_the_verdict_and_keeps_source_as_text():
     for name, rate in (("a.py", 0.1), ("b.py", 0.2)):
         Path(name).write_text(
             "import torch\nw = torch.ones(2, requires_grad=True)\nfor _ in range(4):\n"
-            f"    ((torch.eye(2) @ w) ** 2).sum().backward()\n    w.data -= {rate} * w.grad  # {HOSTILE}\n    w.grad = None\n"
+            f"    ((torch.eye(2) @ w) ** 2).sum().backward()\n"
+            f"    w.data -= {rate} * w.grad  # {HOSTILE}\n    w.grad = None\n"
         )
     page = Page(Path(twinrun.diff("a.py", "b.py").folder, "report.html"))
     assert page.text.split()[0] == "Different"

@@ -156,7 +156,8 @@ def test_no_child_outlives_a_signal(number, status):
 def test_a_run_folder_equals_the_plain_loop_and_a_stale_replay_is_flagged(cli, train):
     train("experiment=shuffled", "trainer.max_epochs=3")
     Path("plain.py").write_text(
-        f"import sys; sys.path.append({str(ROOT)!r})\nfrom benchmarks.plain_loop import plain_loop\nplain_loop(epochs=3)"
+        f"import sys; sys.path.append({str(ROOT)!r})\n"
+        "from benchmarks.plain_loop import plain_loop\nplain_loop(epochs=3)"
     )
     found = cli("diff", "run", "plain.py", "--json").json
     assert (found["verdict"], found["steps"], found["notes"]) == ("identical", [72, 72], [])

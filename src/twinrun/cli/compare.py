@@ -34,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     from twinrun.files import to_json
     from twinrun.report.study import describe_study
 
-    options = vars(arguments) | {"submitit": read_values(arguments.submitit) if arguments.submitit else None}
-    study = compare(*options.pop("arguments"), say=say, **{k: v for k, v in options.items() if k != "json"})
+    options = {name: value for name, value in vars(arguments).items() if name not in ("arguments", "json")}
+    options["submitit"] = read_values(arguments.submitit)
+    study = compare(*arguments.arguments, **options, say=say)
     print(to_json(study).rstrip() if arguments.json else describe_study(study))
     return 0

@@ -13,7 +13,7 @@ from twinrun.errors import TwinrunError
 from twinrun.report.run import describe_table, summarise_run, summarise_sweep
 from twinrun.training.devices import MissingDevice
 from twinrun.training.folder import RunFolder
-from twinrun.training.result import Result
+from twinrun.training.result import Result, Status
 from twinrun.training.runs import Audience, Run, resume_run, start_run
 
 
@@ -63,7 +63,7 @@ def _run_job(names: list[str], request: Request, number: int) -> None:
             start_run(request.settings, folder.path, audience, job=number)
     except Exception as error:
         if not folder.holds_run:
-            status = "skipped" if isinstance(error, MissingDevice) else "failed"
+            status: Status = "skipped" if isinstance(error, MissingDevice) else "failed"
             folder.write_settings(request.settings)
             folder.write_result(Result(status=status, reason=_first_line(error), job=number))
 

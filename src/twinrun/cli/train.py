@@ -7,6 +7,7 @@ twinrun train resume=outputs/RUN
 """
 
 import argparse
+import os
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # torch's idle threads spin for milliseconds by default. On a busy machine, that makes a run fifty times as slow.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from twinrun.cli import jobs
     from twinrun.config.sweep import show
 

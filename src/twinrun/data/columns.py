@@ -49,7 +49,7 @@ class RawColumn:
             text = _text(self._distinct[pick])
             if not self._is_missing(text, cells.MISSING_NUMBER):
                 kind = "date" if cells.DATE.fullmatch(text) else "numeric" if cells.is_value(text) else "word"
-                found[kind].append(counts[pick])
+                found[kind].append(int(counts[pick]))
         best: Kind = "date" if sum(found["date"]) > sum(found["numeric"]) else "numeric"
         values, others = found.pop(best), [count for counts in found.values() for count in counts]
         if not others:

@@ -118,4 +118,4 @@ class Encoder:
         """Return class numbers of shape (rows,), or scaled values of shape (rows, 1)."""
         if self.classes:
             return column.values[rows].astype(np.int64)
-        return ((column.values[rows] - self.target.shift) / self.target.scale).astype(np.float32)[:, None]
+        return np.asarray((column.values[rows] - self.target.shift) / self.target.scale, np.float32)[:, None]

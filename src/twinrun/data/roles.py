@@ -130,7 +130,7 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     if len(column.labels) > raw.settings.max_categories:
         raise TwinrunError(
             f"The column {raw.name!r} has {len(column.labels):,} categories, and the limit is "
-            f"{raw.settings.max_categories:,}. Leave it out with data.ignore=[{raw.name}], or raise data.max_categories."
+            f"{raw.settings.max_categories:,}. Add data.ignore=[{raw.name}], or raise data.max_categories."
         )
     if chosen:
         return column

@@ -49,6 +49,12 @@ def count_training_rows(table: Table, settings: Settings) -> int:
             f"data.drop_last=true drops every row, as {rows} training rows do not fill a batch of "
             f"{data.batch_size} on each device. Lower data.batch_size, or set data.drop_last=false."
         )
+    if (cells := table.rows * table.width) > data.max_cells:
+        widest = max(table.features, key=lambda column: len(column.labels))
+        raise TwinrunError(
+            f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. Leave out a column with "
+            f"many categories, as with data.ignore=[{widest.name}], or raise data.max_cells."
+        )
     return rows
 
 

@@ -53,6 +53,11 @@ class Table:
         return len(self.target.values)
 
     @property
+    def width(self) -> int:
+        """The most inputs that its features can become."""
+        return sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in self.features)
+
+    @property
     def task(self) -> Task:
         return "classification" if self.target.kind == "categorical" else "regression"
 

@@ -64,7 +64,7 @@ def _read(file: Iterator[str], path: Path, settings: DataSettings, hints: Hints)
             skipinitialspace=True,
             skip_blank_lines=False,
         )
-    columns = [frame.pop(index).to_numpy() for index in range(layout.width)]
+    columns = [series.to_numpy() for _, series in frame.items()]
     notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()]
     if decimal == "comma":
         notes.append("numbers have a decimal comma")
@@ -101,7 +101,7 @@ class _Rows:
                 )
                 line += "\n"
             if self._footer:
-                self._refuse(*self._footer[0])
+                raise self._wrong_length(*self._footer[0])
             self.lines.append(start)
             if len(self.lines) > most:
                 check_size(self.path, len(self.lines) * self.layout.width, self.settings)
@@ -117,34 +117,34 @@ class _Rows:
         raise TwinrunError(f"Line {start} of {self.path.name} opens a quote that is never closed. Mend that line.")
 
     def _inspect(self, cells: list[str], number: int) -> list[str] | None:
+        """Return a row's cells at the table's width, or None if it is no row of the table."""
         width, first = self.layout.width, clean(cells[0]) if cells else ""
         if not first and not any(map(clean, cells)):
             return None
-        header = self.layout.header
-        if header and first.casefold() == header[0].casefold() and self.layout.repeats_header([*map(clean, cells)]):
-            return self._skip("the header's repeats", number)
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
-        if is_remark([first]) and (len(cells) != width or first.startswith(("# ", "// ", "```"))):
-            return self._skip("comments", number)
-        if len(cells) == width:
-            return cells
-        if self.settings.bad_lines == "skip":
-            return self._skip("lines of the wrong length", number)
-        named = max((at + 1 for at, name in enumerate(header or []) if name), default=width)
-        if len(cells) < width and (self.settings.bad_lines == "pad" or len(cells) >= named):
+        if reason := self._reason_to_skip(cells, first):
+            self.skipped.setdefault(reason, []).append(number)
+            return None
+        named = max((at + 1 for at, name in enumerate(self.layout.header or []) if name), default=width)
+        if named <= len(cells) <= width or (len(cells) < width and self.settings.bad_lines == "pad"):
             return cells + [""] * (width - len(cells))
         if len(cells) == 1 and " " in first and first[0].isalpha():
             self._footer.append((number, cells))
             return None
-        return self._refuse(number, cells)
+        raise self._wrong_length(number, cells)
 
-    def _skip(self, what: str, number: int) -> None:
-        self.skipped.setdefault(what, []).append(number)
+    def _reason_to_skip(self, cells: list[str], first: str) -> str | None:
+        header, fits = self.layout.header, len(cells) == self.layout.width
+        if header and first.casefold() == header[0].casefold() and self.layout.repeats_header([*map(clean, cells)]):
+            return "the header's repeats"
+        if is_remark([first]) and (not fits or first.startswith(("# ", "// ", "```"))):
+            return "comments"
+        return "lines of the wrong length" if not fits and self.settings.bad_lines == "skip" else None
 
-    def _refuse(self, number: int, cells: list[str]) -> None:
+    def _wrong_length(self, number: int, cells: list[str]) -> TwinrunError:
         pad = ", or data.bad_lines=pad to take the rest as missing" if len(cells) < self.layout.width else ""
-        raise TwinrunError(
+        return TwinrunError(
             f"Line {number} of {self.path.name} has {len(cells)} fields, where the table has {self.layout.width}. "
             f"Mend it, or set data.bad_lines=skip{pad}. If the columns were split wrongly, set data.delimiter."
         )

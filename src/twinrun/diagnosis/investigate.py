@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.diagnosis.causes.evaluation import printed
 from twinrun.diagnosis.causes.residual import suspect_steps
 from twinrun.diagnosis.findings import FORMAT, Candidate, Cause, Diagnosis, Kind, Line, Timing, Verdict
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.sides import Side
-from twinrun.diagnosis.unseeded import BY_CHANCE, source_of_chance, unseeded
+from twinrun.diagnosis.unseeded import BY_CHANCE, Rerun, with_chance
 from twinrun.diagnosis.verdict import judge
 from twinrun.errors import TwinrunError
 from twinrun.trace.recording.session import Options
@@ -38,15 +37,14 @@ def investigate(a: Side, b: Side, folder: Path, options: Options, say: Callable[
     pair = Pair(*traces)
     verdict, found = judge(pair)
     if (depth := _rerun_depth(pair, found)) is not None:
-        reruns = {}
+        reruns = []
         for (name, trace), side in zip(pair.sides, (a, b), strict=True):
+            limits = replace(options, max_steps=depth or options.max_steps, snapshots=suspect_steps(pair))
             if side.command:
                 say(f"running {name} again" + (f", to update {depth:,}" if depth else ""))
-                limits = replace(options, max_steps=depth or options.max_steps, snapshots=suspect_steps(pair))
-                reruns[name] = side.trace(folder / f"{name.lower()}-rerun", limits)
-                _learn_from_rerun(trace, reruns[name])
+            reruns.append(Rerun.make(name, side, trace, folder, limits))
         verdict, found = judge(pair := Pair(*traces))
-        found = _with_chance(pair, found, (a, b), reruns, folder, options)
+        found = with_chance(found, reruns)
         verdict = "different" if found else verdict
     return _report(pair, verdict, found, a, b, folder), pair
 
@@ -68,62 +66,6 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
     if found and pair.parting <= _CHEAP_RERUN:  # even a learning rate may be drawn at random
         steps.append(pair.parting)
     return max(*steps, 2) if steps else None
-
-
-def _learn_from_rerun(trace: Trace, rerun: Trace) -> None:
-    if Pair(trace, rerun).parting is None:
-        trace.snapshot_folders.append(rerun.folder)
-        if rerun.complete and [r.value for r in trace.readings] == [r.value for r in rerun.readings]:
-            again = printed(rerun)  # what changes while the model's results do not is a timing
-            trace.unsteady_lines = {line for line, numbers in printed(trace).items() if numbers != again.get(line)}
-
-
-def _with_chance(
-    pair: Pair,
-    found: list[Candidate],
-    sides: tuple[Side, Side],
-    reruns: dict[str, Trace],
-    folder: Path,
-    options: Options,
-) -> list[Candidate]:
-    """Put `unseeded` in the place of the causes that a script's own rerun shows as well."""
-    causes: list[Candidate] = []
-    unsteady: set[Kind] = set()
-    kinds = {candidate.kind for candidate in found}
-    for (name, trace), side in zip(pair.sides, sides, strict=True):
-        if name in reruns:
-            itself = Pair(trace, reruns[name])
-            how = judge(itself)[1]
-            source = source_of_chance(trace, reruns[name], {candidate.kind for candidate in how})
-            if how and not source and not causes and itself.parting is not None:
-                limits = replace(options, max_steps=max(itself.parting, 1))
-                if Pair(trace, side.trace(folder / f"{name.lower()}-same-hashes", limits, True)).parting is None:
-                    source = (
-                        "it depends on the order of a set of strings, or on hash(). Set PYTHONHASHSEED before Python starts, or sort the set",
-                        "",
-                    )
-            if how:
-                causes.append(unseeded(name, itself, how, source))
-                unsteady |= {candidate.kind for candidate in how}
-        elif "initial_weights" in kinds and (source := source_of_chance(trace, None, kinds)) and "torch" in source[0]:
-            causes.append(
-                Candidate(
-                    "unseeded", 0, f"{name} would not agree with its own rerun: {source[0]}.", [(name, source[1])]
-                )
-            )
-            unsteady.add("initial_weights")
-    if not causes:
-        return found
-    first = min(candidate.step for candidate in causes)
-    stable = [
-        c for c in found if c.kind not in unsteady and not (c.kind in ("rng_stream", "unexplained") and c.step >= first)
-    ]
-    if "data_split" in unsteady or "input_values" in unsteady:
-        stable = [c for c in stable if c.kind not in BY_CHANCE - {"initial_weights"}]
-    merged = replace(
-        causes[0], step=first, message=" ".join(c.message for c in causes), sites=[s for c in causes for s in c.sites]
-    )
-    return [merged, *stable]
 
 
 def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Side, folder: Path) -> Diagnosis:
@@ -168,7 +110,7 @@ def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Si
 def _timing(trace: Trace) -> Timing:
     # The first updates pay for lazy imports and allocations.
     micros = np.array([step.micros for step in trace.steps[min(3, len(trace.steps) - 1) :]]).mean(axis=0)
-    return Timing(round(trace.ending.seconds, 4), *micros.round(1).tolist())
+    return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
 
 
 def _environment(side: Side, trace: Trace) -> dict[str, str]:

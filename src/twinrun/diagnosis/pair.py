@@ -1,6 +1,7 @@
 """Two traces side by side, with what every check needs to know about them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.trace.records import MODULUS, Program, Step, Weight
-from twinrun.trace.trace import Trace
+from twinrun.trace.trace import Arrays, Trace
 
 EPSILON = float(np.finfo(np.float32).eps)
 
@@ -62,17 +63,21 @@ class Pair:
     def partners(self) -> dict[int, int]:
         """Map A's weights to B's: by their first values, and failing that by shape, in order of use."""
         partners: dict[int, int] = {}
-        for key in (lambda w: (w.digest, math.prod(w.shape)), lambda w: tuple(sorted(s for s in w.shape if s != 1))):
-            free: dict[object, list[int]] = {}
+        for key in (_by_value, _by_shape):
+            free, taken = defaultdict(list), set(partners.values())
             for number, weight in enumerate(self.b.weights):
-                if number not in partners.values():
-                    free.setdefault(key(weight), []).append(number)  # type: ignore[no-untyped-call]
+                if number not in taken:
+                    free[key(weight)].append(number)
             for number, weight in enumerate(self.a.weights):
-                if number not in partners and (candidates := free.get(key(weight))):  # type: ignore[no-untyped-call]
+                if number not in partners and (candidates := free[key(weight)]):
                     partners[number] = candidates.pop(0)
         return partners
 
-    @property
+    @cached_property
+    def sizes(self) -> tuple[int, int]:
+        return _size(_first_weights(self.a)), _size(_first_weights(self.b))
+
+    @cached_property
     def same_shapes(self) -> bool:
         return all(n in self.partners for n in range(len(_first_weights(self.a)))) and all(
             n in self.partners.values() for n in range(len(_first_weights(self.b)))
@@ -100,14 +105,12 @@ class Pair:
             return None
         ours, theirs = first[1], second[1]
         shared = [(n, m) for n, m in self.partners.items() if f"before{n}" in ours and f"before{m}" in theirs]
-        if not shared or not self.same_shapes:  # the same values may be divided among other tensors
-            flat = [
-                [_joined([v for key, v in side.items() if key.startswith(n)]) for side in (ours, theirs)] for n in names
-            ]
-            befores = [_joined([v for key, v in side.items() if key.startswith("before")]) for side in (ours, theirs)]
-            if befores[0].shape != befores[1].shape:
+        if not shared or not self.same_shapes:
+            # The same values may be divided among other tensors. Sorted by the weights, they line up.
+            x, y = (np.argsort(_joined_by_name(side, "before")) for side in (ours, theirs))
+            if len(x) != len(y):
                 return None
-            return [(x[np.argsort(befores[0])], y[np.argsort(befores[1])]) for x, y in flat]
+            return [(_joined_by_name(ours, name)[x], _joined_by_name(theirs, name)[y]) for name in names]
         turned = {n: is_transposed(ours[f"before{n}"], theirs[f"before{m}"]) for n, m in shared}
         return [
             (
@@ -116,6 +119,15 @@ class Pair:
             )
             for name in names
         ]
+
+    def data_sites(self, step: int, first: str = "B") -> list[tuple[str, str]]:
+        """Where each run gets its batches: its DataLoader, or else its innermost loop."""
+        sites = []
+        for name, trace in self.sides if first == "A" else self.sides[::-1]:
+            at = min(step, len(trace.steps))
+            loader, program = trace.loader(at), trace.program(at)
+            sites.append((name, loader.site if loader else [*program.loops, program.input_site][0] if program else ""))
+        return sites
 
     def tolerance(self, step: int) -> float:
         """How far apart rounding alone may put two gradients, as a share of their length."""
@@ -151,6 +163,14 @@ def both(first: str, second: str) -> list[tuple[str, str]]:
     return [("B", second), ("A", first)]
 
 
+def _by_value(weight: Weight) -> tuple[int, ...]:
+    return weight.digest, math.prod(weight.shape)
+
+
+def _by_shape(weight: Weight) -> tuple[int, ...]:
+    return tuple(sorted(size for size in weight.shape if size != 1))
+
+
 def _first_weights(trace: Trace) -> list[Weight]:
     """The weights used before any is updated a second time: with several optimizers, that takes several steps."""
     seen: set[int] = set()
@@ -163,6 +183,10 @@ def _first_weights(trace: Trace) -> list[Weight]:
 
 def _size(weights: Sequence[Weight], only_trainable: bool = False) -> int:
     return sum(math.prod(weight.shape) for weight in weights if weight.trainable or not only_trainable)
+
+
+def _joined_by_name(arrays: Arrays, name: str) -> NDArray[np.float64]:
+    return _joined([array for key, array in arrays.items() if key.startswith(name)])
 
 
 def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[np.float64]:

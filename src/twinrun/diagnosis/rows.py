@@ -47,6 +47,12 @@ class Stream:
         """Whether it came back to its rows, so that it has shown them all."""
         return len(self) >= 1.5 * len(self.distinct)
 
+    @cached_property
+    def shuffles(self) -> bool:
+        """Whether a row is followed by other rows from one pass to the next."""
+        neighbours = np.unique(self.inputs[:-1] * (self.inputs.max() + 1) + self.inputs[1:])
+        return self.repeats and len(neighbours) > 1.3 * len(self.distinct)
+
     @property
     def rows_per_pass(self) -> int:
         return round(len(self) / float(np.median(self.visits)))

@@ -1,44 +1,112 @@
 """A script that does not agree with its own rerun, and where its randomness comes from."""
 
+from dataclasses import dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
 
 from twinrun.diagnosis.findings import Candidate, Kind
+from twinrun.diagnosis.output import printed_numbers
 from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.sides import Side
+from twinrun.diagnosis.verdict import judge
+from twinrun.trace.recording.session import Options
 from twinrun.trace.trace import Trace
 
-# What chance can change from one run to the next.
-BY_CHANCE: frozenset[Kind] = frozenset(
-    {"initial_weights", "rng_stream", "batch_order", "data_split", "input_values", "label_alignment"}
-    | {"dropped_samples", "evaluation", "unexplained"}
-)
+# What chance can change from one run to the next, and how to say so.
+BY_CHANCE: dict[Kind, str] = {
+    "initial_weights": "its initial weights differ",
+    "batch_order": "its row order differs",
+    "data_split": "its training rows differ",
+    "dropped_samples": "its training rows differ",
+    "input_values": "its inputs differ",
+    "label_alignment": "its labels differ",
+    "rng_stream": "it draws other random numbers",
+    "evaluation": "its score differs",
+    "unexplained": "its weights differ",
+}
+_HASHING = "it depends on the order of a set of strings, or on hash(). Sort the set, or export PYTHONHASHSEED"
 
 
-def source_of_chance(trace: Trace, rerun: Trace | None, kinds: set[Kind]) -> tuple[str, str] | None:
-    """Return a clause that names it, and its site."""
-    for first, second in zip_longest(trace.seedings, rerun.seedings if rerun else trace.seedings):
-        if first and second and first.seed != second.seed:
-            return f"its seed was {first.seed} in one run and {second.seed} in the next", first.site
-    unseeded = [seeding for seeding in trace.seedings if seeding.seed is None]
-    in_torch = bool(kinds & {"initial_weights", "rng_stream"})
-    for seeding in sorted(unseeded, key=lambda seeding: ("torch" in seeding.generator) != in_torch):
-        if seeding.generator.startswith("a "):
-            return f"it makes {seeding.generator} without a seed", seeding.site
-        if any(later.generator == seeding.generator and later.seed is not None for later in trace.seedings):
-            return f"it draws from {seeding.generator} before it sets the seed", seeding.site
-        return f"it draws from {seeding.generator} without a seed", seeding.site
-    return None
+@dataclass(frozen=True)
+class Rerun:
+    name: str
+    trace: Trace
+    again: Trace | None  # None for a saved trace
+    differences: list[Candidate]
+    hashing: bool = False  # it agrees with itself when Python's string hashes are the same
+
+    @staticmethod
+    def make(name: str, side: Side, trace: Trace, folder: Path, limits: Options) -> "Rerun":
+        """Run a side again. If it agrees with itself, `trace` gains what the rerun kept and learnt."""
+        if side.command is None:
+            return Rerun(name, trace, None, [])
+        again = side.trace(folder / f"{name.lower()}-rerun", limits)
+        itself = Pair(trace, again)
+        if itself.parting is None:
+            trace.snapshot_folders.append(again.folder)
+            if again.complete and _same_results(trace, again):  # then a printed number that changed is a timing
+                numbers = printed_numbers(again)
+                trace.unsteady_lines = {
+                    line for line, own in printed_numbers(trace).items() if own != numbers.get(line)
+                }
+                again.unsteady_lines = trace.unsteady_lines
+        rerun = Rerun(name, trace, again, judge(itself)[1])
+        if rerun.differences and itself.parting is not None and not rerun.source():
+            limits = replace(limits, max_steps=max(itself.parting, 1), snapshots=[])
+            third = side.trace(folder / f"{name.lower()}-same-hashes", limits, same_hashes=True)
+            return replace(rerun, hashing=Pair(trace, third).parting is None)
+        return rerun
+
+    def source(self) -> tuple[str, str] | None:
+        """Return a clause that names where the randomness comes from, and its site."""
+        seedings = self.trace.seedings
+        for first, second in zip_longest(seedings, self.again.seedings if self.again else seedings):
+            if first and second and first.seed != second.seed:
+                return f"its seed was {first.seed} in one run and {second.seed} in the next", first.site
+        in_torch = not self.again or any(c.kind in ("initial_weights", "rng_stream") for c in self.differences)
+        unseeded = sorted((s for s in seedings if s.seed is None), key=lambda s: ("torch" in s.generator) != in_torch)
+        if not unseeded:
+            return (_HASHING, "") if self.hashing else None
+        generator, site = unseeded[0].generator, unseeded[0].site
+        if generator.startswith("a "):
+            return f"it makes {generator} without a seed", site
+        seeds_later = any(s.generator == generator and s.seed is not None for s in seedings)
+        return f"it draws from {generator} {'before it sets the' if seeds_later else 'without a'} seed", site
+
+    def cause(self, kinds: set[Kind]) -> Candidate | None:
+        """`kinds` are those found between the two sides."""
+        source = self.source()
+        found = ("changes from run to run", None) if self.name == "A" else (None, "changes from run to run")
+        if self.differences:
+            first = min(self.differences, key=lambda candidate: candidate.step)
+            what = BY_CHANCE.get(first.kind, f"it differs in {first.kind}")
+            message = (
+                f"{self.name} does not agree with its own rerun: {what}{f', because {source[0]}' if source else ''}."
+            )
+            sites = [source[1] if source else "", *(site for _, site in first.sites[:1])]
+            return Candidate("unseeded", first.step, message, [(self.name, site) for site in sites], found)
+        if not self.again and "initial_weights" in kinds and source and "torch" in source[0]:
+            message = f"{self.name} would not agree with its own rerun: {source[0]}."
+            return Candidate("unseeded", 0, message, [(self.name, source[1])], found)
+        return None
 
 
-def unseeded(name: str, itself: Pair, how: list[Candidate], source: tuple[str, str] | None) -> Candidate:
-    first = min(how, key=lambda candidate: candidate.step)
-    what = {
-        "initial_weights": "its initial weights differ",
-        "evaluation": "its score differs",
-        "batch_order": "its row order differs",
-        "data_split": "its training rows differ",
-        "input_values": "its inputs differ",
-    }.get(first.kind, f"its weights differ after update {itself.parting or first.step:,}")
-    message = f"{name} does not agree with its own rerun: {what}" + (f", because {source[0]}." if source else ".")
-    sites = [(name, site) for site in (source[1] if source else "", *(site for _, site in first.sites[:1]))]
-    values = ("changes from run to run", None)
-    return Candidate("unseeded", first.step, message, sites, values if name == "A" else values[::-1])
+def with_chance(found: list[Candidate], reruns: list[Rerun]) -> list[Candidate]:
+    """Put `unseeded` in the place of the causes that a script's own rerun shows as well."""
+    causes = [cause for rerun in reruns if (cause := rerun.cause({candidate.kind for candidate in found}))]
+    if not causes:
+        return found
+    step = min(cause.step for cause in causes)
+    unsteady = {candidate.kind for rerun in reruns for candidate in rerun.differences} or {"initial_weights"}
+    if unsteady & {"data_split", "input_values"}:  # with other rows each time, nothing about the rows is stable
+        unsteady |= BY_CHANCE.keys() - {"initial_weights"}
+    stable = [
+        c for c in found if c.kind not in unsteady and not (c.kind in ("rng_stream", "unexplained") and c.step >= step)
+    ]
+    message, sites = " ".join(cause.message for cause in causes), [site for cause in causes for site in cause.sites]
+    values = causes[0].values[0], causes[-1].values[1]
+    return [Candidate("unseeded", step, message, sites, values), *stable]
+
+
+def _same_results(first: Trace, second: Trace) -> bool:
+    return [(r.value, r.checksum) for r in first.readings] == [(r.value, r.checksum) for r in second.readings]

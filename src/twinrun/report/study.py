@@ -60,19 +60,15 @@ def answer(study: Study) -> list[str]:
 
 def _sentence(comparison: Comparison, study: Study) -> str:
     name, baseline, metric = comparison.arm, study.arms[0].name, metric_name(study)
-    change, interval = amount(comparison.change, study), span(comparison.interval, study)
+    effect = f"the {metric} changes by {amount(comparison.change, study)} ({span(comparison.interval, study)})"
     if all(arm.failed == len(study.seeds) for arm in study.arms if arm.name in (name, baseline)):
         return f"Neither {name} nor {baseline} finished on any seed. Try a lower learning rate."
     if comparison.verdict == "equivalent":
-        return f"{name} makes no practical difference against {baseline}: the {metric} changes by {change} ({interval}). Use either."
+        return f"{name} makes no practical difference against {baseline}: {effect}. Use either."
     if comparison.verdict != "inconclusive":
         advice = f"Prefer {name if comparison.verdict == 'better' else baseline}."
-        return (
-            f"{name} is {comparison.verdict} than {baseline}: the {metric} changes by {change} ({interval}). {advice}"
-        )
-    start = (
-        f"It is not settled whether {name} matters against {baseline}: the {metric} changes by {change} ({interval})."
-    )
+        return f"{name} is {comparison.verdict} than {baseline}: {effect}. {advice}"
+    start = f"It is not settled whether {name} matters against {baseline}: {effect}."
     if comparison.seeds_needed is None:
         return f"{start} See the warning below."
     if comparison.seeds_needed > 100_000:

@@ -13,7 +13,7 @@ from twinrun.data.sources import load_table
 from twinrun.data.split import count_training_rows
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
-from twinrun.study.engines.choice import count_inputs, count_weights
+from twinrun.study.engines.choice import count_weights
 from twinrun.study.plan import Plan
 from twinrun.study.problems import Curves, Problems, stack_problems
 from twinrun.study.store import SEEDS_WITH_CURVES, Scores, stack_curves
@@ -59,7 +59,7 @@ class Worker:
             s.updates(count_training_rows(t, s)) * min(s.data.batch_size, t.rows) * count_weights(s, t)
             for s, t in self.arms
         )
-        floats = max(3 * t.rows * count_inputs(t) + 5 * count_weights(s, t) for s, t in self.arms)
+        floats = max(3 * t.rows * t.width + 5 * count_weights(s, t) for s, t in self.arms)
         fits = max(1, _BLOCK_BYTES // (4 * floats))
         wanted = 1024 if self.plan.engine == "batched" else max(16, min(256, int(_BLOCK_WORK / work)))
         return min(wanted, fits) // 16 * 16 or fits

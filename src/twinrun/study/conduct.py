@@ -62,7 +62,7 @@ def _claim(folder: StudyFolder, plan: Plan) -> Plan:
         earlier = folder.read_plan()
         if not plan.continues(earlier):
             raise TwinrunError(
-                f"{folder.path} holds another study, or its table or scripts have changed. Choose another folder with --out."
+                f"{folder.path} holds another study, or its input has changed. Choose another folder with --out."
             )
         plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time)
     elif not folder.holds_study and any(path.name != ".lock" for path in folder.path.iterdir()):

@@ -54,7 +54,8 @@ def plan_settings(arms: Sequence[Arm], wishes: Wishes, tables: Tables, notes: Se
     metric = wishes.metric or METRICS[table.task][0]
     if metric not in METRICS[table.task] or (wishes.higher_is_better and metric != "accuracy"):
         raise TwinrunError(
-            f"A pattern in --metric, and --higher-is-better, are for scripts. Here --metric can be {' or '.join(METRICS[table.task])}."
+            "A pattern in --metric, and --higher-is-better, are for scripts. "
+            f"Here --metric can be {' or '.join(METRICS[table.task])}."
         )
     if any(other.target.name != table.target.name for _, other in others):
         notes = [*notes, "The arms predict different targets, so their scores may not be comparable."]

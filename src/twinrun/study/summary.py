@@ -53,7 +53,7 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
     arms = [_arm(arm.name, own, updates) for arm, own, updates in zip(plan.arms, scores, stored.updates, strict=True)]
 
     warnings = [
-        f"{arm.name} diverged or failed on {arm.failed:,} of {len(arm.scores):,} seeds. Those count as its worst results."
+        f"{arm.name} diverged or failed on {arm.failed:,} of {len(arm.scores):,} seeds. They count against it."
         for arm in arms
         if arm.failed
     ]

@@ -62,7 +62,7 @@ class Command:
             words.insert(0, "-m")
         if launcher := next((word for word in words[:2] if word in _LAUNCHERS), None):
             raise TwinrunError(
-                f"{launcher} starts distributed training, and twinrun records one process only. Run the script directly."
+                f"{launcher} starts distributed training, and twinrun records one process. Run the script directly."
             )
         if not (len(words) > 1 and words[0] == "-m") and not (words and Path(words[0]).is_file()):
             raise TwinrunError(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 FORMAT = 1
 MODULUS = 2**62  # of the digests of weights, which makes -0.0 count as 0.0
+DROPOUT, BATCH_NORM = "dropout", "batch normalisation"
 
 
 @dataclass
@@ -121,6 +122,7 @@ class Reading:
     weights: int
     discrete: bool  # it comes from a count or a choice, like an accuracy
     site: str
+    checksum: int = 0  # of the numbers, where there are several
 
 
 @dataclass

@@ -75,6 +75,10 @@ class Trace:
         return self._updated[self.steps[step - 1].setup]
 
     @cached_property
+    def ever_updated(self) -> frozenset[int]:
+        return frozenset().union(*{self._updated[step.setup] for step in self.steps})
+
+    @cached_property
     def _updated(self) -> list[frozenset[int]]:
         return [frozenset(number for group in setup.groups for number in group.weights) for setup in self.setups]
 
@@ -94,7 +98,8 @@ class Trace:
 
     @cached_property
     def _sketches(self) -> NDArray[np.float32]:
-        return np.nan_to_num(np.fromfile(self.folder / "rows.f32", "<f4").reshape(-1, 3), posinf=0, neginf=0)
+        sketches = np.fromfile(self.folder / "rows.f32", np.float32).reshape(-1, 3)
+        return np.nan_to_num(sketches, posinf=0, neginf=0)
 
     @cached_property
     def sample(self) -> Arrays:

@@ -9,8 +9,17 @@ from twinrun.trace.records import Draw
 
 # Any of these changes how much is drawn, and so shifts all later draws.
 _SHIFTERS: frozenset[Kind] = frozenset(
-    {"initial_weights", "architecture", "train_eval_mode", "dtype", "input_values"}
-    | {"batch_size", "batch_order", "dropped_samples", "data_split"}
+    {
+        "initial_weights",
+        "architecture",
+        "train_eval_mode",
+        "dtype",
+        "input_values",
+        "batch_size",
+        "batch_order",
+        "dropped_samples",
+        "data_split",
+    }
 )
 
 
@@ -86,7 +95,7 @@ def _why_shifted(pair: Pair, step: int) -> tuple[str, list[tuple[str, str]]]:
     ours, theirs = pair.a.loader(step), pair.b.loader(step)
     if ours and theirs and ours.workers != theirs.workers:
         return (
-            f"B loads with {theirs.workers} workers and A with {ours.workers}, and a worker draws from its own copy of each generator",
+            f"num_workers is {theirs.workers} in B and {ours.workers} in A, and a worker has a copy of each generator",
             [],
         )
     seeds = [[s for s in trace.seedings if s.seed is not None and "torch" in s.generator] for trace in (pair.a, pair.b)]

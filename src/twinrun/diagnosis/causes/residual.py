@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.diagnosis.causes.model import describe, first_difference
 from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.operations import Difference
 from twinrun.diagnosis.pair import EPSILON, Pair, both, factor_between, gap
 
 
@@ -56,97 +56,87 @@ def _noise(weights: NDArray[np.float64], change: NDArray[np.float64]) -> float:
     return 2 * EPSILON * float(np.linalg.norm(weights) / (np.linalg.norm(change) or 1))
 
 
-def examine(pair: Pair, step: int, settled_factor: bool) -> Candidate | None:
-    """Return None if this step differs by rounding alone. `settled_factor`: scalings that cancel were found."""
-    a, b = pair.a.steps[step - 1], pair.b.steps[step - 1]
-    if (a.edit is None) != (b.edit is None) and step >= (pair.parting or 0):
-        name, site = ("A", a.edit) if b.edit is None else ("B", b.edit)
-        message = f"Before update {step:,}, {name} changes its weights outside any update."
-        edited = Candidate("unexplained", step, message, [(name, site or "")], (a.edit is not None, b.edit is not None))
-    else:
-        edited = None
-    tensors = pair.tensors(step, "before", "gradient", "after")
-    if tensors is None:
+def examine(pair: Pair, step: int, rescaled: bool) -> Candidate | None:
+    """Return None if this step differs by rounding alone. `rescaled`: scalings that cancel have been found."""
+    edited = _edited(pair, step)
+    if (tensors := pair.tensors(step, "before", "gradient")) is None:
         return edited or _without_snapshots(pair, step)
-    before, gradient, after = tensors
-    change = after[0] - before[0], after[1] - before[1]
-    tolerance, noise = _tolerance(pair, step), _noise(before[0], change[0])
+    before, gradient = tensors
+    tolerance = _tolerance(pair, step)
     if edited and gap(*before) > 0.01 * tolerance:
         return edited
     if same_update(pair, step):
         return None
-    if gap(*gradient) > tolerance and not (settled_factor and factor_between(*gradient, tolerance)):
+    if gap(*gradient) > tolerance and not (rescaled and factor_between(*gradient, tolerance)):
         return _other_gradient(pair, step, gap(*gradient)) if gap(*before) < 1e-5 else None
+    return _other_update(pair, step, rescaled)
 
-    ours, theirs = pair.a.setup(step), pair.b.setup(step)
-    sites = both(ours.site, theirs.site)
-    # Adam scales up a gradient that is all rounding error, such as a bias's before batch normalisation.
-    solid = (
-        np.abs(gradient[0] - gradient[1]) <= 1e-5 * np.abs(gradient[0])
-        if not settled_factor
-        else np.abs(gradient[0]) > 1e-4 * np.abs(gradient[0]).max()
-    )
-    solid &= gradient[0] != 0 if gap(*gradient) else True
-    if gap(change[0][solid], change[1][solid]) <= 3 * tolerance + noise or "LBFGS" in ours.rule and gap(*gradient):
+
+def _edited(pair: Pair, step: int) -> Candidate | None:
+    edits = [(name, site) for name, trace in pair.sides if (site := trace.steps[step - 1].edit) is not None]
+    if len(edits) != 1:
         return None
-    sizes = float(np.linalg.norm(change[0])), float(np.linalg.norm(change[1]))
+    message = f"Before update {step:,}, {edits[0][0]} changes its weights outside any update."
+    found = ("edited", "not edited") if edits[0][0] == "A" else ("not edited", "edited")
+    return Candidate("unexplained", step, message, edits, found)
+
+
+def _other_update(pair: Pair, step: int, rescaled: bool) -> Candidate | None:
+    """The gradients agree, and the updates do not."""
+    before, gradient, after = pair.tensors(step, "before", "gradient", "after") or []
+    change = after[0] - before[0], after[1] - before[1]
+    tolerance = 3 * _tolerance(pair, step) + _noise(before[0], change[0])
+    ours, theirs = pair.a.setup(step), pair.b.setup(step)
+    # Adam scales up a gradient that is all rounding error, such as a bias's before batch normalisation.
+    solid = np.abs(gradient[0]) > (
+        1e-4 * np.abs(gradient[0]).max() if rescaled else 1e5 * np.abs(gradient[0] - gradient[1])
+    )
+    solid |= not gap(*gradient)
+    searches = "LBFGS" in ours.rule  # it goes on from this gradient through many more
+    if gap(change[0][solid], change[1][solid]) <= tolerance or (searches and gap(*gradient)):
+        return None
+
+    sizes, sites = (float(np.linalg.norm(change[0])), float(np.linalg.norm(change[1]))), both(ours.site, theirs.site)
     facts = f"From the same gradient, update {step:,} moves the weights by {sizes[1]:.4g} in B and {sizes[0]:.4g} in A."
     if ours.builtin and theirs.builtin:
-        if step == 1 or settled_factor:
+        if step == 1 or rescaled:
             return Candidate("unexplained", step, facts, sites, sizes)
-        return Candidate(
-            "optimizer_state", step, f"{facts} The rule and its settings agree, so its state does not.", sites, sizes
-        )
-    if (factor := factor_between(*change, tolerance + noise)) and "SGD" not in (ours.rule, theirs.rule) and step > 2:
+        return Candidate("optimizer_state", step, f"{facts} The settings agree, so the state does not.", sites, sizes)
+    # In its first steps, a rule with momentum or bias correction differs from another by just a factor.
+    if step > 2 and "SGD" not in (ours.rule, theirs.rule) and (factor := factor_between(*change, tolerance)):
         return Candidate("learning_rate", step, f"{facts} B's step is {factor:.4g} times A's.", sites, sizes)
     return Candidate("optimizer", step, f"{facts} The update rules differ.", sites, sizes)
 
 
 def _other_gradient(pair: Pair, step: int, distance: float) -> Candidate:
-    snapshots = [found[0] for trace in (pair.a, pair.b) if (found := trace.snapshot(step))]
-    losses = snapshots[0].loss, snapshots[1].loss
-    same_loss = losses[0] is not None and losses[1] is not None and math.isclose(*losses, rel_tol=pair.tolerance(step))  # type: ignore[arg-type]
-    facts = f"At update {step:,} the {'loss agrees, but the ' if same_loss else ''}gradients differ by {distance:.2g} of their size."
-    hooks = [
-        (name, snapshot.hooked) for name, snapshot in zip("AB", snapshots, strict=True) if snapshot.hooked is not None
-    ]
-    touched = [
-        (name, t.steps[step - 1].gradient_site)
-        for name, t in pair.sides
-        if (g := t.steps[step - 1].gradient) and g[0] != g[1]
-    ]
-    if same_loss and (hooks or touched):
-        message = (
-            f"{facts} {(hooks or touched)[-1][0]} alters them {'with a hook' if hooks else 'after the backward pass'}."
+    ours, theirs = (found[0] for trace in (pair.a, pair.b) if (found := trace.snapshot(step)))
+    same_loss = math.isclose(ours.loss or 0, theirs.loss or math.nan, rel_tol=pair.tolerance(step))
+    losses = ours.loss, theirs.loss
+    facts = (
+        f"At update {step:,} the {'loss agrees, but the ' * same_loss}gradients differ by {distance:.2g} of their size."
+    )
+    alterations = [(name, site) for name, site in (("B", theirs.hooked), ("A", ours.hooked)) if site is not None]
+    for name, trace in pair.sides[::-1]:
+        record = trace.steps[step - 1]
+        alterations += (
+            [(name, record.gradient_site)] if record.gradient and record.gradient[0] != record.gradient[1] else []
         )
-        return Candidate("gradient_transform", step, message, (hooks or touched)[::-1], losses)
-    difference = first_difference(snapshots[0].values, snapshots[1].values)
-    if difference:
-        sites = both(*(value.site if value else "" for value in difference))
-        return Candidate("unexplained", step, f"{facts} {describe(difference)}", sites, losses)
+    if same_loss and alterations:
+        return Candidate("gradient_transform", step, f"{facts} {alterations[0][0]} alters them.", alterations, losses)
+    if difference := Difference(ours.values, theirs.values):
+        return Candidate("unexplained", step, f"{facts} {difference}", difference.sites, losses)
     programs = pair.a.program(step), pair.b.program(step)
     sites = both(*((p.backward_site if same_loss else p.loss_site) if p else "" for p in programs))
-    first = "the backward pass" if same_loss else f"the loss, {losses[1]} in B and {losses[0]} in A"
+    first = "the backward pass" if same_loss else f"the loss, {theirs.loss} in B and {ours.loss} in A"
     return Candidate("unexplained", step, f"{facts} The first thing to differ is {first}.", sites, losses)
 
 
 def _without_snapshots(pair: Pair, step: int) -> Candidate | None:
     """A saved trace cannot be rerun, so the following losses must show whether the difference is real."""
-    near = [
-        (a.loss, b.loss)
-        for k, a, b in pair.steps()
-        if step <= k <= step + 2 and a.loss is not None and b.loss is not None
-    ]
+    following = [(a.loss, b.loss) for k, a, b in pair.steps() if step <= k <= step + 2]
+    near = [(a, b) for a, b in following if a is not None and b is not None]
     if len(near) > 1 and all(math.isclose(a, b, rel_tol=0.1 * pair.tolerance(step)) for a, b in near):
         return None
-    message = (
-        f"The weights part at update {step:,}, which was not kept in full. Diff the scripts themselves to see more."
-    )
-    programs = pair.a.program(step), pair.b.program(step)
-    return Candidate(
-        "unexplained",
-        step,
-        message,
-        both(*(p.backward_site if p else "" for p in programs)),
-        near[0] if near else (None, None),
-    )
+    message = f"The weights part at update {step:,}, which was not kept in full. Diff the scripts to see more."
+    sites = both(*(p.backward_site if p else "" for p in (pair.a.program(step), pair.b.program(step))))
+    return Candidate("unexplained", step, message, sites, following[-1])

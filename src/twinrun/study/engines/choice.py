@@ -25,12 +25,8 @@ def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]]) -> Engine
     return "batched" if wanted in ("batched", "auto") and not obstacles["batched"] else "lightning"
 
 
-def count_inputs(table: Table) -> int:
-    return sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in table.features)
-
-
 def count_weights(settings: Settings, table: Table) -> int:
-    sizes = [count_inputs(table), *settings.model.hidden, len(table.target.labels) or 1]
+    sizes = [table.width, *settings.model.hidden, len(table.target.labels) or 1]
     return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
 
 

@@ -10,8 +10,12 @@ from typing import Any, TypeAlias
 
 import numba
 from llvmlite import binding, ir
+from numba import extending
 from numba.core import cgutils, config, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# An intrinsic is defined with one more argument than it is called with, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 
 def _has_avx512() -> bool:
@@ -38,10 +42,10 @@ class Vectors(types.Type):
         super().__init__(f"Vectors({count})")
 
 
-@register_model(Vectors)  # type: ignore[untyped-decorator]
-class _InRegisters(models.PrimitiveModel):  # type: ignore[misc,name-defined]
+@register_model(Vectors)
+class _InRegisters(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vectors) -> None:
-        super().__init__(manager, kind, ir.ArrayType(_VECTOR, kind.count))
+        super().__init__(manager, kind, ir.ArrayType(_VECTOR, kind.count))  # type: ignore[no-untyped-call]
 
 
 def _unpack(context: Any, builder: Any, kind: Any, value: Any, count: int) -> list[Any]:
@@ -92,12 +96,12 @@ sqrt, log, nearest = _llvm_function("sqrt"), _llvm_function("log"), _llvm_functi
 
 
 @intrinsic
-def _if_positive(_: Any, test: Any, yes: Any, no: Any) -> Any:
+def if_positive(_: Any, test: Any, yes: Any, no: Any) -> Any:
     return _lanewise(lambda b, t, y, n: b.select(b.fcmp_ordered(">", t, _VECTOR(None)), y, n), test, yes, no)
 
 
 @intrinsic
-def _power_of_two(_: Any, exponent: Any) -> Any:
+def power_of_two(_: Any, exponent: Any) -> Any:
     """2**n for whole n from -126 to 127: it is n + 127 in a float's exponent bits."""
 
     def emit(builder: Any, n: Any) -> Any:
@@ -108,14 +112,14 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
 
 
 @intrinsic
-def _tile(_: Any, value: Any) -> Any:
+def tile(_: Any, value: Any) -> Any:
     return Vectors(ROWS)(value), lambda c, builder, _, args: cgutils.pack_array(
         builder, _unpack(c, builder, value, args[0], ROWS)
     )
 
 
 @intrinsic
-def _dot(_: Any, a: Any, b: Any, start: Any) -> Any:
+def dot(_: Any, a: Any, b: Any, start: Any) -> Any:
     """start + the sum of a * b over a tile's rows."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -137,7 +141,7 @@ def _addresses(context: Any, builder: Any, kind: Any, array: Any, index: Any) ->
 
 
 @intrinsic
-def _load(_: Any, array: Any, index: Any) -> Any:
+def load(_: Any, array: Any, index: Any) -> Any:
     """array[index], from an array of shape (n, LANES) or (n, ROWS, LANES)."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -149,22 +153,13 @@ def _load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         addresses = _addresses(context, builder, array, args[0], args[1])
         for vector, at in zip(_unpack(context, builder, value, args[2], len(addresses)), addresses, strict=True):
             builder.store(vector, at, align=4)
 
     return types.none(array, types.intp, value), generate
-
-
-# An intrinsic is defined with one more argument than it is called with, which a type checker cannot know.
-load: Any = _load
-store: Any = _store
-tile: Any = _tile
-dot: Any = _dot
-if_positive: Any = _if_positive
-power_of_two: Any = _power_of_two
 
 
 @inlined

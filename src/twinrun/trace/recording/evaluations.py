@@ -36,6 +36,7 @@ class Evaluations:
             self._digest = state, digest(recorder.weights.arrays(list(forward.weights.values())))
         value = float(as_array(tensor).flat[0]) if tensor.numel() == 1 else None
         reading = Reading(recorder.graph.step, value, 0, 0, self._digest[1], node.discrete, recorder.sites.here())
+        reading.checksum = digest([as_array(tensor)]) if value is None else 0
         self._waiting.append((forward, reading))
         if len(self._waiting) > _MOST_WAITING:
             self._write(_MOST_WAITING // 2)

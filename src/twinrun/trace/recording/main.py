@@ -23,9 +23,9 @@ def main() -> None:
     session = Session(Path(folder), Options(**json.loads(options)))
 
     def install_hooks() -> None:
-        from twinrun.trace.recording import hooks
+        from twinrun.trace.recording.hooks.install import install
 
-        hooks.install(session)
+        install(session)
 
     after_import("torch", install_hooks)
     session.seeds.install()

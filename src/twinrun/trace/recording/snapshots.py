@@ -46,7 +46,8 @@ class Snapshots:
             return
         first_x, first_y = self._sample[0] if self._sample else (x, y)
         if x.shape[1:] != first_x.shape[1:] or np.shape(y)[1:] != np.shape(first_y)[1:]:  # type: ignore[arg-type]
-            return self.save_sample()
+            self.save_sample()
+            return
         room = min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // x.shape[1])) - self._sample_rows
         self._sample.append((x[:room].copy(), None if y is None else y[:room].copy()))
         self._sample_rows += len(x)

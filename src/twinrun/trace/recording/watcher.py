@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode, resolve_name
 
 from twinrun.trace.operations import PICK, find_dropout, has_dropout, short_name
 from twinrun.trace.recording.graph import Forward, Node, tensors_in
-from twinrun.trace.records import Draw, Mode
+from twinrun.trace.records import BATCH_NORM, DROPOUT, Draw, Mode
 
 if TYPE_CHECKING:
     from twinrun.trace.recording.recorder import Recorder
@@ -179,17 +179,17 @@ class Watcher(TorchFunctionMode):
             _, rate, active = find_dropout(layer, args, kwargs)
             if not rate:
                 return
-            node.mode = Mode("dropout", active, rate, node.site)
+            node.mode = Mode(DROPOUT, active, rate, node.site)
             if active:
                 node.draw, node.fresh = self.recorder.randomness.draw("dropout", node.site, None, args[0].is_cuda), True
         else:
             statistics = [parent for parent in node.parents[1:] if parent.kind == "data"][:2]
-            if not statistics or len(args) == 1 and kwargs.get("running_mean") is None:
+            if not statistics or (len(args) == 1 and kwargs.get("running_mean") is None):
                 return
             for parent in statistics:
                 parent.kind = "buffer"
             active = kwargs.get("training", kwargs.get("use_input_stats", len(args) > 5 and args[5] is True))
-            node.mode = Mode("batch normalisation", bool(active), kwargs.get("momentum") or 0.0, node.site)
+            node.mode = Mode(BATCH_NORM, bool(active), kwargs.get("momentum") or 0.0, node.site)
         if node.mode.active and node.forward:
             self.recorder.evaluations.ran_in_training_mode(node.forward, node.mode)
 

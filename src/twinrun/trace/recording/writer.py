@@ -53,7 +53,7 @@ class Writer:
 
 
 def fields_of(record: Any) -> dict[str, Any]:
-    defaults = _defaults(type(record))
+    defaults = _defaults(record.__class__)
     return {name: value for name, value in vars(record).items() if name not in defaults or value != defaults[name]}
 
 

@@ -1,0 +1,186 @@
+"""Which rows train, in which order, and how many at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrun.diagnosis.causes import values
+from twinrun.diagnosis.causes.randomness import redrawn_inputs, reshuffled
+from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.rows import Numbers, Stream, number_together
+from twinrun.trace.trace import Trace
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    trace: Trace
+    rows: Stream
+
+    @property
+    def declared_rows(self) -> int | None:
+        loader = self.trace.loader(1)
+        return loader.rows if loader else None
+
+
+def batch_size(pair: Pair) -> Iterator[Candidate]:
+    a, b = pair.streams
+    updates, rows = min(len(a.sizes), len(b.sizes)), min(len(a), len(b))
+    unequal = np.flatnonzero(a.sizes[:updates] != b.sizes[:updates])
+    if not len(unequal):
+        return
+    full_batch = all(stream.batch_size >= len(stream.distinct) and stream.repeats for stream in (a, b))
+    only_cut_differently = np.array_equal(a.inputs[:rows], b.inputs[:rows])
+    if (a.batch_size != b.batch_size and not full_batch) or only_cut_differently:
+        first = unequal[0]
+        step, sizes = a.step_at(a.sizes[:first].sum()), (int(a.sizes[first]), int(b.sizes[first]))
+        message = f"B takes {sizes[1]:,} rows per update where A takes {sizes[0]:,}, from update {step:,}."
+        yield Candidate("batch_size", step, message, pair.data_sites(step), sizes)
+
+
+def rows(pair: Pair) -> Iterator[Candidate]:
+    """The rows part at some step. Are they the same ones altered, other ones, fewer, or in another order?"""
+    a, b = pair.streams
+    if (position := _first_mismatch(a, b)) is None:
+        return
+    first, second = _Run("A", pair.a, a), _Run("B", pair.b, b)
+    step = min(a.step_at(position), b.step_at(position))
+    shared = len(np.intersect1d(a.distinct, b.distinct))
+    other_rows = shared < max(len(a.distinct), len(b.distinct))
+    fixed_sets = a.repeats and b.repeats and shared > 0
+
+    if other_rows and not fixed_sets and (redrawn := redrawn_inputs(pair, step)):
+        yield redrawn
+    elif other_rows and values.in_step(pair, position):
+        yield values.other_inputs(pair, step)
+    elif shared < 0.05 * min(len(a.distinct), len(b.distinct)):
+        yield from _nothing_in_common(pair, step)
+    elif dropped := _dropped(pair, first, second, position) or _dropped(pair, second, first, position):
+        yield dropped
+        yield from _order_of_the_rest(pair)
+    elif other_rows and _shows_all_its_rows(first) and _shows_all_its_rows(second) and not _own_remainders(a, b):
+        counts = f"{shared:,} are in both, {len(a.distinct) - shared:,} only in A and {len(b.distinct) - shared:,} in B"
+        yield _other_split(pair, step, counts)
+        if a.shuffles != b.shuffles:
+            yield _other_order(pair, step)
+    elif a.batch_size != b.batch_size and not (a.has_short_batches and b.has_short_batches):
+        yield from _order_of_the_rest(pair)
+    else:
+        yield _other_order(pair, step)
+
+
+def _first_mismatch(a: Stream, b: Stream) -> int | None:
+    """The order within a batch changes only the rounding, so it does not count."""
+    count = min(len(a), len(b))
+    ours, theirs = (rows[np.lexsort((rows, a.steps[:count]))] for rows in (a.inputs[:count], b.inputs[:count]))
+    unequal = np.flatnonzero(ours != theirs)
+    return int(np.searchsorted(a.steps, a.steps[unequal[0]])) if len(unequal) else None
+
+
+def _nothing_in_common(pair: Pair, step: int) -> Iterator[Candidate]:
+    """No row of one run is in the other, and they are not in step. Their first passes may tell why."""
+    a, b = pair.streams
+    ours, theirs = pair.a.sample["x"][: a.rows_per_pass], pair.b.sample["x"][: b.rows_per_pass]
+    if ours.shape[1] != theirs.shape[1] or not (a.repeats and b.repeats):
+        yield values.other_inputs(pair, step)
+        same_labels = len(a) == len(b) and np.array_equal(np.sort(a.targets), np.sort(b.targets))
+        if same_labels and not np.array_equal(a.targets, b.targets):
+            yield _other_order(pair, step)
+    elif values.same_rows_rescaled(ours, theirs):
+        yield values.other_inputs(pair, step)
+        yield _other_order(pair, step)
+    else:
+        yield _other_split(pair, step, "none is in both")
+        # A scaler fitted on other rows changes every value too, but only a little.
+        if not values.on_one_scale(ours, theirs):
+            yield values.other_inputs(pair, step)
+
+
+def _other_split(pair: Pair, step: int, counts: str) -> Candidate:
+    a, b = pair.streams
+    message = f"The runs train on different rows: {counts}."
+    return Candidate("data_split", step, message, pair.data_sites(step), (len(a.distinct), len(b.distinct)))
+
+
+def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Candidate | None:
+    """Does `small` have the rows of `large`, but leave some out of each pass?"""
+    few, many = small.rows, large.rows
+    other_datasets = len({small.declared_rows, large.declared_rows} - {None}) == 2
+    if other_datasets or len(np.setdiff1d(few.distinct, many.distinct)) or _own_remainders(few, many):
+        return None
+    per_pass, missing = large.declared_rows or many.rows_per_pass, len(many.distinct) - len(few.distinct)
+    remainder = per_pass % few.batch_size
+    restarts_early = len(np.unique(few.inputs[:per_pass])) < len(np.unique(many.inputs[:per_pass]))
+    if many.has_short_batches and not few.has_short_batches and restarts_early and remainder >= max(missing, 1):
+        count, which, position = remainder, "the last, short batch", per_pass - remainder
+    elif missing and _embeds(few.inputs, many.inputs) and not _holds_out(small, large):
+        count, which = missing, "the same ones each time"
+    else:
+        return None
+    step = min(few.step_at(position), many.step_at(position))
+    message = f"{small.name} leaves {count:,} of the {per_pass:,} rows out of each pass: {which}."
+    used = (per_pass - count, per_pass) if small.name == "A" else (per_pass, per_pass - count)
+    return Candidate("dropped_samples", step, message, pair.data_sites(step, first=small.name), used)
+
+
+def _own_remainders(a: Stream, b: Stream) -> bool:
+    """Whether both drop a last, short batch, and so differ in their rows only through their batch sizes."""
+    unshared = len(np.setxor1d(a.distinct, b.distinct))
+    no_short_batches = not (a.has_short_batches or b.has_short_batches)
+    return a.batch_size != b.batch_size and no_short_batches and unshared < max(a.batch_size, b.batch_size)
+
+
+def _holds_out(small: _Run, large: _Run) -> bool:
+    """Whether the rows that `small` does not train on are the ones that it evaluates on."""
+    looked_at = {(reading.offset, reading.rows): small.trace.rows(reading) for reading in small.trace.readings}
+    if not looked_at:
+        return False
+    steps = np.unique(large.rows.steps[: large.rows.rows_per_pass])
+    trained = np.concatenate([large.trace.rows(large.trace.steps[step - 1]) for step in steps])
+    held_out, numbers = number_together(np.concatenate(list(looked_at.values()))[:, :2], trained[:, :2])
+    in_both, evaluated = np.isin(large.rows.inputs[: len(numbers)], small.rows.distinct), np.isin(numbers, held_out)
+    return bool((~in_both).any() and evaluated[~in_both].mean() > 0.5 > evaluated[in_both].mean())
+
+
+def _embeds(small: Numbers, large: Numbers) -> bool:
+    """Whether most of one stream's first pass comes in the other's in the same order."""
+    count = min(len(np.unique(small)), len(np.unique(large)), 5000) * 3 // 4
+    rest = iter(large[: len(np.unique(large)) * 5 // 4 + 1].tolist())
+    return all(row in rest for row in small[:count].tolist())
+
+
+def _shows_all_its_rows(run: _Run) -> bool:
+    """Not so if it stopped within its first pass, or samples with replacement."""
+    rows = run.rows
+    if len(rows) < (run.declared_rows or 0) - rows.batch_size or not (rows.repeats or run.trace.complete):
+        return False
+    by_visits = np.bincount(rows.visits) / len(rows.distinct)
+    usual = by_visits.argmax()
+    visits_evenly = by_visits[usual] > 0.6 and by_visits[usual - 1 : usual + 1].sum() > 0.75
+    return bool(visits_evenly or by_visits[1] < 0.002)  # with no row seen just once, few can be unseen
+
+
+def _order_of_the_rest(pair: Pair) -> Iterator[Candidate]:
+    a, b = pair.streams
+    if not (_embeds(a.inputs, b.inputs) or _embeds(b.inputs, a.inputs)):
+        yield _other_order(pair, 1)
+    elif a.shuffles != b.shuffles:
+        yield _other_order(pair, a.step_at(a.rows_per_pass))
+
+
+def _other_order(pair: Pair, step: int) -> Candidate:
+    if shifted := reshuffled(pair, step):
+        return shifted
+    a, b = pair.streams
+    blamed = "A" if a.shuffles and not b.shuffles else "B"
+    habits, sites = {}, dict(pair.data_sites(step, first=blamed))
+    for (name, trace), stream in zip(pair.sides, pair.streams, strict=True):
+        habits[name] = "it shuffles for each pass" if stream.shuffles else "it keeps one order"
+        if order := trace.steps[min(step, len(trace.steps)) - 1].order:
+            sites[name] = order.site
+            habits[name] = f"its {order.how}" if "DataLoader" in order.how else f"it draws them with {order.how}"
+    why = habits[blamed] if habits["A"] != habits["B"] else "both shuffle, but not alike" if a.shuffles else ""
+    message = f"{blamed} feeds the rows in another order, from update {step:,}{': ' * bool(why)}{why}."
+    return Candidate("batch_order", step, message, list(sites.items()), (habits["A"], habits["B"]))

@@ -1,0 +1,129 @@
+"""What the rows hold: their input values, and their labels."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.pair import Pair, both
+
+Array = NDArray[Any]
+
+
+def labels(pair: Pair) -> Iterator[Candidate]:
+    a, b = pair.streams
+    if not len(a) or not len(b) or not _comparable_targets(pair):
+        return
+    base = int(max(a.targets.max(), b.targets.max())) + 1
+    couples = a.inputs * base + a.targets, b.inputs * base + b.targets
+    steps = []
+    for side, (ours, theirs) in enumerate(((a, b), (b, a))):
+        known = np.isin(ours.inputs, theirs.distinct)
+        wrong = known & ~np.isin(couples[side], couples[1 - side])
+        # Rows with equal inputs may rightly have several labels, of which a run has seen only some.
+        if wrong.sum() > 0.02 * known.sum() or (wrong.any() and np.array_equal(a.inputs, b.inputs)):
+            steps.append(ours.step_at(int(wrong.argmax())))
+    if not steps:
+        return
+    step = min(steps)
+    if _targets_rescaled(pair):
+        found = _summary(pair.a.sample["y"]), _summary(pair.b.sample["y"])
+        message = f"The same rows have other target values: {found[1]} in B, {found[0]} in A."
+        yield Candidate("input_values", step, message, pair.data_sites(step), found)
+        return
+    counts = [len(np.unique(side)) for side in couples]
+    message = f"The same inputs come with other labels, from update {step:,}."
+    if counts[0] != counts[1] and len(a.distinct) == len(b.distinct):
+        message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
+    found = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
+    yield Candidate("label_alignment", step, message, pair.data_sites(step), found)
+
+
+def other_inputs(pair: Pair, step: int) -> Candidate:
+    start = int(np.searchsorted(pair.streams[0].steps, step))
+    ours, theirs = pair.a.sample["x"][start:], pair.b.sample["x"][start:]
+    count = min(len(ours), len(theirs))
+    found: tuple[object, object] = (None, None)
+    if ours.shape[1] != theirs.shape[1]:
+        found = f"{ours.shape[1]:,} numbers per row", f"{theirs.shape[1]:,}"
+    elif count:
+        found = _summary(ours[:count]), _summary(theirs[:count])
+        if found[0] == found[1]:
+            place = np.unravel_index(np.argmax(ours[:count] != theirs[:count]), (count, ours.shape[1]))
+            found = f"{ours[place]:.6g} in column {place[1]} of the first such row", f"{theirs[place]:.6g}"
+    detail = f": {found[0]} in A, and {found[1]} in B" if found[0] else ""
+    programs = [trace.program(min(step, len(trace.steps))) for trace in (pair.a, pair.b)]
+    sites = both(*(program.input_site if program else "" for program in programs))
+    return Candidate("input_values", step, f"The inputs have other values, from update {step:,}{detail}.", sites, found)
+
+
+def in_step(pair: Pair, position: int) -> bool:
+    """Whether both runs are at the same examples from this position on, though their values differ."""
+    a, b = pair.streams
+    one_pass = min(len(a.distinct), len(b.distinct))
+    window = slice(position, min(len(a), len(b), max(one_pass, position + max(a.batch_size, 16))))
+    ours, theirs = a.inputs[window], b.inputs[window]
+    unaltered = np.isin(ours, b.distinct) & np.isin(theirs, a.distinct)
+    if (ours[unaltered] != theirs[unaltered]).sum() > 0.1 * len(ours):
+        return False
+    telling = np.count_nonzero(np.diff(a.targets[window])) > 3  # sorted labels would agree for any rows
+    same_labels = np.array_equal(a.targets[window], b.targets[window]) or _correlated(pair, "y", window)
+    return bool(telling and same_labels) or _correlated(pair, "x", window)
+
+
+def same_rows_rescaled(ours: Array, theirs: Array) -> bool:
+    """Whether two passes hold the same rows, in any order, but for a rising function of each column."""
+
+    def ranks(x: Array) -> list[bytes]:
+        table = np.column_stack([np.unique(column, return_inverse=True)[1] for column in x.T[:64]])
+        return sorted(row.tobytes() for row in table)
+
+    if ours.shape != theirs.shape:
+        return False
+    by_value = np.allclose(np.sort(_standardised(ours), 0), np.sort(_standardised(theirs), 0), atol=1e-3)
+    return by_value or (ours.shape[1] > 1 and ranks(ours) == ranks(theirs))
+
+
+def on_one_scale(ours: Array, theirs: Array) -> bool:
+    spreads = sorted((float(ours.std()), float(theirs.std())))
+    return spreads[1] <= 1.5 * spreads[0] and bool(abs(ours.mean() - theirs.mean()) <= spreads[0])
+
+
+def _correlated(pair: Pair, name: str, window: slice) -> bool:
+    ours, theirs = (trace.sample.get(name, np.zeros((0, 0)))[window] for trace in (pair.a, pair.b))
+    count = min(len(ours), len(theirs))
+    if count < 4 or ours.shape[1] != theirs.shape[1]:
+        return False
+    ours, theirs = _standardised(ours[:count]), _standardised(theirs[:count])
+    varying = ours.any(axis=0) & theirs.any(axis=0)
+    return bool(varying.any() and np.median(np.abs((ours * theirs).mean(axis=0))[varying]) > 0.9)
+
+
+def _comparable_targets(pair: Pair) -> bool:
+    """Not so for class numbers against one-hot rows: then the loss must show whether they agree."""
+    shapes = [program.target_shape if program else None for program in (pair.a.program(1), pair.b.program(1))]
+    return shapes[0] is not None and shapes[1] is not None and math.prod(shapes[0]) == math.prod(shapes[1])
+
+
+def _targets_rescaled(pair: Pair) -> bool:
+    """Whether the targets are other numbers that rise and fall together, and not the same ones rearranged."""
+    a, b = pair.streams
+    y_a, y_b = pair.a.sample.get("y"), pair.b.sample.get("y")
+    rearranged = np.isin(a.targets, b.targets).mean() > 0.5 and np.isin(b.targets, a.targets).mean() > 0.5
+    if y_a is None or y_b is None or rearranged or np.isin(y_b, y_a).mean() > 0.9 < np.isin(y_a, y_b).mean():
+        return False
+    _, ours, theirs = np.intersect1d(a.inputs[: len(y_a)], b.inputs[: len(y_b)], return_indices=True)
+    return len(ours) < 4 or bool(np.median((_standardised(y_a[ours]) * _standardised(y_b[theirs])).mean(axis=0)) > 0.5)
+
+
+def _standardised(x: Array) -> NDArray[np.float64]:
+    x = np.nan_to_num(x.astype(np.float64))
+    return np.asarray((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-30))
+
+
+def _summary(x: Array) -> str:
+    mean, spread = float(np.nanmean(x, dtype=np.float64)), float(np.nanstd(x, dtype=np.float64))
+    return f"mean {mean if abs(mean) > 1e-6 * spread else 0:.5g} with spread {spread:.5g}"

@@ -1,0 +1,56 @@
+"""Name the first operation in which two recorded programs differ."""
+
+from itertools import zip_longest
+
+from twinrun.diagnosis.pair import both
+from twinrun.trace.operations import PICK, short_name
+from twinrun.trace.records import Value
+
+_PLUMBING = {PICK, "dropout", "squeeze", "unsqueeze", "contiguous", "t", "T", "to", "float"}
+_RESHAPES = {"view", "reshape", "flatten"}
+
+
+class Difference:
+    """False if there is none. Reshaping is passed over, as long as something else is left to tell."""
+
+    def __init__(self, ours: list[Value], theirs: list[Value]) -> None:
+        options = [_first_unlike(ours, theirs, skipped) for skipped in (_PLUMBING | _RESHAPES, _PLUMBING, {PICK})]
+        # Where the programs then differ in length, what was passed over stood in for an operation.
+        self.a, self.b, _ = next((found for found in options if found[2]), next(filter(any, options), options[0]))
+
+    def __bool__(self) -> bool:
+        return bool(self.a or self.b)
+
+    def __str__(self) -> str:
+        return f"Where A calls {_spell(self.a)}, B calls {_spell(self.b)}." if self else ""
+
+    @property
+    def only_in_constants(self) -> bool:
+        return bool(self.a and self.b and self.a.name == self.b.name)
+
+    @property
+    def sites(self) -> list[tuple[str, str]]:
+        return both(self.a.site if self.a else "", self.b.site if self.b else "") if self else []
+
+    @property
+    def values(self) -> tuple[str | None, str | None]:
+        return (_spell(self.a), _spell(self.b)) if self else (None, None)
+
+
+def _first_unlike(ours: list[Value], theirs: list[Value], skipped: set[str]) -> tuple[Value | None, Value | None, bool]:
+    first, second = (
+        [v for v in side if v.kind == "op" and short_name(v.name) not in skipped] for side in (ours, theirs)
+    )
+    for a, b in zip_longest(first, second):
+        if _spell(a) != _spell(b):
+            return a, b, len(first) == len(second)
+    return None, None, False
+
+
+def _spell(value: Value | None) -> str:
+    if value is None:
+        return "nothing more"
+    options = {key: item for key, item in (value.kwargs or {}).items() if key != "inplace"}
+    constants = [repr(item) for item in value.args if isinstance(item, int | float | str)]
+    constants += [f"{key}={item!r}" for key, item in options.items() if isinstance(item, int | float | str)]
+    return f"{short_name(value.name).rstrip('_')}({', '.join(constants)})"

@@ -1,0 +1,1 @@
+"""Connect the recorder to torch's modules, optimizers and loaders, which the watcher cannot see."""
