@@ -61,6 +61,8 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
     if pair.parting is None:
         return None
     steps = [candidate.step for candidate in found if candidate.kind in BY_CHANCE]
+    if any(candidate.kind == "data_split" for candidate in found):  # it takes whole passes to see which rows train
+        steps += [stream.step_at(2 * stream.rows_per_pass) for stream in pair.streams]
     explained = min((c.step for c in found if c.kind not in ("step_count", "unexplained")), default=pair.common + 1)
     steps += [step for step in suspect_steps(pair) if step < explained and pair.tensors(step) is None]
     if found and pair.parting <= _CHEAP_RERUN:  # even a learning rate may be drawn at random

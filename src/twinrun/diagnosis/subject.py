@@ -23,17 +23,19 @@ class Subject:
 
     @cached_property
     def last_layer(self) -> int:
-        return max((index for index, value in enumerate(self.values) if value.layer and value.shape), default=-1)
+        """The last that is trained, if any is: a teacher or a target network may run after it."""
+        layers = [(value.with_grad, index) for index, value in enumerate(self.values) if value.layer and value.shape]
+        return max(layers, default=(False, -1))[1]
 
     @cached_property
     def output(self) -> int:
         """The operation that gives the model's output: the last within a module, before any loss."""
         output = self.last_layer
-        for index, value in enumerate(self.values[output + 1 :], start=output + 1):
-            if value.kind == "op":
+        for index, value in enumerate(self.values):
+            if value.kind == "op" and {"value": output} in value.args:
                 if not value.in_model or is_loss(short_name(value.name)) or self._meets_target(value):
                     break
-                output = index if value.shape else output
+                output = index
         return output
 
     def _meets_target(self, value: Value) -> bool:

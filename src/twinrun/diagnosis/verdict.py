@@ -59,8 +59,8 @@ def judge(pair: Pair) -> tuple[Verdict, list[Candidate]]:
 
 def _why_weights_part(pair: Pair, parting: int, strays: list[Candidate]) -> list[Candidate]:
     found = [candidate for check in CHECKS for candidate in check(pair) if not _refuted(pair, candidate)]
-    if discarded := gradients.discarded_batches(pair):  # the other checks then saw only a part of each batch
-        found = [discarded, *(c for c in found if c.kind not in _OF_DATA | {"loss_function"})]
+    if misplaced := gradients.other_batches(pair):  # the other checks then saw rows that are not the batch's
+        found = [misplaced, *(c for c in found if c.kind not in _OF_DATA | {"loss_function"})]
     cancelling = _cancelling(pair, found)
     found = [candidate for candidate in found if candidate not in cancelling]
 

@@ -70,8 +70,12 @@ class Program:
     target_shape: list[int] | None
     input_site: str
     loss_site: str
-    backward_site: str
-    loops: list[str]  # the sites of the loops around it, innermost first
+    backward_sites: list[str]  # of each pass
+    loops: list[str]  # the sites of the loops around the last, innermost first
+
+    @property
+    def backward_site(self) -> str:
+        return self.backward_sites[-1]
 
 
 @dataclass

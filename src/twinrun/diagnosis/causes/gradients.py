@@ -1,8 +1,9 @@
 """Between the backward pass and the update: gradients that are left over, cleared, clipped or scaled."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,12 +25,29 @@ def stale_gradients(pair: Pair) -> Iterator[Candidate]:
             return
 
 
-def discarded_batches(pair: Pair) -> Candidate | None:
-    """Both accumulate the same rows, but one clears the gradients in between."""
+def other_batches(pair: Pair) -> Candidate | None:
+    """An update that seems to have other rows, because of where its gradients are cleared."""
+    usual = [_usual_backward_sites(trace) for trace in (pair.a, pair.b)]
     for step, a, b in pair.steps():
-        if a.rows != b.rows and a.rows + a.discarded == b.rows + b.discarded:
+        if a.rows == b.rows:
+            continue
+        if a.rows + a.discarded == b.rows + b.discarded:
             return _misused(pair, step, b.rows < a.rows, "clears its earlier batches' gradients before it uses them")
+        in_b = b.rows > a.rows
+        name, trace = pair.sides[in_b]
+        program = trace.program(step)
+        if program and program.backward_site in usual[in_b] and (extra := set(program.backward_sites) - usual[in_b]):
+            candidate = _misused(pair, step, in_b, "adds to gradients left over from a backward pass outside training")
+            return replace(candidate, sites=[(name, site) for site in extra] + candidate.sites)
     return None
+
+
+def _usual_backward_sites(trace: Trace) -> set[str]:
+    """Those that serve at least half as many steps as the commonest."""
+    counts = Counter(
+        site for s in trace.steps if s.program >= 0 for site in set(trace.programs[s.program].backward_sites)
+    )
+    return {site for site, count in counts.items() if 2 * count >= max(counts.values())}
 
 
 def _misused(pair: Pair, step: int, in_b: bool, problem: str) -> Candidate:

@@ -8,7 +8,7 @@ import numpy as np
 
 from twinrun.diagnosis.findings import KINDS, Candidate, Kind
 from twinrun.diagnosis.pair import Pair
-from twinrun.diagnosis.rows import Stream
+from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.trace.trace import Trace
 
 
@@ -35,7 +35,7 @@ def step_count(pair: Pair) -> Iterator[Candidate]:
         loops = loops[1 : 1 + extra] if extra > 0 and len(loops) > 2 else loops[-1:]
 
     follows_from = _explained_by(*pair.streams) if len(short_rows) and len(long_rows) else frozenset()
-    if _stopped_for_lack_of_progress(short, long):
+    if _stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long):
         follows_from = frozenset(KINDS) - {"step_count"}
     values = len(pair.a.steps), len(pair.b.steps)
     yield Candidate(
@@ -66,9 +66,7 @@ def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
     """Early stopping: the run ended the first time its score had stalled that long, and the other never did sooner."""
     for sign in (1, -1):
         for margin in (0, 1e-4, 1e-3, 1e-2):
-            ours, theirs = (
-                _stalls([sign * score for score in scores_by_step(trace).values()], margin) for trace in (short, long)
-            )
+            ours, theirs = (_stalls([sign * score for score in _evaluations(trace)], margin) for trace in (short, long))
             if (
                 len(ours) > 2
                 and theirs
@@ -76,6 +74,32 @@ def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
             ):
                 return True
     return False
+
+
+def _stopped_at_one_goal(short: Trace, long: Trace) -> bool:
+    """Both ended the first time that their score passed one round number."""
+    for series in (_evaluations, _training_losses, _epoch_losses):
+        for sign in (1, -1):
+            ours, theirs = (sign * np.array(series(trace)) for trace in (short, long))
+            if min(len(ours), len(theirs)) > 1:
+                reached, missed = max(ours[-1], theirs[-1]), min(ours[:-1].min(), theirs[:-1].min())
+                if reached < missed and reached <= float(f"{(reached + missed) / 2:.2g}") <= missed:
+                    return True
+    return False
+
+
+def _evaluations(trace: Trace) -> list[float]:
+    return list(scores_by_step(trace).values())
+
+
+def _training_losses(trace: Trace) -> list[float]:
+    return [step.loss for step in trace.steps if step.loss is not None]
+
+
+def _epoch_losses(trace: Trace) -> list[float]:
+    losses, rows = _training_losses(trace), make_streams(trace, trace)[0]
+    passes = round(rows.total / rows.rows_per_pass) if len(rows) else 0
+    return np.reshape(losses, (passes, -1)).mean(axis=1).tolist() if passes and len(losses) % passes == 0 else []
 
 
 def scores_by_step(trace: Trace) -> dict[int, float]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twinrun.diagnosis.findings import Candidate, Kind
 from twinrun.diagnosis.pair import EPSILON, Pair, both, gap
@@ -25,7 +26,7 @@ def initial_weights(pair: Pair) -> Iterator[Candidate]:
         differing = [(a, b) for a, b in differing if a.step == b.step > 2]
         if not differing:
             return
-    elif start and gap(*start[0]) < 2 * EPSILON:
+    elif start and _only_precision(pair, *start[0]):
         return
     a, b = differing[0] if differing else (pair.a.weights[0], pair.b.weights[0])
     message = (
@@ -43,6 +44,15 @@ def initial_weights(pair: Pair) -> Iterator[Candidate]:
             candidate, message=message, sites=both(ours.site, theirs.site), values=(ours.seed, theirs.seed)
         )
     yield candidate
+
+
+def _only_precision(pair: Pair, ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:
+    """Whether the starts differ by rounding; or one is drawn in double precision, which takes other random bits."""
+    dtypes = [program.dtypes if program else [] for program in (pair.a.program(1), pair.b.program(1))]
+    if dtypes[0] == dtypes[1]:
+        return gap(ours, theirs) < 2 * EPSILON
+    single = [np.array_equal(values, values.astype(np.float32)) for values in (ours, theirs)]
+    return gap(ours, theirs) < 1e-2 or single[0] != single[1]
 
 
 def _other_shapes(pair: Pair) -> Candidate:

@@ -53,7 +53,8 @@ class Node:
     dtype: torch.dtype | None = None
     weighted: bool = False  # some weight went into it
     discrete: bool = False
-    with_grad: bool = True
+    with_grad: bool = True  # whether autograd was on
+    needs_grad: bool = False
     training: bool | None = None  # None outside a model
     mode: Mode | None = None
     draw: Draw | None = None
@@ -120,6 +121,7 @@ class Graph:
         node.serial, node.step = self._serial, self.step
         if result is not None:
             node.shape, node.dtype = () if result.is_nested else result.shape, result.dtype
+            node.needs_grad = result.requires_grad
             node.discrete |= node.weighted and not result.dtype.is_floating_point
             self.nodes.set(result, node)
 

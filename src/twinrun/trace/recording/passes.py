@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Parameter
 
-from twinrun.trace.operations import PICK
+from twinrun.trace.operations import PICK, is_loss
 from twinrun.trace.recording.fingerprints import as_array
 from twinrun.trace.recording.graph import Node, ancestry
 from twinrun.trace.recording.watcher import describe
@@ -147,7 +147,7 @@ def summarise(passes: list[Pass]) -> Program:
         target_shape=list(_shape(target)[1:]) if target else None,
         input_site=next((node.forward.site for node in last.nodes if node.forward), ""),
         loss_site=next((node.site for node in last.nodes if target in node.parents), last.ends[0].site),
-        backward_site=last.site,
+        backward_sites=[one.site for one in passes],
         loops=last.loops,
     )
 
@@ -161,13 +161,19 @@ def _find_broadcast(one: Pass) -> tuple[list[int], list[int], str] | None:
     for place, node in enumerate(one.nodes):
         if node.kind != "op" or place in one.roles.layers or len(node.parents) != 2 or node.func == PICK:
             continue
-        prediction, target = sorted(node.parents, key=lambda parent: not parent.weighted)
+        prediction, target = sorted(node.parents, key=_is_fixed)
         shapes = _shape(prediction), _shape(target)
-        if describe(node.func).short in _PAIRWISE and prediction.weighted and not target.weighted:
+        name = describe(node.func).short
+        if name in _PAIRWISE and not _is_fixed(prediction) and (_is_fixed(target) or is_loss(name)):
             sizes = [math.prod(shape) for shape in shapes]
             if sizes[0] == sizes[1] < math.prod(torch.broadcast_shapes(*shapes)):
                 return list(shapes[0]), list(shapes[1]), node.site
     return None
+
+
+def _is_fixed(node: Node) -> bool:
+    """Whether no gradient flows into it: it is data, or a target that a model computed."""
+    return not node.needs_grad if node.tensor is None else not node.tensor.requires_grad
 
 
 def _shape(node: Node) -> tuple[int, ...]:
