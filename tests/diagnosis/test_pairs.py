@@ -9,9 +9,11 @@ import shutil
 import pytest
 from conftest import ROOT
 
-QUICK = {"c02", "c06", "c11", "c12", "c14", "c16", "c17", "c28", "c36", "c41", "c44"}
+QUICK = {"c06", "c11", "c12", "c14", "c28", "c36", "c41", "c44", "p19", "p32", "p52"}
 PAIRS = [
-    pytest.param(path.parent, id=path.parent.name, marks=[] if path.parent.name in QUICK else pytest.mark.exhaustive)
+    pytest.param(
+        path.parent, id=path.parent.name, marks=[] if path.parent.name[:3] in QUICK else pytest.mark.exhaustive
+    )
     for path in sorted(ROOT.glob("tests/pairs/*/expected.json"))
 ]
 

@@ -79,6 +79,14 @@ if __name__ == "__main__":
     assert "bfloat16" in trace.programs[0].dtypes
 
 
+def test_every_style_of_update_is_counted_and_left_alone(cli):
+    styles = ROOT / "tests/diagnosis/styles.py"
+    plain = subprocess.run([sys.executable, styles], capture_output=True, check=True).stdout
+    assert cli("record", styles, "--out", "trace").status == 0
+    assert Path("trace/stdout.log").read_bytes() == plain
+    assert len(Trace.load(Path("trace")).steps) == 3 * len(plain.splitlines()) > 50
+
+
 def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):
     Path("package").mkdir()
     assert cli("record", script("a.py"), "--out", "before").status == 0
@@ -86,7 +94,7 @@ def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):
     Path("a.py").rename("package/train.py")
     assert cli("diff", "before", "python -m package.train", "--json").json["verdict"] == "identical"
     limited = cli("diff", "before", "before", "--max-steps", "2")
-    assert "the first 2 updates, as far as it looked" in limited.out
+    assert "the first 2 updates, as far as it looked" in " ".join(limited.out.split())
 
     events = Path("before/events.jsonl")
     events.write_text(events.read_text().replace('"rows":8', '"rows":7'))

@@ -18,7 +18,6 @@ from twinrun.errors import TwinrunError
 from twinrun.trace.recording.session import Options
 from twinrun.trace.trace import Trace
 
-_CHEAP_RERUN = 200  # updates
 _ASPECTS: dict[str, set[Kind]] = {
     "initial weights": {"initial_weights"},
     "rows": {"data_split", "dropped_samples", "input_values", "label_alignment"},
@@ -65,7 +64,8 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
         steps += [stream.step_at(2 * stream.rows_per_pass) for stream in pair.streams]
     explained = min((c.step for c in found if c.kind not in ("step_count", "unexplained")), default=pair.common + 1)
     steps += [step for step in suspect_steps(pair) if step < explained and pair.tensors(step) is None]
-    if found and pair.parting <= _CHEAP_RERUN:  # even a learning rate may be drawn at random
+    if found and any(s.seed is None for trace in (pair.a, pair.b) for s in trace.seedings):
+        # Even a learning rate may be drawn at random.
         steps.append(pair.parting)
     return max(*steps, 2) if steps else None
 

@@ -22,7 +22,7 @@ class Difference:
         return bool(self.a or self.b)
 
     def __str__(self) -> str:
-        return f"Where A calls {_spell(self.a)}, B calls {_spell(self.b)}." if self else ""
+        return "Where A calls {}, B calls {}.".format(*self.values) if self else ""
 
     @property
     def only_in_constants(self) -> bool:
@@ -34,7 +34,7 @@ class Difference:
 
     @property
     def values(self) -> tuple[str | None, str | None]:
-        return (_spell(self.a), _spell(self.b)) if self else (None, None)
+        return (_spell(self.a, self.b), _spell(self.b, self.a)) if self else (None, None)
 
 
 def _first_unlike(ours: list[Value], theirs: list[Value], skipped: set[str]) -> tuple[Value | None, Value | None, bool]:
@@ -47,10 +47,12 @@ def _first_unlike(ours: list[Value], theirs: list[Value], skipped: set[str]) -> 
     return None, None, False
 
 
-def _spell(value: Value | None) -> str:
+def _spell(value: Value | None, beside: Value | None = None) -> str:
+    """Write a call with its constants, but not the keywords that it shares with the one `beside` it."""
     if value is None:
         return "nothing more"
-    options = {key: item for key, item in (value.kwargs or {}).items() if key != "inplace"}
+    shared = (beside.kwargs or {}) if beside else {}
+    options = {key: item for key, item in (value.kwargs or {}).items() if key != "inplace" and shared.get(key) != item}
     constants = [repr(item) for item in value.args if isinstance(item, int | float | str)]
     constants += [f"{key}={item!r}" for key, item in options.items() if isinstance(item, int | float | str)]
     return f"{short_name(value.name).rstrip('_')}({', '.join(constants)})"

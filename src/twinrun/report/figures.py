@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, MaxNLocator
 from numpy.typing import NDArray
 
 from twinrun.diagnosis.causes.length import scores_by_step
@@ -58,10 +58,23 @@ def _draw_differences(axes: Axes, study: Study, scores: Scores) -> None:
         range(len(study.comparisons)), [literal(_short(c.arm)) for c in study.comparisons], fontsize="small"
     )
     axes.set_ylim(len(study.comparisons) - 0.4, -0.6)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(_round_changes(*axes.get_xlim()) if scale.ratios else MaxNLocator(5))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: amount(scale.change(x), study).replace(".0%", "%")))
     axes.set_xlabel("change against the baseline; grey counts as none")
     axes.set_title("Each seed, and the 95% interval", fontsize="medium")
+
+
+def _round_changes(low: float, high: float) -> Locator:
+    """Ticks at round percentages, on an axis of log ratios."""
+    ticks = [0.0]
+    for side in (
+        (-0.02, -0.05, -0.1, -0.25, -0.5, -0.75, -0.9, -0.99),
+        (0.02, 0.05, 0.1, 0.25, 0.5, 1, 3, 9, 99, 9999),
+    ):
+        for tick in np.log1p(side):
+            if low <= tick <= high and min(abs(tick - other) for other in ticks) > (high - low) / 9:
+                ticks.append(tick)
+    return FixedLocator(sorted(ticks))
 
 
 def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:

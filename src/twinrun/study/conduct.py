@@ -31,9 +31,9 @@ def conduct(
     """`say` is told about progress; without it, nothing is printed."""
     folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
     threads = threads or (1 if cluster else available_cores())
-    executor = make_executor(cluster, path, threads) if cluster else None
     with exclusive(path):
         plan = _claim(folder, plan)
+        executor = make_executor(cluster, path, threads) if cluster else None
         missing = folder.missing(plan.seeds)
         try:
             with progress_bar(plan.seed_count, "seed", plan.seed_count - len(missing), delay=2, shown=bool(say)) as bar:

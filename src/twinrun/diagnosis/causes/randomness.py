@@ -105,12 +105,29 @@ def _why_shifted(pair: Pair, step: int) -> tuple[str, list[tuple[str, str]]]:
         if not first or not second:
             name, seeding = ("A", first) if first else ("B", second)
             return f"{name} sets the seed again, which replays the generator", [(name, seeding.site)]
-    for at in range(step):
-        draws = pair.a.steps[at].draws, pair.b.steps[at].draws
-        for name, own, other in (("B", draws[1], draws[0]), ("A", draws[0], draws[1])):
-            unmatched = [how for how, _ in other]
-            for how, site in own:
-                if how not in unmatched:
-                    return f"in {name}, {how} also draws from torch's global generator, and shifts it", [(name, site)]
-                unmatched.remove(how)
+    for at in range(_last_agreement(pair, step), step):
+        for name, own, other in (("B", pair.b, pair.a), ("A", pair.a, pair.b)):
+            if extra := _unmatched(own.steps[at].draws, other.steps[at].draws, at == 0 and pair.same_start):
+                return f"in {name}, {extra[0]} also draws from torch's global generator", [(name, extra[1])]
     return "their generators stand at different places", []
+
+
+def _last_agreement(pair: Pair, before: int) -> int:
+    """The last step at which both runs drew from the same place, or 0."""
+    for step in range(before - 1, 0, -1):
+        a, b = pair.a.steps[step - 1].noise, pair.b.steps[step - 1].noise
+        if a and b and a.state == b.state:
+            return step - 1
+    return 0
+
+
+def _unmatched(own: list[tuple[str, str]], other: list[tuple[str, str]], set_up_alike: bool) -> tuple[str, str] | None:
+    """Return a draw with no counterpart. Layers draw at as many sites as the script happens to spread them over."""
+    kinds = [how for how, _ in other]
+    for how, site in own:
+        by_layers = how == "dropout" or (set_up_alike and how in ("kaiming_uniform_", "uniform_", "normal_"))
+        if how not in kinds:
+            return how, site
+        if not by_layers:
+            kinds.remove(how)
+    return None

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from twinrun.trace.recording.evaluations import Evaluations
-from twinrun.trace.recording.fingerprints import as_array, digest, norm, sketch, unwrap
+from twinrun.trace.recording.fingerprints import as_array, digest, dot, norm, sketch, unwrap
 from twinrun.trace.recording.graph import Graph
 from twinrun.trace.recording.passes import Pass, Roles, summarise
 from twinrun.trace.recording.randomness import Randomness
@@ -134,6 +135,7 @@ class Recorder:
         seasoned = next((number for number in updated if number in self.weights.updated), None)
         draft.step.restarted = seasoned is not None and has_no_state(optimizer, draft.tensors[seasoned])
         self.weights.updated.update(updated)
+        self._edit_site = self._edit_site or draft.site or None
         self._note_gradients()
         self._begin_update(self.weights.arrays(list(draft.tensors.values())), None)
         self.clock.own += perf_counter() - started
@@ -149,21 +151,15 @@ class Recorder:
             return
         if operands and not any(self.graph.operand(tensor).kind == "data" for tensor in operands):
             return  # a product within the update, not the next forward pass
-        old = list(draft.tensors.values())
-        if replacements and [t.shape for t in replacements] == [t.shape for t in old]:
-            new = [
-                (n, t) for n, t in zip(draft.tensors, replacements, strict=True) if self.weights.numbers.get(t) is None
-            ]
-            self._replaces_tensors |= bool(new)
-            for number, tensor in new:
-                draft.tensors[number] = tensor
-                self.weights.replace(number, tensor)
+        if not draft.site:
+            self._follow_replacements(replacements or [])
         after = self.weights.arrays(list(draft.tensors.values()))
         self.may_have_updated = False
-        if not draft.site and all(
-            np.array_equal(a, b, equal_nan=True) for a, b in zip(draft.before, after, strict=True)
-        ):
+        changes = [new - old for old, new in zip(draft.before, after, strict=True)]
+        if not draft.site and not any(change.any() for change in changes):
             return
+        if any(map(self.rules.is_optimized, draft.tensors.values())) and not dot(changes, draft.gradients) < 0:
+            return  # an optimizer has yet to step, and this is a probe uphill, as in sharpness-aware training
         site = draft.site or self.passes[-1].site
         draft.step.setup = self.rules.of_hand(list(draft.tensors), draft.before, draft.gradients, after, site)
         draft.step.stale = bool(draft.stale)
@@ -173,8 +169,6 @@ class Recorder:
 
     def finish(self) -> dict[str, Any]:
         """Return the Ending's fields."""
-        if self._replaces_tensors:  # no later pass shows what the last update made
-            self.draft.tensors |= {n: t for n, t in self.weights.successors.items() if n in self.draft.tensors}
         self.settle()
         self.snapshots.save_sample()
         strays = self.evaluations.end_step()
@@ -207,7 +201,7 @@ class Recorder:
             self.passes, draft.sketches, draft.stale = [], {}, set()
         draft.stale |= filled - known
         draft.norm = None
-        draft.by_hand = not any(map(self.rules.is_optimized, draft.tensors.values()))
+        draft.by_hand = not self.rules.in_use or not any(map(self.rules.is_optimized, draft.tensors.values()))
         if draft.by_hand:
             draft.before = [array.copy() for array in self.weights.arrays(list(draft.tensors.values()))]
             self._addresses = {_address(tensor) for tensor in draft.tensors.values()}
@@ -232,6 +226,17 @@ class Recorder:
                 draft.sketches[sketches] = None
                 self.snapshots.sample(*rows)
         return began
+
+    def _follow_replacements(self, next_weights: list[Tensor]) -> None:
+        """Functional code makes new tensors in place of changing the old. The next pass shows which."""
+        tensors = self.draft.tensors
+        if [tensor.shape for tensor in next_weights] == [tensor.shape for tensor in tensors.values()]:
+            for number, tensor in zip(list(tensors), next_weights, strict=True):
+                if self.weights.numbers.get(tensor) is None:
+                    tensors[number], self._replaces_tensors = tensor, True
+                    self.weights.replace(number, tensor)
+        elif self._replaces_tensors:  # after the last update there is no next pass
+            tensors |= {number: tensor for number, tensor in self.weights.successors.items() if number in tensors}
 
     def _enrol(self, tensors: list[Tensor], site: str) -> list[int]:
         numbers = self.weights.enrol(tensors, self.graph.step + 1, site)
@@ -272,7 +277,7 @@ class Recorder:
             self.snapshots.save(snapshot, arrays | {f"after{n}": a for n, a in zip(draft.tensors, after, strict=True)})
         if self.graph.step % 16 == 0:
             self._addresses = {_address(tensor) for tensor in draft.tensors.values()}
-        self.passes, self.draft, self._edit_site = [], Draft(), None
+        self.passes, self.draft, self._edit_site, self.may_have_updated = [], Draft(), None, False
         self.weights.successors.clear()
         self.graph.next_step()
         self.clock.own += perf_counter() - started
@@ -310,4 +315,4 @@ def _has_gradient(tensor: Tensor) -> bool:
 
 def _address(tensor: Tensor) -> int:
     tensor = unwrap(tensor)
-    return -1 if tensor.is_sparse else tensor.untyped_storage().data_ptr()
+    return -1 if tensor.is_sparse or is_lazy(tensor) else tensor.untyped_storage().data_ptr()

@@ -24,6 +24,7 @@ class Rules:
     def __init__(self, writer: Writer, weights: Weights) -> None:
         self.writer, self.weights = writer, weights
         self.optimized: Tags[bool] = Tags()
+        self.in_use = False  # until an optimizer steps, the script may be keeping it just for zero_grad
         self.notes: WeakKeyDictionary[Optimizer, dict[str, str]] = WeakKeyDictionary()  # Setup's sites and plateau
         self._latest: WeakKeyDictionary[Optimizer, tuple[Any, int]] = WeakKeyDictionary()
 
@@ -32,6 +33,7 @@ class Rules:
 
     def of_optimizer(self, optimizer: Optimizer, members: list[list[int]]) -> int:
         """Return the number of the optimizer's Setup, given the weights that each of its groups will update."""
+        self.in_use = True
         state = [
             (numbers, [_plain(value) for key, value in group.items() if key != "params"])
             for numbers, group in zip(members, optimizer.param_groups, strict=True)
