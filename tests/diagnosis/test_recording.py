@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,48 @@ def test_every_style_of_update_is_counted_and_left_alone(cli):
     assert cli("record", styles, "--out", "trace").status == 0
     assert Path("trace/stdout.log").read_bytes() == plain
     assert len(Trace.load(Path("trace")).steps) == 3 * len(plain.splitlines()) > 50
+
+
+LONG = """
+import sys, torch
+from torch import nn
+from twinrun.trace.recording import shortcuts
+shortcuts.STEADY_AFTER = int(sys.argv[1])
+torch.manual_seed(0)
+x, y = torch.randn(42, 3), torch.randn(42, 1)
+model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(float(sys.argv[2])), nn.LeakyReLU(), nn.Linear(4, 1))
+optimizer = torch.optim.Adam(model.parameters())
+for epoch in range(110):
+    model[2].negative_slope = float(sys.argv[3]) if epoch > 60 else 0.01
+    for rows in torch.randperm(42).split(5):
+        loss = nn.functional.mse_loss(model(x[rows]), y[rows])
+        if epoch == 40:
+            print(loss.item())
+        if epoch != 50:
+            optimizer.zero_grad()
+        loss.backward()
+        if epoch == 30:
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+    optimizer.param_groups[0]["lr"] *= 0.5 if epoch == 45 else 1
+    print(nn.functional.mse_loss(model(x[:5]), y[:5]).item())
+"""
+
+
+@pytest.mark.parametrize("dropout", ["0", pytest.param("0.2", marks=pytest.mark.exhaustive)])
+def test_the_shortcuts_of_a_steady_run_lose_nothing(cli, dropout):
+    Path("long.py").write_text(LONG)
+    for name, steady_after in (("quick", 20), ("full", 10**9)):
+        assert cli("record", f"long.py {steady_after} {dropout} 0.01", "--out", name).status == 0
+    quick, full = Trace.load(Path("quick")), Trace.load(Path("full"))
+
+    def content(trace):
+        steps = [(replace(s, micros=None, offset=0, setup=0), trace.rows(s).tolist()) for s in trace.steps]
+        return steps, [trace.setup(k) for k in range(1, 991)], [(r.step, r.value, r.weights) for r in trace.readings]
+
+    assert content(quick) == content(full)
+    (cause,) = cli("diff", f"long.py 20 {dropout} 0.01", f"long.py 20 {dropout} 0.5", "--json").json["causes"]
+    assert (cause["kind"], cause["step"]) == ("architecture", 550)
 
 
 def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):

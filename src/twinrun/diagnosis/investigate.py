@@ -59,7 +59,7 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
         return 0
     if pair.parting is None:
         return None
-    steps = [candidate.step for candidate in found if candidate.kind in BY_CHANCE]
+    steps = [candidate.step for candidate in found if candidate.kind in BY_CHANCE and not _is_seeded(pair, candidate)]
     if any(candidate.kind == "data_split" for candidate in found):  # it takes whole passes to see which rows train
         steps += [stream.step_at(2 * stream.rows_per_pass) for stream in pair.streams]
     explained = min((c.step for c in found if c.kind not in ("step_count", "unexplained")), default=pair.common + 1)
@@ -68,6 +68,17 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
         # Even a learning rate may be drawn at random.
         steps.append(pair.parting)
     return max(*steps, 2) if steps else None
+
+
+def _is_seeded(pair: Pair, candidate: Candidate) -> bool:
+    """Two processes that set the same seeds and draw the same weights have shown that torch's generator is fixed."""
+    if candidate.kind not in ("batch_order", "rng_stream") or not pair.same_start:
+        return False
+    seeds = [{seeding.seed for seeding in trace.seedings if "torch" in seeding.generator} for trace in (pair.a, pair.b)]
+    steps = [trace.steps[min(candidate.step, len(trace.steps)) - 1] for trace in (pair.a, pair.b)]
+    draws = [draw for step in steps for draw in (step.order, step.noise) if draw]
+    others_drawn = any(step.streams for trace in (pair.a, pair.b) for step in trace.steps[1:])
+    return seeds[0] == seeds[1] and bool(draws) and all(draw.shared for draw in draws) and not others_drawn
 
 
 def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Side, folder: Path) -> Diagnosis:

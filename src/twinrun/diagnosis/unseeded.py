@@ -43,7 +43,7 @@ class Rerun:
         again = side.trace(folder / f"{name.lower()}-rerun", limits)
         itself = Pair(trace, again)
         if itself.parting is None:
-            trace.snapshot_folders.append(again.folder)
+            trace.adopt(again)
             if again.complete and _same_results(trace, again):  # then a printed number that changed is a timing
                 numbers = printed_numbers(again)
                 trace.unsteady_lines = {

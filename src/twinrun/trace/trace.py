@@ -82,6 +82,14 @@ class Trace:
     def _updated(self) -> list[frozenset[int]]:
         return [frozenset(number for group in setup.groups for number in group.weights) for setup in self.setups]
 
+    def adopt(self, rerun: "Trace") -> None:
+        """Take over the steps that an equal run kept in full. Ours may have taken a shortcut there."""
+        self.snapshot_folders.append(rerun.folder)
+        for step in rerun.snapshot_steps():
+            if step <= len(self.steps) and (program := rerun.program(step)):
+                self.programs += [] if program in self.programs else [program]
+                self.steps[step - 1].program = self.programs.index(program)
+
     def cut(self, steps: int | None) -> "Trace":
         if steps is None or steps >= len(self.steps):
             return self

@@ -47,6 +47,8 @@ class Evaluations:
 
     def end_step(self) -> list[tuple[str, str]]:
         """Write the readings, and return the layers that ran in training mode for nothing."""
+        if not self._waiting and not self._in_training_mode:
+            return []
         self._write(len(self._waiting))
         strays = {(mode.layer, forward.site): None for forward, mode in self._in_training_mode if not forward.trained}
         self._in_training_mode.clear()

@@ -54,6 +54,11 @@ def digest(arrays: Sequence[NDArray[Any]]) -> int:
     return total % MODULUS
 
 
+def row_digests(matrix: NDArray[np.float32]) -> list[int]:
+    bits = matrix.view(np.int32)
+    return [total % MODULUS for total in np.einsum("ij,ij->i", bits, bits, dtype=np.int64).tolist()]
+
+
 def dot(first: Sequence[NDArray[Any]], second: Sequence[NDArray[Any]]) -> float:
     # einsum, because BLAS would start threads beside torch's.
     return sum(float(np.einsum("i,i->", a.ravel(), b.ravel())) for a, b in zip(first, second, strict=True))

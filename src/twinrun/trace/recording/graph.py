@@ -6,7 +6,7 @@ Autograd's own graph would not do: it omits the data, and ends at every detach a
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,9 +14,12 @@ from torch.nn import Parameter
 
 from twinrun.trace.records import Draw, Mode
 
+if TYPE_CHECKING:
+    from twinrun.trace.recording.shortcuts import Shortcut
+
 T = TypeVar("T")
 Kind = Literal["weight", "data", "state", "buffer", "opaque", "op"]
-_STEPS_REMEMBERED = 8
+_STEPS_REMEMBERED = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +62,7 @@ class Node:
     mode: Mode | None = None
     draw: Draw | None = None
     fresh: bool = False  # `draw` was made for this step
+    shortcut: "Shortcut | None" = None
 
 
 class Tags(Generic[T]):
@@ -156,11 +160,13 @@ def ancestry(ends: Iterable[Node]) -> list[Node]:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    return [tensor for item in value for tensor in tensors_in(item)] if isinstance(value, list | tuple) else []
+    found = []
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else (value,):
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, (list, tuple, dict)):
+            found += tensors_in(item)
+    return found
 
 
 _PLAIN = {int, float, bool, str, type(None)}

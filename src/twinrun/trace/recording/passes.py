@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,22 +20,24 @@ from twinrun.trace.records import Program
 _PAIRWISE = {"sub", "rsub", "mul", "add", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Roles:
     """Positions in `Pass.nodes`. They depend on the program alone, so they are worked out once for each."""
 
     inputs: list[int]
     targets: list[int]
     layers: set[int]
+    batch: tuple[int | None, int | None, bool] | None = None  # see Pass.batch
 
 
 class Pass:
     def __init__(self, losses: list[Tensor], ends: list[Node], is_optimized: Callable[[Tensor], bool]) -> None:
         self.ends, self.nodes = ends, ancestry(ends)
-        self.loss = sum(float(as_array(loss).sum()) for loss in losses)
+        self.loss = sum([_total(loss) for loss in losses])
+        self.shortcut = next((node.shortcut for node in self.nodes if node.shortcut), None)
         self.weights = self._find_weights(losses, is_optimized)
         self.key = self._key()
-        self.site = ""
+        self.site = ""  # the recorder fills in these three
         self.loops: list[str] = []
         self.roles = Roles([], [], set())
 
@@ -44,10 +45,11 @@ class Pass:
         found = {
             id(node.tensor): node.tensor for node in self.nodes if node.kind == "weight" and node.tensor is not None
         }
+        found = self.shortcut.weights | found if self.shortcut else found
         if any(node.kind == "opaque" for node in self.nodes):
             found |= {id(leaf): leaf for leaf in _autograd_leaves(losses)}
         plain = [tensor for tensor in found.values() if type(tensor) is not Parameter and not is_optimized(tensor)]
-        if len(plain) < len(found) and any(t.requires_grad for t in found.values() if not any(t is p for p in plain)):
+        if plain and any(t.requires_grad for t in found.values() if not any(t is p for p in plain)):
             # Beside proper weights, a bare matrix that asks for a gradient is an input, as in a physics loss.
             for key in [id(tensor) for tensor in plain if tensor.ndim > 1]:
                 del found[key]
@@ -94,13 +96,22 @@ class Pass:
             {place for place, node in enumerate(self.nodes) if node in layers},
         )
 
-    @cached_property
+    @property
     def batch(self) -> tuple[Node | None, Node | None, bool]:
         """Return the main input, the target, and whether the input has its rows on the second axis."""
+        if self.roles.batch is None:
+            main, target, second_axis = self._find_batch()
+            places = [self.nodes.index(node) if node else None for node in (main, target)]
+            self.roles.batch = places[0], places[1], second_axis
+        first, second, second_axis = self.roles.batch
+        return None if first is None else self.nodes[first], None if second is None else self.nodes[second], second_axis
+
+    def _find_batch(self) -> tuple[Node | None, Node | None, bool]:
         inputs = [self.nodes[place] for place in self.roles.inputs if math.prod(_shape(self.nodes[place])) > 0]
         inputs = [node for node in inputs if _shape(node)]
         if not inputs:
             return None, None, False
+        inputs = [node for node in inputs if node.forward] or inputs  # a model's arguments before its buffers
         first = min(inputs, key=lambda node: node.serial)
         # A generator's noise may come first, but the real data is the wider one.
         main = max(inputs, key=lambda node: (math.prod(_shape(node)), node is first)) if first.fresh else first
@@ -169,6 +180,11 @@ def _find_broadcast(one: Pass) -> tuple[list[int], list[int], str] | None:
             if sizes[0] == sizes[1] < math.prod(torch.broadcast_shapes(*shapes)):
                 return list(shapes[0]), list(shapes[1]), node.site
     return None
+
+
+def _total(loss: Tensor) -> float:
+    plain = not loss.ndim and not torch._C._are_functorch_transforms_active()
+    return float(loss.item().real) if plain else float(as_array(loss).sum())
 
 
 def _is_fixed(node: Node) -> bool:

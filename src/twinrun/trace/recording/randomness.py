@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from twinrun.trace.recording.seeds import NUMPY, PYTHON, TORCH, Seeds
+from twinrun.trace.recording.shortcuts import LOOK_EVERY, STEADY_AFTER
 from twinrun.trace.records import Draw
 
 _MOST_PER_STEP = 8
@@ -19,10 +20,13 @@ class Randomness:
         self.seeds = seeds
         self._draws: dict[tuple[str, str], None] = {}
         self._states: dict[str, int] = {}
+        self._still_for = 0
+        self.plain_draws = 0  # all but dropout's
         self.moved_streams()
 
     def draw(self, how: str, site: str, generator: torch.Generator | None = None, on_gpu: bool = False) -> Draw:
         """Note a draw that is about to be made."""
+        self.plain_draws += how != "dropout"
         shared = generator is None or generator is torch.default_generator
         if shared:
             self.note(how, site)
@@ -39,12 +43,15 @@ class Randomness:
 
     def moved_streams(self) -> dict[str, int]:
         """Return the states of the generators outside torch that have moved since the last call."""
+        self._still_for += 1
+        if self._still_for > STEADY_AFTER and self._still_for % LOOK_EVERY:
+            return {}
         states = {NUMPY: state_of(np.random.mtrand._rand), PYTHON: hash(random.getstate()[1]) % 2**32}
         states |= {name: state_of(generator) for name, generator in self.seeds.generators}
         moved = {name: state for name, state in states.items() if self._states.get(name) != state}
         for name in moved.keys() & self._states.keys() & {NUMPY, PYTHON}:
             self.seeds.used(name, "")
-        self._states = states
+        self._states, self._still_for = states, 0 if moved else self._still_for
         return moved
 
 

@@ -1,6 +1,6 @@
 """Cut the run into steps. A step gathers backward passes until an optimizer, or the script, changes the weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -11,13 +11,15 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
+from twinrun.trace.recording.echo import Echo
 from twinrun.trace.recording.evaluations import Evaluations
 from twinrun.trace.recording.fingerprints import as_array, digest, dot, norm, sketch, unwrap
-from twinrun.trace.recording.graph import Graph
+from twinrun.trace.recording.graph import Graph, Node
 from twinrun.trace.recording.passes import Pass, Roles, summarise
 from twinrun.trace.recording.randomness import Randomness
 from twinrun.trace.recording.rules import Arrays, Rules, has_no_state
 from twinrun.trace.recording.session import Session
+from twinrun.trace.recording.shortcuts import Shortcuts
 from twinrun.trace.recording.snapshots import Snapshots, describe_step
 from twinrun.trace.recording.watcher import is_order
 from twinrun.trace.recording.weights import Weights
@@ -75,6 +77,8 @@ class Recorder:
         self.randomness = Randomness(session.seeds)
         self.evaluations = Evaluations(self)
         self.snapshots = Snapshots(self.writer.folder, session.options.snapshots)
+        self.shortcuts = Shortcuts(session.options.snapshots)
+        self.echo = Echo(self)
         self.passes: list[Pass] = []
         self.draft = Draft()
         self.may_have_updated = False
@@ -84,21 +88,25 @@ class Recorder:
         self._buffers: dict[int, Tensor] = {}
         self._roles: dict[int, Roles] = {}
         self._programs: dict[tuple[int, ...], int] = {}
-        self._last: tuple[list[int], int] = ([], 0)  # the last step's weights, and their digest after it
+        self.last_weights: list[int] = []
+        self.digest = 0  # of those, after the last step that has been written
         self._addresses: set[int] = set()
-        self._edit_site: str | None = None
+        self.edit_site: str | None = None
         self._replaces_tensors = False
 
     # What the watcher and the hooks report.
 
-    def backward(self, losses: list[Tensor], wanted: list[Tensor] | None, run: Callable[[], Any]) -> Any:
+    def backward(
+        self, losses: list[Tensor], wanted: list[Tensor] | None, run: Callable[[], Any], already_run: bool = False
+    ) -> Any:
         """`wanted` is for autograd.grad, which returns the gradients in place of storing them."""
         entered = perf_counter()
+        self.echo.write_kept()
         one = Pass(losses, [self.graph.operand(loss) for loss in losses], self.rules.is_optimized)
         if not one.weights or (wanted is not None and not {*map(id, wanted)} & {*map(id, one.weights)}):
             return run()  # a gradient for the inputs alone
         self.settle(replacements=one.weights)
-        forward_began = self._add(one, stores=wanted is None)
+        forward_began = self._add(one, stores=wanted is None and not already_run)
         started = perf_counter()
         result = run()
         ended = perf_counter()
@@ -118,7 +126,7 @@ class Recorder:
         if any(self.weights.numbers.get(t) is not None or _address(t) in self._addresses for t in tensors):
             self.changes += 1
             if not (self.passes and self.draft.by_hand):
-                self._edit_site = self._edit_site or self.sites.here()
+                self.edit_site = self.edit_site or self.sites.here()
             elif not self.may_have_updated:
                 self.may_have_updated, self.draft.site = True, self.sites.here()
                 if self._note_gradients():
@@ -127,6 +135,7 @@ class Recorder:
     def before_update(self, optimizer: Optimizer) -> None:
         """The gradients are final, and the optimizer is about to use them."""
         started, draft = perf_counter(), self.draft
+        self.echo.write_kept()
         groups = [[t for t in group["params"] if t.grad is not None] for group in optimizer.param_groups]
         members = [self._enrol(group, "") for group in groups]
         draft.step.setup = self.rules.of_optimizer(optimizer, members)
@@ -135,14 +144,17 @@ class Recorder:
         seasoned = next((number for number in updated if number in self.weights.updated), None)
         draft.step.restarted = seasoned is not None and has_no_state(optimizer, draft.tensors[seasoned])
         self.weights.updated.update(updated)
-        self._edit_site = self._edit_site or draft.site or None
+        self.edit_site = self.edit_site or draft.site or None
         self._note_gradients()
         self._begin_update(self.weights.arrays(list(draft.tensors.values())), None)
         self.clock.own += perf_counter() - started
 
     def after_update(self, optimizer: Optimizer) -> None:
         self.draft.step.restarted &= any(optimizer.state.values())  # plain SGD never has any
-        self._end_step(self.weights.arrays(list(self.draft.tensors.values())))
+        weights, passes, step = list(self.draft.tensors.values()), self.passes, self.draft.step
+        self._end_step(self.weights.arrays(weights), simple=len(passes) == 1)
+        if len(passes) == 1 and passes[0].shortcut:
+            self.echo.learn(passes[0], step, optimizer, weights)
 
     def settle(self, operands: list[Tensor] | None = None, replacements: list[Tensor] | None = None) -> None:
         """End the step if the script has updated the weights by hand. Called wherever it may have finished to."""
@@ -169,6 +181,7 @@ class Recorder:
 
     def finish(self) -> dict[str, Any]:
         """Return the Ending's fields."""
+        self.echo.write_kept()
         self.settle()
         self.snapshots.save_sample()
         strays = self.evaluations.end_step()
@@ -185,17 +198,21 @@ class Recorder:
     def _add(self, one: Pass, stores: bool) -> float:
         """Add a pass to the step, and return when its forward pass began."""
         draft, step = self.draft, self.draft.step
-        one.site = self.sites.here()
+        one.site = "" if one.shortcut else self.sites.here()
         if one.key not in self._roles:
             if len(self._roles) >= _MOST_PROGRAMS_KEPT:
                 self._roles.clear()
             self._roles[one.key] = one.find_roles()
         one.roles = self._roles[one.key]
-        if (*(earlier.key for earlier in self.passes), one.key) not in self._programs:
+        if not one.shortcut and (*[earlier.key for earlier in self.passes], one.key) not in self._programs:
             one.loops = self.sites.loops()
         known = set(draft.tensors)
         numbers = self._enrol(one.weights, one.site)
-        filled = {n for n, t in zip(numbers, one.weights, strict=True) if stores and _has_gradient(t)}
+        filled = {
+            n
+            for n, t in zip(numbers, one.weights, strict=True)
+            if stores and t.grad is not None and as_array(t.grad).any()
+        }
         if self.passes and stores and not filled and known.issuperset(numbers):  # the earlier passes were thrown away
             step.discarded += sum(map(len, draft.sketches)) // ROW_BYTES
             self.passes, draft.sketches, draft.stale = [], {}, set()
@@ -208,24 +225,36 @@ class Recorder:
         self.passes.append(one)
 
         began = perf_counter()
-        step.loader, loader_order, loader_noise = self.batch_source
-        main = one.batch[0]
+        draft.buffers |= one.shortcut.buffers if one.shortcut else {}
         for node in one.nodes:
             if node.forward and not node.forward.trained:
                 node.forward.trained, began = True, min(began, node.forward.started)
             if node.kind == "buffer" and node.tensor is not None:
                 draft.buffers[id(node.tensor)] = node.tensor
-            if node.draw and node is main and is_order(node.draw):
-                step.order = step.order or node.draw
-            elif node.draw and node.fresh and not is_order(node.draw) and (self.graph.step or node is not main):
-                step.noise = step.noise or node.draw
-        step.order, step.noise = loader_order or step.order, loader_noise or step.noise
+        self.note_draws(step, one.batch[0], one.nodes)
         if rows := one.rows():
             sketches = sketch(*rows)
             if sketches not in draft.sketches:  # a batch may be passed twice
                 draft.sketches[sketches] = None
                 self.snapshots.sample(*rows)
         return began
+
+    def note_draws(self, step: Step, main: Node | None, nodes: Sequence[Node] = ()) -> None:
+        """Note which draws chose the rows of the main input, and which put noise into the pass."""
+        for node in nodes or [main]:
+            if node and node.draw and is_order(node.draw):
+                step.order = step.order or (node.draw if node is main else None)
+            elif node and node.draw and node.fresh and (self.graph.step or node is not main):
+                step.noise = step.noise or node.draw
+        step.loader, order, noise = self.batch_source
+        step.order, step.noise = order or step.order, noise or step.noise
+
+    def close(self, step: Step) -> None:
+        """Fill in what happened between the last update and this one."""
+        step.strays, step.draws = self.evaluations.end_step(), self.randomness.take_draws()
+        step.streams, step.micros = self.randomness.moved_streams(), self.clock.take()
+        self.graph.next_step()
+        self.session.step_done(self.graph.step)
 
     def _follow_replacements(self, next_weights: list[Tensor]) -> None:
         """Functional code makes new tensors in place of changing the old. The next pass shows which."""
@@ -245,10 +274,13 @@ class Recorder:
 
     def _begin_update(self, before: Arrays, gradients: Arrays | None) -> None:
         draft, number = self.draft, self.graph.step + 1
-        same_weights = list(draft.tensors) == self._last[0]
-        draft.digest = self._last[1] if same_weights and self._edit_site is None else digest(before)
-        if self._edit_site is not None and not (same_weights and draft.digest == self._last[1]):
-            draft.step.edit = self._edit_site
+        same_weights = list(draft.tensors) == self.last_weights
+        draft.digest = self.digest if same_weights and self.edit_site is None else digest(before)
+        if self.edit_site is not None and not (same_weights and draft.digest == self.digest):
+            draft.step.edit = self.edit_site
+        if shortcut := next((one.shortcut for one in self.passes if one.shortcut), None):
+            draft.step.program = shortcut.program
+            return
         if self.passes:
             key = tuple(one.key for one in self.passes)
             if key not in self._programs:
@@ -262,28 +294,26 @@ class Recorder:
             for weight, values, gradient in zip(draft.tensors, before, gradients or self._gradients(None), strict=True):
                 arrays |= {f"before{weight}": values.copy(), f"gradient{weight}": gradient}
 
-    def _end_step(self, after: Arrays) -> None:
+    def _end_step(self, after: Arrays, simple: bool = False) -> None:
         started, draft, step = perf_counter(), self.draft, self.draft.step
-        self._last = list(draft.tensors), digest(after)
-        step.change = (self._last[1] - draft.digest) % MODULUS
+        self.last_weights, self.digest = list(draft.tensors), digest(after)
+        step.change = (self.digest - draft.digest) % MODULUS
         step.loss = sum(one.loss for one in self.passes) if self.passes else None
         sketches = b"".join(draft.sketches)
         step.rows, step.offset = len(sketches) // ROW_BYTES, self.writer.write_rows(sketches)
         self._buffers = draft.buffers
-        step.buffers, step.strays = self._buffer_digest(), self.evaluations.end_step()
-        step.draws, step.streams = self.randomness.take_draws(), self.randomness.moved_streams()
+        step.buffers = self._buffer_digest()
         if draft.snapshot:
             snapshot, arrays = draft.snapshot
             self.snapshots.save(snapshot, arrays | {f"after{n}": a for n, a in zip(draft.tensors, after, strict=True)})
         if self.graph.step % 16 == 0:
             self._addresses = {_address(tensor) for tensor in draft.tensors.values()}
-        self.passes, self.draft, self._edit_site, self.may_have_updated = [], Draft(), None, False
+        self.shortcuts.step_done(self.graph.step + 1, step.program, self.passes[0] if simple else None)
+        self.passes, self.draft, self.edit_site, self.may_have_updated = [], Draft(), None, False
         self.weights.successors.clear()
-        self.graph.next_step()
+        self.writer.write(step)  # `close` completes it before the writer next flushes
         self.clock.own += perf_counter() - started
-        step.micros = self.clock.take()
-        self.writer.write(step)
-        self.session.step_done(self.graph.step)
+        self.close(step)
 
     def _note_gradients(self) -> bool:
         """If the script has touched the gradients since the backward pass, note what it did to them."""
@@ -306,11 +336,7 @@ class Recorder:
         ]
 
     def _buffer_digest(self) -> int:
-        return digest([as_array(buffer) for buffer in self._buffers.values()])
-
-
-def _has_gradient(tensor: Tensor) -> bool:
-    return tensor.grad is not None and bool(as_array(tensor.grad).any())
+        return digest([as_array(buffer) for buffer in self._buffers.values()]) if self._buffers else 0
 
 
 def _address(tensor: Tensor) -> int:

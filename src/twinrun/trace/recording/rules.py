@@ -17,6 +17,7 @@ from twinrun.trace.records import Group, Setup
 # These choose an implementation, or are a scheduler's notes.
 _NOT_SETTINGS = {"params", "lr", "param_names", "foreach", "fused", "capturable", "differentiable"}
 _NOT_SETTINGS |= {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum", "swa_lr"}
+_PLAIN = {bool, int, float, str, tuple, type(None)}
 Arrays = list[NDArray[Any]]
 
 
@@ -34,10 +35,7 @@ class Rules:
     def of_optimizer(self, optimizer: Optimizer, members: list[list[int]]) -> int:
         """Return the number of the optimizer's Setup, given the weights that each of its groups will update."""
         self.in_use = True
-        state = [
-            (numbers, [_plain(value) for key, value in group.items() if key != "params"])
-            for numbers, group in zip(members, optimizer.param_groups, strict=True)
-        ]
+        state = members, settings_of(optimizer)
         latest = self._latest.get(optimizer)
         if latest is None or latest[0] != state:
             groups = [
@@ -65,6 +63,17 @@ class Rules:
         setup = Setup("SGD" if is_sgd else "hand-written", False, [group], site)
         setup.precision = 1e-4 + rounding / (length or 1)
         return self.writer.write(setup)
+
+
+def settings_of(optimizer: Optimizer) -> object:
+    """Return something to compare with later. A tensor may change in place, so it counts by its value."""
+    return [
+        [
+            value if type(value) in _PLAIN else len(value) if key == "params" else _plain(value)
+            for key, value in group.items()
+        ]
+        for group in optimizer.param_groups
+    ]
 
 
 def has_no_state(optimizer: Optimizer, tensor: Tensor) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from twinrun.trace.operations import PICK, find_dropout, has_dropout, short_name
+from twinrun.trace.recording.echo import UNHANDLED
 from twinrun.trace.recording.graph import Forward, Node, tensors_in
 from twinrun.trace.records import BATCH_NORM, DROPOUT, Draw, Mode
 
@@ -64,7 +65,7 @@ def describe(func: Any) -> Function:
     elif own in _DRAWS or own in _READS:
         role = Role.DRAW if own in _DRAWS else Role.READ
     else:
-        only_shape = own.endswith("_like") or own.startswith(("new_", "is_", "_set_"))
+        only_shape = own.endswith("_like") or own.startswith(("new_", "is_", "_set_", "_record_function"))
         role = Role.IGNORE if only_shape or own in _FACTS or own in _COPIES else Role.COMPUTE
     in_place = own in _IN_PLACE or (own.endswith("_") and not own.endswith("__") and own != "requires_grad_")
     return Function(name, short, role, in_place, has_dropout(short) or short in ("batch_norm", "instance_norm"))
@@ -84,6 +85,10 @@ class Watcher(TorchFunctionMode):
         role = function.role
         if role is Role.IGNORE or self.paused:
             return func(*args, **kwargs)
+        if (echo := self.recorder.echo).stage:
+            if (result := echo.see(func, args, kwargs, role is Role.READ)) is not UNHANDLED:
+                return result
+            echo.hand_over(self)
         if role is Role.COMPUTE:
             return self._compute(function, func, args, kwargs)
         if role is Role.DRAW:

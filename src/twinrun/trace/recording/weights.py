@@ -1,5 +1,6 @@
 """Number the weights, and keep a weight's number when the script replaces its tensor."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from twinrun.trace.recording.graph import Node, Tags
 from twinrun.trace.recording.writer import Writer
 from twinrun.trace.records import Weight
 
-_STEPS_KEPT = 16
+_STEPS_KEPT = 64
 
 
 class Weights:
@@ -22,10 +23,13 @@ class Weights:
         self.updated: set[int] = set()
         self.successors: dict[int, Tensor] = {}  # by number: the result of `w - lr * g`, where w itself stays
         self._recent: dict[int, tuple[Tensor, int]] = {}  # by number: the tensor, and the last step that used it
-        self._views: Tags[tuple[int, NDArray[Any]]] = Tags()
+        self._enrolled: tuple[list[Tensor], list[int]] = [], []  # the last call's, as most calls repeat it
+        self._views: tuple[list[Tensor], list[int], list[NDArray[Any]]] = [], [], []
 
     def enrol(self, tensors: list[Tensor], step: int, site: str) -> list[int]:
         """Return the tensors' numbers. A new tensor with the values of a weight now unused is that weight, reloaded."""
+        if step % _STEPS_KEPT and _are_same(tensors, self._enrolled[0]):
+            return self._enrolled[1]
         known = [self.numbers.get(tensor) for tensor in tensors]
         in_use = set(known)
         numbers = [
@@ -36,7 +40,7 @@ class Weights:
             self._recent[number] = tensor, step
         if step % _STEPS_KEPT == 0:  # let go of models that the script has dropped
             self._recent = {number: use for number, use in self._recent.items() if use[1] > step - _STEPS_KEPT}
-            self._views.entries.clear()
+        self._enrolled = tensors, numbers
         return numbers
 
     def _number_new(self, tensor: Tensor, in_use: set[int | None], step: int, site: str) -> int:
@@ -67,13 +71,14 @@ class Weights:
 
     def arrays(self, tensors: list[Tensor]) -> list[NDArray[Any]]:
         """Return the present values. Views are kept, as making them would be most of a small model's cost."""
-        arrays = []
-        for tensor in tensors:
-            view = self._views.get(tensor)
-            if view is None or view[0] != tensor.data_ptr():
-                array = as_array(tensor)
-                view = array.ctypes.data, array
-                if tensor is unwrap(tensor) and tensor.data_ptr() == view[0]:
-                    self._views.set(tensor, view)
-            arrays.append(view[1])
+        viewed, addresses, arrays = self._views
+        if _are_same(tensors, viewed) and addresses == [tensor.data_ptr() for tensor in tensors]:
+            return arrays
+        arrays = [as_array(tensor) for tensor in tensors]
+        if all(tensor is unwrap(tensor) and not tensor.is_sparse for tensor in tensors):
+            self._views = tensors, [array.ctypes.data for array in arrays], arrays  # a copy's address never matches
         return arrays
+
+
+def _are_same(first: list[Tensor], second: list[Tensor]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))

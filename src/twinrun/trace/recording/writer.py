@@ -18,7 +18,7 @@ class Writer:
         self._events = (folder / "events.jsonl").open("wb", buffering=0)
         self._rows = (folder / "rows.f32").open("wb", buffering=0)
         # Our own buffers: a forked DataLoader worker would flush a file object's a second time.
-        self._lines: list[str] = []
+        self._records: list[Any] = []
         self._sketches = bytearray()
         self._encode = json.JSONEncoder(separators=(",", ":"), default=fields_of).encode
         self._counts: Counter[type] = Counter()
@@ -29,7 +29,7 @@ class Writer:
         """Return the record's number among those of its kind."""
         kind = type(record)
         if self.open:
-            self._lines.append(f'{{"{kind.__name__}":{self._encode(fields_of(record))}}}\n')
+            self._records.append(record)
         self._counts[kind] += 1
         return self._counts[kind] - 1
 
@@ -46,10 +46,11 @@ class Writer:
 
     def flush(self) -> None:
         if self.open:
+            lines = [f'{{"{type(record).__name__}":{self._encode(fields_of(record))}}}\n' for record in self._records]
             self._rows.write(self._sketches)
-            self._events.write("".join(self._lines).encode())
+            self._events.write("".join(lines).encode())
         self._sketches.clear()
-        self._lines.clear()
+        self._records.clear()
 
 
 def fields_of(record: Any) -> dict[str, Any]:

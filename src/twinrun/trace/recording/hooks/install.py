@@ -22,6 +22,7 @@ def install(session: Session) -> None:
 
     def finish() -> dict[str, Any]:
         watcher.leave()
+        recorder.echo.hand_over(watcher)
         environment = {"torch": torch.__version__, "threads": str(torch.get_num_threads())}
         return recorder.finish() | {"environment": environment}
 

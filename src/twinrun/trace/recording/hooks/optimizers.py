@@ -6,6 +6,7 @@ from typing import Any
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from twinrun.trace.recording.echo import Stage
 from twinrun.trace.recording.hooks.patching import around
 from twinrun.trace.recording.recorder import Recorder
 from twinrun.trace.recording.watcher import Watcher
@@ -44,7 +45,9 @@ class _OptimizerHooks:
 
     def _get_ready(self, optimizer: Optimizer) -> None:
         self.left, self.ready, self.watcher.paused = self.watcher.leave(), True, True
-        self.recorder.before_update(optimizer)
+        if not self.recorder.echo.may_finish(optimizer):
+            self.recorder.echo.hand_over(self.watcher)
+            self.recorder.before_update(optimizer)
         self.started = perf_counter()
 
     def after(self, optimizer: Optimizer, *_: Any) -> None:
@@ -54,7 +57,10 @@ class _OptimizerHooks:
         if not self.ready:  # it never called its closure
             self._get_ready(optimizer)
         self.recorder.clock.compute += perf_counter() - self.started
-        self.recorder.after_update(optimizer)
+        if self.recorder.echo.stage:
+            self.recorder.echo.finish()
+        else:
+            self.recorder.after_update(optimizer)
         self.outermost, self.ready, self.watcher.paused = None, False, False
         self.watcher.come_back(self.left)
 
@@ -73,7 +79,8 @@ def watch_optimizers(recorder: Recorder, watcher: Watcher) -> None:
 
     @around(Optimizer, "zero_grad")
     def zero_grad(clear: Any, *args: Any, **kwargs: Any) -> None:
-        if recorder.passes:  # after a backward pass, clearing is a change to the gradients like any other
+        if recorder.passes or recorder.echo.stage is Stage.GRADIENTS:
+            # After a backward pass, clearing is a change to the gradients like any other
             return clear(*args, **kwargs)  # type: ignore[no-any-return]
         left = watcher.leave()
         try:
