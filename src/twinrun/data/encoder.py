@@ -1,7 +1,7 @@
 """Imputing, scaling and one-hot encoding: fitted on training rows, stored as plain data."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from twinrun.data.table import Column, Conventions, Kind, Table
 
 FORMAT = 1
 Rows = NDArray[np.intp] | slice
+_BLOCK_CELLS = 200_000
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
@@ -39,7 +40,8 @@ class ColumnEncoder:
         if column.kind == "categorical":
             seen = np.flatnonzero(np.bincount(values + 1)[1:])
             return ColumnEncoder(column.name, column.kind, categories=tuple(column.labels[code] for code in seen))
-        values = values[~np.isnan(values)]
+        if (missing := np.isnan(values)).any():
+            values = values[~missing]
         if not len(values):
             return ColumnEncoder(column.name, column.kind)
         mean = float(values.mean())
@@ -57,25 +59,26 @@ class ColumnEncoder:
     def width(self) -> int:
         return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods)
 
-    def write(self, column: Column, rows: Rows, out: NDArray[np.float32]) -> None:
-        """Fill `out`, which is zeros of shape (rows, width)."""
-        values = column.values[rows]
-        if self.kind == "categorical":
-            known = {label_key(label): place for place, label in enumerate(self.categories)}
-            # The last entry is for the code -1.
-            places = np.array([*(known.get(label_key(label), -1) for label in column.labels), -1])[values]
-            hot = np.flatnonzero(places >= 0)
-            out[hot, places[hot]] = 1
-            return
-        missing = np.isnan(values)
-        out[:, 0] = (np.where(missing, self.fill, values) - self.shift) / self.scale
-        for place, wave in enumerate(self._waves(values), start=1):
-            out[:, place] = np.where(missing, 0, wave)
+    def places(self, column: Column) -> NDArray[np.intp]:
+        """Map a column's codes to our categories, or to -1. The last entry is for the code -1."""
+        if column.labels == self.categories:
+            return np.array([*range(len(column.labels)), -1])
+        known = {label_key(label): place for place, label in enumerate(self.categories)}
+        return np.array([*(known.get(label_key(label), -1) for label in column.labels), -1])
 
-    def _waves(self, days: NDArray[np.float64]) -> Iterator[NDArray[np.float64]]:
-        for period in self.periods:
-            angle = 2 * np.pi * (days % period) / period
-            yield from (np.sin(angle), np.cos(angle))
+    def write(self, values: NDArray[Any], places: NDArray[np.intp], out: NDArray[np.float32]) -> None:
+        """Fill `out`, of shape (width, rows)."""
+        if self.kind == "categorical":
+            out[:] = places[values] == np.arange(self.width)[:, None]
+            return
+        out[0] = (values - self.shift) / self.scale
+        for number, period in enumerate(self.periods):
+            turns = values / period
+            angle = (2 * np.pi * (turns - np.floor(turns))).astype(np.float32)
+            out[1 + 2 * number], out[2 + 2 * number] = np.sin(angle), np.cos(angle)
+        if (missing := np.isnan(values)).any():
+            out[:, missing] = 0
+            out[0, missing] = (self.fill - self.shift) / self.scale
 
 
 @dataclass(frozen=True)
@@ -106,12 +109,22 @@ class Encoder:
     def classes(self) -> tuple[str, ...]:
         return self.target.categories
 
-    def encode(self, columns: Sequence[Column], rows: Rows) -> NDArray[np.float32]:
-        out = np.zeros((len(columns[0].values[rows]), self.inputs), np.float32)
-        start = 0
-        for feature, column in zip(self.features, columns, strict=True):
-            feature.write(column, rows, out[:, start : start + feature.width])
-            start += feature.width
+    def encode(self, columns: Sequence[Column], order: NDArray[np.intp] | None = None) -> NDArray[np.float32]:
+        """Return (rows, inputs), with the rows in `order`, which holds each once."""
+        rows = len(columns[0].values)
+        destinations = np.arange(rows)
+        if order is not None:
+            destinations[order] = np.arange(rows)
+        out = np.empty((rows, self.inputs), np.float32)
+        places = [feature.places(column) for feature, column in zip(self.features, columns, strict=True)]
+        # Block by block in the file's order: gathering each column in shuffled order would miss the cache every time.
+        for begin in range(0, rows, size := max(256, _BLOCK_CELLS // max(self.inputs, 1))):
+            chosen = slice(begin, begin + size)
+            block, start = np.empty((self.inputs, len(destinations[chosen])), np.float32), 0
+            for feature, column, own in zip(self.features, columns, places, strict=True):
+                feature.write(column.values[chosen], own, block[start : start + feature.width])
+                start += feature.width
+            out[destinations[chosen]] = np.ascontiguousarray(block.T)
         return out
 
     def encode_target(self, column: Column, rows: Rows) -> NDArray[Any]:

@@ -84,11 +84,7 @@ def make_split(table: Table, settings: Settings) -> Split:
 
 
 def encode_split(table: Table, train: NDArray[np.intp], val: NDArray[np.intp]) -> Split:
-    encoder = Encoder.fit(table, train)
-    return Split(
-        encoder,
-        encoder.encode(table.features, train),
-        encoder.encode_target(table.target, train),
-        encoder.encode(table.features, val),
-        encoder.encode_target(table.target, val),
-    )
+    encoder = Encoder.fit(table, np.sort(train))
+    order = np.concatenate([train, val])
+    x, y = encoder.encode(table.features, order), encoder.encode_target(table.target, order)
+    return Split(encoder, x[: len(train)], y[: len(train)], x[len(train) :], y[len(train) :])

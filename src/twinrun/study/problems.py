@@ -57,7 +57,7 @@ def stack_problems(table: Table, train_size: float, seeds: Sequence[int]) -> Ite
     if not table.scaled:  # no seed changes the encoding, so the rows are encoded once
         everything = slice(None)
         encoder = Encoder.fit(table, everything)
-        x, y = encoder.encode(table.features, everything), encoder.encode_target(table.target, everything)[:, 0]
+        x, y = encoder.encode(table.features), encoder.encode_target(table.target, everything)[:, 0]
         train, val = (np.array(rows) for rows in zip(*splits, strict=True))
         parts = x.take(train, axis=0), y[train], x.take(val, axis=0), y[val]
         yield Problems(np.array(seeds, np.uint32), 1, *parts, np.ones(len(seeds)))

@@ -1,12 +1,16 @@
 """What happens around the updates: checkpoints, TensorBoard, the progress bar, stopping on a signal."""
 
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import lightning
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.profilers import PassThroughProfiler
 
 from twinrun.progress import progress_bar
 from twinrun.settings import FILE_SETTINGS, Settings, spell
@@ -16,6 +20,7 @@ from twinrun.training.module import Learner
 from twinrun.training.result import LOSS, METRICS, Result
 
 SECONDS_BETWEEN_SAVES = 0.5
+_NOTHING = nullcontext()
 # How a file is parsed would only crowd the HParams tab.
 _READING = {f"data.{name}" for name in (*FILE_SETTINGS, "numeric", "categorical", "dates")}
 
@@ -25,6 +30,27 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, Path(path))
+
+
+class NoProfiler(PassThroughProfiler):
+    """The default does nothing too, but through a new generator for each of a step's forty hooks."""
+
+    def profile(self, action_name: str) -> Any:
+        return _NOTHING
+
+
+class Together(Callback):
+    """Run callbacks as one. Lightning visits every callback at every hook, which for five doubles a small run's time."""
+
+    def __init__(self, callbacks: list[Callback]) -> None:
+        for hook in ("on_train_start", "on_train_batch_end", "on_train_epoch_end", "on_train_end", "on_exception"):
+            own = [getattr(callback, hook) for callback in callbacks if hook in vars(type(callback))]
+            setattr(self, hook, partial(self._call_all, own))
+
+    @staticmethod
+    def _call_all(hooks: list[Callable[..., None]], *arguments: Any) -> None:
+        for hook in hooks:
+            hook(*arguments)
 
 
 class KeepResult(Callback):
@@ -41,26 +67,42 @@ class KeepResult(Callback):
         self.result.seconds = time.perf_counter() - self.started
 
 
-class BestAndLast(Checkpoint):
-    """Save best.ckpt on every improvement, and last.ckpt with result.json twice a second at most.
+class BestAndLast(Callback):
+    """Write best.ckpt, last.ckpt and result.json at an epoch's end, twice a second at most.
 
-    ModelCheckpoint forgets its best score when a folder moves; here it follows from the history.
-    A resumed run repeats the epochs since last.ckpt exactly, so it may lag behind best.ckpt.
+    ModelCheckpoint would write in every epoch, and forgets its best score when a folder moves. Here the best
+    follows from the history, and its weights wait in memory until the next write.
     """
 
     def __init__(self, folder: RunFolder, result: Result, updates: int) -> None:
         self.folder, self.result, self.updates = folder, result, updates
         self.saved_at = float("-inf")
+        self.unsaved_best: dict[str, Any] | None = None
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.result.best_epoch == trainer.current_epoch:
-            trainer.save_checkpoint(self.folder.best, weights_only=True)
+        if self.result.best_epoch == trainer.current_epoch and trainer.is_global_zero:
+            self.unsaved_best = {
+                "state_dict": {name: tensor.clone() for name, tensor in module.state_dict().items()},
+                "epoch": trainer.current_epoch,
+                "global_step": trainer.global_step,
+                "hyper_parameters": dict(module.hparams),
+                "pytorch-lightning_version": lightning.__version__,
+            }
         due = time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES or trainer.global_step >= self.updates
         if trainer.strategy.broadcast(due):
+            self._save_best()  # first, so that it never lags behind last.ckpt
             trainer.save_checkpoint(self.folder.last, weights_only=False)
             if trainer.is_global_zero:
                 self.folder.write_result(self.result)
             self.saved_at = time.monotonic()
+
+    def on_exception(self, *_: Any) -> None:
+        self._save_best()
+
+    def _save_best(self) -> None:
+        if self.unsaved_best:
+            write_checkpoint(self.unsaved_best, self.folder.best)
+            self.unsaved_best = None
 
 
 class Curves(Callback):
@@ -127,6 +169,6 @@ class StopOnSignal(Callback):
     def __init__(self, received: list[int]) -> None:
         self.received = received
 
-    def on_train_batch_start(self, *_: Any) -> None:
+    def on_train_batch_end(self, *_: Any) -> None:
         if self.received:
             raise Stopped

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -16,7 +17,7 @@ Batch = tuple[Tensor, ...]
 class Rows(TensorDataset):
     def __getitems__(self, rows: list[int]) -> Batch:
         """DataLoader calls this once per batch, in place of indexing row by row and stacking."""
-        index = torch.tensor(rows)
+        index = torch.from_numpy(np.array(rows))
         return tuple(tensor.index_select(0, index) for tensor in self.tensors)
 
 

@@ -92,11 +92,12 @@ def _new_trainer(settings: Settings, hooks: list[Callback], logger: Any) -> Trai
         devices=settings.trainer.devices,
         strategy="ddp" if settings.trainer.devices > 1 else "auto",
         max_epochs=settings.trainer.max_epochs,
-        callbacks=hooks,
+        callbacks=[callbacks.Together(hooks)],
+        profiler=callbacks.NoProfiler(),
         logger=logger,
         # LightningEnvironment: inside a Slurm job, too, this is one run and not a rank of a larger one.
         plugins=[callbacks.AtomicCheckpointIO(), LightningEnvironment()],
-        enable_checkpointing=any(isinstance(hook, callbacks.BestAndLast) for hook in hooks),
+        enable_checkpointing=False,  # that is, no ModelCheckpoint: see BestAndLast
         enable_progress_bar=False,
         enable_model_summary=False,
         num_sanity_val_steps=0,

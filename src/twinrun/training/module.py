@@ -1,5 +1,6 @@
 """The LightningModule: the MLP, its loss and its metrics."""
 
+import inspect
 import math
 from typing import Any
 
@@ -48,7 +49,15 @@ class Learner(LightningModule):
             }
         self.metrics = torch.nn.ModuleDict(metrics)
         self.history: dict[str, list[float]] = {}
+        self._generators: dict[str, Tensor] = {}
         self._loss_sum, self._rows_seen = 0.0, 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets `_current_fx_name` some thirty times a step, and nn.Module searches each value for parameters.
+        if name in ("_current_fx_name", "_loss_sum", "_rows_seen"):
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.mlp(x)
@@ -95,6 +104,19 @@ class Learner(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return build_optimizer(self.mlp.parameters(), self.settings.optimizer)
 
+    # The next three do what Lightning's own do, without the layers for clipping, precision and nested batches.
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        optimizer_closure()
+        optimizer.optimizer.step()
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        for weight in optimizer.param_groups[0]["params"]:
+            weight.grad = None
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch if device.type == "cpu" else tuple(tensor.to(device) for tensor in batch)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["history"] = self.history
         checkpoint["generators"] = {"cpu": torch.get_rng_state()}
@@ -102,13 +124,17 @@ class Learner(LightningModule):
             checkpoint["generators"]["cuda"] = torch.cuda.get_rng_state(self.device)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint["history"]
-        self._generators = checkpoint["generators"]
+        self.history = checkpoint.get("history", {})  # best.ckpt has only the weights
+        self._generators = checkpoint.get("generators", {})
 
     def on_train_start(self) -> None:
         # The next epoch's row order and dropout masks come from these.
-        generators = getattr(self, "_generators", {})
+        generators = self._generators
         if "cpu" in generators:
             torch.set_rng_state(generators["cpu"])
         if "cuda" in generators and self.device.type == "cuda":
             torch.cuda.set_rng_state(generators["cuda"], self.device)
+
+
+# Lightning inspects this signature in every step, and `inspect` takes a stored one as it is.
+Learner.training_step.__signature__ = inspect.signature(Learner.training_step)  # type: ignore[attr-defined]

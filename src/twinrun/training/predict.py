@@ -1,7 +1,7 @@
 """Apply a run's best weights to a table. Needs the run folder and nothing else."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +64,9 @@ def predict_file(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictio
         len(columns[0].values),
         max(1, _CELLS_AT_ONCE // max(encoder.inputs, *settings.model.hidden, 1)),
     )
+    blocks = ([replace(c, values=c.values[at : at + step]) for c in columns] for at in range(0, rows, step))
     with torch.no_grad():
-        parts = [model(torch.from_numpy(encoder.encode(columns, slice(at, at + step)))) for at in range(0, rows, step)]
+        parts = [model(torch.from_numpy(encoder.encode(block))) for block in blocks]
     output = torch.cat(parts).double()
 
     if encoder.classes:

@@ -5,7 +5,7 @@ update are still recorded at every step, and every 101st step is followed in ful
 model always shows at once in the weights, and in the program soon after, or exactly in a rerun.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
@@ -28,7 +28,7 @@ class Shortcut:
     situation: object
     weights: dict[int, Tensor]
     buffers: dict[int, Tensor]
-    active_modes: list[Mode]
+    active_modes: list[Mode]  # with no site if theirs is wherever the model is called
     program: int = -1  # of the step in which it was followed
     outline: int | None = None  # the key of the first pass that took it, which all later ones must match
 
@@ -72,6 +72,8 @@ class Shortcuts:
         )
         if weights and all(node.kind in ("op", "weight", "data", "buffer") for node in nodes):
             modes = [node.mode for node in nodes if node.mode and node.mode.active]
+            called_at = output.forward.site if output.forward else ""
+            modes = [replace(mode, site="") if mode.site == called_at else mode for mode in modes]
             shortcut = Shortcut(modules, _situation(model, modules, arguments), weights, buffers, modes)
             self._candidate = model, output, shortcut
 

@@ -90,7 +90,10 @@ class _Calls:
             self.recorder.evaluations.ran_in_training_mode(node.forward, mode)
             if mode.layer == DROPOUT and not node.draw:
                 on_gpu = node.forward.data.is_cuda
-                node.draw, node.fresh = self.recorder.randomness.draw("dropout", mode.site, None, on_gpu), True
+                node.draw, node.fresh = (
+                    self.recorder.randomness.draw("dropout", mode.site or node.forward.site, None, on_gpu),
+                    True,
+                )
         result = self._unwatched(module, args, kwargs)
         self.watcher.attach(node, result)
         return result
