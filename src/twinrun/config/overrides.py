@@ -64,7 +64,7 @@ def label(overrides: str) -> str:
         value = Path(value.strip("'\"")).stem if key in ("data.path", "resume") else value
         value = re.sub(r"[^\w.+-]+", "-", value).strip("-") if value.isprintable() else ""
         value = value.lower() if value in ("True", "False") else value  # Hydra respells them in a sweep
-        if value and key != "launcher":
+        if value and key not in ("launcher", "data"):
             parts.append(value if key in ("experiment", "data.path") else f"{name}={value}")
     return ("_" + ",".join(parts))[:70].encode("ascii", "ignore").decode() if parts else ""
 

@@ -18,6 +18,7 @@ from twinrun.errors import TwinrunError
 from twinrun.trace.recording.session import Options
 from twinrun.trace.trace import Trace
 
+_WARM_UP = 200  # updates
 _ASPECTS: dict[str, set[Kind]] = {
     "initial weights": {"initial_weights"},
     "rows": {"data_split", "dropped_samples", "input_values", "label_alignment"},
@@ -109,7 +110,7 @@ def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Si
         causes,
         (a.text, b.text),
         same,
-        (_timing(pair.a), _timing(pair.b)),
+        (_timing(pair.a, pair.common), _timing(pair.b, pair.common)),
         pair.a.complete and pair.b.complete,
         pair.common,
         versions=_differing(_environment(a, pair.a), _environment(b, pair.b)),
@@ -120,9 +121,10 @@ def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Si
     return replace(diagnosis, settings=a.settings.differences(b.settings)) if a.settings and b.settings else diagnosis
 
 
-def _timing(trace: Trace) -> Timing:
-    # The first updates pay for lazy imports and allocations.
-    micros = np.array([step.micros for step in trace.steps[min(3, len(trace.steps) - 1) :]]).mean(axis=0)
+def _timing(trace: Trace, common: int) -> Timing:
+    """The first updates pay for lazy imports, and for being recorded closely. Time both runs over like ones."""
+    steps = trace.steps[_WARM_UP:] if common > 2 * _WARM_UP else trace.steps[min(3, common - 1) : common]
+    micros = np.array([step.micros for step in steps]).mean(axis=0)
     return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
 
 

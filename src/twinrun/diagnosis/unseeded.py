@@ -51,7 +51,8 @@ class Rerun:
                 }
                 again.unsteady_lines = trace.unsteady_lines
         rerun = Rerun(name, trace, again, judge(itself)[1])
-        if rerun.differences and itself.parting is not None and not rerun.source():
+        # A source with no site is only a suspect: the script used that generator, but perhaps not for training.
+        if rerun.differences and itself.parting is not None and not (rerun.source() or ("", ""))[1]:
             limits = replace(limits, max_steps=max(itself.parting, 1), snapshots=[])
             third = side.trace(folder / f"{name.lower()}-same-hashes", limits, same_hashes=True)
             return replace(rerun, hashing=Pair(trace, third).parting is None)
@@ -65,7 +66,7 @@ class Rerun:
                 return f"its seed was {first.seed} in one run and {second.seed} in the next", first.site
         in_torch = not self.again or any(c.kind in ("initial_weights", "rng_stream") for c in self.differences)
         unseeded = sorted((s for s in seedings if s.seed is None), key=lambda s: ("torch" in s.generator) != in_torch)
-        if not unseeded:
+        if self.hashing or not unseeded:
             return (_HASHING, "") if self.hashing else None
         generator, site = unseeded[0].generator, unseeded[0].site
         if generator.startswith("a "):

@@ -18,7 +18,7 @@ from twinrun.study.store import Scores
 from twinrun.study.summary import Study
 
 _MOST_DOTS = 400
-_MOST_POINTS = 1500
+_MOST_POINTS = 80
 
 
 def bands(curves: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -86,7 +86,7 @@ def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:
             [(k, step.loss) for k, step in enumerate(trace.steps, start=1) if step.loss is not None]
         ).reshape(-1, 2)
         # Windows that grow with the step: early updates stay visible, and late ones are not a blur.
-        edges = np.unique(np.geomspace(1, max(len(points), 1), _MOST_POINTS // 6).astype(int)) - 1
+        edges = np.unique(np.geomspace(1, max(len(points), 1), _MOST_POINTS).astype(int)) - 1
         means = np.add.reduceat(points, edges) / np.diff([*edges, len(points)])[:, None] if len(points) else points
         training[name] = means[:, 0].tolist(), means[:, 1].tolist()
     draw_curves(panels[0], training, "update", "training loss")
@@ -101,6 +101,7 @@ def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:
         axes.get_lines()[-1].set_linestyle("--")  # so that it does not hide an equal curve
         if max(diagnosis.steps) > 300:
             axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:,.0f}")
         if (step := diagnosis.first_divergent_step) is not None:
             axes.axvline(max(step, 1), color="crimson", linewidth=1, label=f"first divergence: {step:,}")
         axes.legend(frameon=False, fontsize="small")

@@ -115,7 +115,7 @@ class Curves(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         assert trainer.logger is not None
         hparams = {
-            key: value if isinstance(value, int | float) else spell(value)
+            key: value if type(value) in (int, float) else spell(value)
             for key, value in self.settings.flat().items()
             if key not in _READING
         }

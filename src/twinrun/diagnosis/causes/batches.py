@@ -178,7 +178,8 @@ def _other_order(pair: Pair, step: int) -> Candidate:
     habits, sites = {}, dict(pair.data_sites(step, first=blamed))
     for (name, trace), stream in zip(pair.sides, pair.streams, strict=True):
         habits[name] = "it shuffles for each pass" if stream.shuffles else "it keeps one order"
-        if order := trace.steps[min(step, len(trace.steps)) - 1].order:
+        order = trace.steps[min(step, len(trace.steps)) - 1].order
+        if order and (name == blamed or a.shuffles == b.shuffles):
             sites[name] = order.site
             habits[name] = f"its {order.how}" if "DataLoader" in order.how else f"it draws them with {order.how}"
     why = habits[blamed] if habits["A"] != habits["B"] else "both shuffle, but not alike" if a.shuffles else ""

@@ -1,7 +1,7 @@
 """How long the runs train."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
@@ -35,7 +35,8 @@ def step_count(pair: Pair) -> Iterator[Candidate]:
         loops = loops[1 : 1 + extra] if extra > 0 and len(loops) > 2 else loops[-1:]
 
     follows_from = _explained_by(*pair.streams) if len(short_rows) and len(long_rows) else frozenset()
-    if _stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long):
+    same_epochs = 0.67 < (passes or 1) / (usual or 1) < 1.5  # else the loops differ, wherever the runs stop
+    if same_epochs and (_stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long)):
         follows_from = frozenset(KINDS) - {"step_count"}
     values = len(pair.a.steps), len(pair.b.steps)
     yield Candidate(
@@ -64,15 +65,15 @@ def _passes_between_evaluations(trace: Trace, rows: Stream) -> float:
 
 def _stopped_for_lack_of_progress(short: Trace, long: Trace) -> bool:
     """Early stopping: the run ended the first time its score had stalled that long, and the other never did sooner."""
-    for sign in (1, -1):
-        for margin in (0, 1e-4, 1e-3, 1e-2):
-            ours, theirs = (_stalls([sign * score for score in _evaluations(trace)], margin) for trace in (short, long))
-            if (
-                len(ours) > 2
-                and theirs
-                and ours[-1] > max(*ours[:-1], *theirs[:-1], 1 if theirs[-1] != ours[-1] else 0)
-            ):
-                return True
+    ours, theirs = np.array(_evaluations(short)), np.array(_evaluations(long))
+    if not 2 < len(ours) < len(theirs):
+        return False
+    # A score that starts by rising and stays up is an accuracy.
+    sign = -1 if np.median(theirs) > theirs[0] and theirs[1] >= theirs[0] else 1
+    for margin in (0, 1e-4, 1e-3, 1e-2):
+        (*before, last), (*other, others_last) = _stalls(sign * ours, margin), _stalls(sign * theirs, margin)
+        if max(*before, *other, 0 if others_last == last else 1) < last < len(before):
+            return True
     return False
 
 
@@ -113,7 +114,7 @@ def scores_by_step(trace: Trace) -> dict[int, float]:
     }
 
 
-def _stalls(series: list[float], margin: float) -> list[int]:
+def _stalls(series: Iterable[float], margin: float) -> list[int]:
     best, stalled, stalls = np.inf, 0, []
     for score in series:
         best, stalled = (score, 0) if score < best - margin else (best, stalled + 1)

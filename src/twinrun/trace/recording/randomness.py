@@ -2,7 +2,9 @@
 
 import ctypes
 import random
+import sys
 import zlib
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ import torch
 
 from twinrun.trace.recording.seeds import NUMPY, PYTHON, TORCH, Seeds
 from twinrun.trace.recording.shortcuts import LOOK_EVERY, STEADY_AFTER
+from twinrun.trace.recording.sites import is_library
 from twinrun.trace.records import Draw
 
 _MOST_PER_STEP = 8
+_METHODS, _RANDOM = (MethodType, BuiltinMethodType), type(random.shuffle.__self__)  # type: ignore[attr-defined]
 
 
 class Randomness:
@@ -50,9 +54,17 @@ class Randomness:
         states |= {name: state_of(generator) for name, generator in self.seeds.generators}
         moved = {name: state for name, state in states.items() if self._states.get(name) != state}
         for name in moved.keys() & self._states.keys() & {NUMPY, PYTHON}:
-            self.seeds.used(name, "")
+            # Some libraries draw from `random` while they are imported.
+            if name not in self.seeds.seeded and (name == NUMPY or _script_imports_random()):
+                self.seeds.used(name, "")
         self._states, self._still_for = states, 0 if moved else self._still_for
         return moved
+
+
+def _script_imports_random() -> bool:
+    modules = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    values = [value for names in modules if not is_library(names.get("__file__") or "<") for value in names.values()]
+    return any(value is random or (type(value) in _METHODS and type(value.__self__) is _RANDOM) for value in values)
 
 
 def torch_state(generator: torch.Generator | None = None, on_gpu: bool = False) -> int:
