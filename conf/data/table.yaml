@@ -16,7 +16,7 @@ data:
   header: auto # true, false, or the header's line number
   sheet: auto
   decimal: auto # point or comma
-  date_order: auto # day_first or month_first
+  date_order: auto # day_first, month_first or year_first
   missing: [] # more spellings of a missing value
   bad_lines: error # or skip, pad: for lines with too few or too many fields
   max_cells: 200_000_000

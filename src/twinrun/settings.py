@@ -14,6 +14,7 @@ from twinrun.files import plain
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 Count = Annotated[int, Field(strict=True, ge=1)]
 Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
+DateOrder = Literal["day_first", "month_first", "year_first"]
 Task = Literal["regression", "classification"]
 MAX_SEED = 2**32 - 1  # NumPy's limit
 # The data settings that say how a file is written, and so apply to `predict` as well.
@@ -47,7 +48,7 @@ class DataSettings:
     header: Literal["auto"] | StrictBool | Count = "auto"
     sheet: str = "auto"
     decimal: Literal["auto", "point", "comma"] = "auto"
-    date_order: Literal["auto", "day_first", "month_first"] = "auto"
+    date_order: Literal["auto"] | DateOrder = "auto"
     missing: tuple[str, ...] = ()
     bad_lines: Literal["error", "skip", "pad"] = "error"
     max_cells: Count = 200_000_000

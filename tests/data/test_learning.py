@@ -97,6 +97,8 @@ def test_predict_takes_short_files_and_names_what_is_wrong(cli, train, frame):
     assert len(predictions(predict("floor area,côté\nNA,NA\n50,\n"))) == 2
     predict("floor area,other\n50,1\n").refused("lacks the column 'côté'")
     predict("floor area,côté\n50,north\n60,north\nbig,north\n").refused("Line 4", "'big'")
+    predict("floor area,côté\n50,north\n1e300,north\n").refused("Row 2", "too large")
+    assert "1e+06 in row 2, far from" in " ".join(predict("floor area,côté\n50,north\n1e6,north\n").err.split())
     predict("floor area,côté\n50,north\n", "--output", "new.csv").refused("overwrite")
     Path("run/best.ckpt").unlink()
     predict("floor area,côté\n50,north\n").refused("best.ckpt", "missing")

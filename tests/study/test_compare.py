@@ -57,6 +57,7 @@ def test_diverged_runs_are_counted(cli, engine):
     assert (found["arms"][1]["scores"], found["arms"][1]["failed"]) == ([None] * 4, 4)
     assert found["comparisons"][0]["verdict"] == "worse"
     assert "4 of 4 seeds" in found["warnings"][0]
+    assert "diverged or failed on 4 of 4 seeds" in Path(found["folder"], "report.html").read_text()
 
 
 @pytest.mark.parametrize(

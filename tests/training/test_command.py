@@ -127,6 +127,11 @@ def test_only_one_of_two_racing_runs_gets_a_chosen_folder():
     assert result_of("run")["status"] == "completed"
 
 
+def test_a_step_too_large_for_a_float_fails_the_run(cli):
+    cli("train", "optimizer.lr=1e38", "hydra.run.dir=run").refused("update 1")
+    assert result_of("run")["status"] == "failed"
+
+
 def test_a_nan_loss_fails_names_the_update_and_keeps_the_best(cli):
     overrides = (
         "optimizer=sgd",

@@ -26,7 +26,7 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     page, notes = _choose_page(pages, path, settings, hints)
     check_size(path, page.height * page.width, settings)
     top = (page.start or (0, 0))[0]
-    rows = [(top + number, row) for number, row in enumerate(page.to_python(), start=1)]
+    rows = [(top + number, row) for number, row in enumerate(_cells(page), start=1)]
     layout = find_layout([(n, _texts(row)) for n, row in rows[:SAMPLE_ROWS]], path.name, settings, hints)
     notes += layout.notes
 
@@ -43,8 +43,20 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     decimal = settings.decimal if settings.decimal != "auto" else None
     if decimal is None:  # numbers may be stored as text
         votes = decimal_votes(clean(cell) for _, row in rows[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
-        decimal = "point" if "point" in votes else "comma" if "comma" in votes else hints.decimal
+        decimal = "point" if "point" in votes else "comma" if "comma" in votes else None
+        decimal = decimal or (None if hints.delimiter else hints.decimal)
     return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes)
+
+
+def _cells(page: CalamineSheet) -> list[list[Any]]:
+    """A cell that is merged over several rows holds for each of them."""
+    rows: list[list[Any]] = page.to_python()
+    top, left = page.start or (0, 0)
+    for (first, column), (last, _) in page.merged_cell_ranges or []:
+        if 0 <= first - top < len(rows) and 0 <= column - left < page.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _choose_page(

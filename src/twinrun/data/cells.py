@@ -46,13 +46,18 @@ def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
 
 _NUMBER = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
 _TO_PYTHON = {"point": str.maketrans("", "", ",' ’"), "comma": str.maketrans(",", ".", ".' ’")}
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 DATE = re.compile(
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{{4}}|\d\d)|\d{{4}}-[01]\d"
-    rf"|(?:[a-z]+day,? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- ]{_MONTH},?[- ](?:\d{{4}}|\d\d)"
-    rf"|{_MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}))"
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{{4}}|\d\d)"
+    rf"|\d{{4}}-[01]\d|(?:0?[1-9]|1[0-2])/(?:19|20)\d\d|{MONTH}-(?:\d{{4}}|\d\d)"
+    rf"|(?:{_WEEKDAY})?(?:\d\d?(?:st|nd|rd|th|\.)?[- ]?{MONTH},?[- ]?(?:\d{{4}}|\d\d)"
+    rf"|{MONTH} (?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}}))"
     r"(?:,?[ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
+)
+_WITH_UNIT = re.compile(
+    r"(?P<code>EUR|USD|GBP|CHF) ?(?P<amount>.+)|(?P<number>.*?\d) ?(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d]|[/.]){0,7}[23²³]?)"
 )
 
 
@@ -79,9 +84,21 @@ def to_number(text: str, decimal: Decimal) -> float | None:
     return float(text.translate(_TO_PYTHON[decimal]))
 
 
+def is_number(text: str) -> bool:
+    return to_number(text, "point") is not None or to_number(text, "comma") is not None
+
+
 def is_value(text: str) -> bool:
     """Whether a cleaned cell is a number or a date in any convention."""
-    return to_number(text, "point") is not None or to_number(text, "comma") is not None or bool(DATE.fullmatch(text))
+    return is_number(text) or bool(DATE.fullmatch(text))
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """Return ('72.4', 'kg') for '72.4 kg', and any other cell as it is, with no unit."""
+    found = _WITH_UNIT.fullmatch(text)
+    if found and not is_value(text) and is_number(number := found["amount"] or found["number"]):
+        return number, found["code"] or found["unit"]
+    return text, ""
 
 
 def decimal_votes(texts: Iterable[str]) -> dict[str, str]:

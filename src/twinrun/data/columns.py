@@ -1,5 +1,6 @@
 """Turn a Sheet's raw column into numbers, dates or categories. Each distinct cell is parsed once."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from twinrun.data.encoder import label_key
 from twinrun.data.sheet import Sheet
 from twinrun.data.table import Column, Kind
 from twinrun.errors import TwinrunError
-from twinrun.settings import DataSettings
+from twinrun.settings import DataSettings, DateOrder
 
 _SAMPLE = 2000
 
@@ -23,7 +24,8 @@ class RawColumn:
     sheet: Sheet
     index: int
     settings: DataSettings
-    date_order: dates.DateOrder | None = None  # for dates that do not show theirs; reading them sets it
+    date_order: DateOrder | None = None  # for dates that do not show theirs; reading them sets it
+    unit: str = ""  # may stand beside its numbers; guessing the kind sets it
 
     @property
     def name(self) -> str:
@@ -44,19 +46,21 @@ class RawColumn:
             return "date" if self.raw.dtype.kind == "M" else "numeric"
         counts = np.bincount(self._codes + 1)[1:]
         picks = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
+        texts = [(_text(self._distinct[pick]), int(counts[pick])) for pick in picks]
+        texts = [(text, count) for text, count in texts if not self._is_missing(text, cells.MISSING_NUMBER)]
+        self.unit = _usual_unit([text for text, _ in texts])
         found: dict[str, list[int]] = {"numeric": [], "date": [], "word": []}
-        for pick in picks:
-            text = _text(self._distinct[pick])
-            if not self._is_missing(text, cells.MISSING_NUMBER):
-                kind = "date" if cells.DATE.fullmatch(text) else "numeric" if cells.is_value(text) else "word"
-                found[kind].append(int(counts[pick]))
+        for text, count in texts:
+            kind = "date" if cells.DATE.fullmatch(text) else "numeric" if cells.is_number(self._bare(text)) else "word"
+            found[kind].append(count)
         best: Kind = "date" if sum(found["date"]) > sum(found["numeric"]) else "numeric"
         values, others = found.pop(best), [count for counts in found.values() for count in counts]
         if not others:
             return best if values else "categorical"
-        if len(values) <= 10 and min(others) >= 3:  # 1, 2, 3, "4 or more"
+        if len(values) <= 10 and min(others) >= 3 and sum(values) >= 2 * len(values):  # 1, 2, 3, "4 or more"
             return "categorical"
-        stray = sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
+        measured = sum(values) > sum(others) and len(values) > 3 and cells.decimal_votes(text for text, _ in texts)
+        stray = measured or sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
         return best if stray else "categorical"
 
     def distinct_count(self) -> int:
@@ -86,21 +90,25 @@ class RawColumn:
             bool(self._declared_missing) and label_key(text) in self._declared_missing
         )
 
+    def _bare(self, text: str) -> str:
+        number, unit = cells.split_unit(text) if self.unit else (text, "")
+        return number if unit == self.unit else text
+
     def _numbers(self) -> NDArray[np.float64]:
         if self.raw.dtype.kind == "M":
             return dates.to_days(self.raw)
         if self.raw.dtype != object:
             values = self.raw.astype(np.float64, copy=False)
         else:
-            texts = [cells.clean(cell) for cell in self._distinct if isinstance(cell, str)]
-            decimal = self._decimal(texts)
-            parsed = np.full(len(self._distinct) + 1, np.nan)  # the last entry is for the code -1
-            for code, cell in enumerate(self._distinct):
-                number = cells.to_number(cells.clean(cell), decimal) if isinstance(cell, str) else cell
+            bare = [self._bare(cells.clean(cell)) if isinstance(cell, str) else cell for cell in self._distinct]
+            decimal = self._decimal([cell for cell in bare if isinstance(cell, str)])
+            parsed = np.full(len(bare) + 1, np.nan)  # the last entry is for the code -1
+            for code, cell in enumerate(bare):
+                number = cells.to_number(cell, decimal) if isinstance(cell, str) else cell
                 if number is not None:
                     parsed[code] = number
-                elif not self._is_missing(cells.clean(cell), cells.MISSING_NUMBER):
-                    raise self._stray(code, "a number")
+                elif not self._is_missing(cell, cells.MISSING_NUMBER):
+                    raise self._stray(code, f"a number in {self.unit}" if self.unit else "a number")
             values = parsed[self._codes]
         if markers := [n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None]:
             values = np.where(np.isin(values, markers), np.nan, values)
@@ -128,20 +136,24 @@ class RawColumn:
             return dates.to_days(self.raw)
         if self.raw.dtype != object:
             numbers = self._numbers()
-            if np.nanmin(numbers, initial=np.inf) < 1e7:
+            if 3000 < np.nanmin(numbers, initial=np.inf) < 1e5:
                 return numbers - dates.SERIAL_OF_1970
-        texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 20240131
+        texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 2024 or 20240131
         days = dates.parse_dates(texts, self._order(texts))
         for code in np.flatnonzero(np.isnan(days)):
             if not self._is_missing(texts[code], cells.MISSING_NUMBER | {"0000-00-00"}):
                 raise self._stray(int(code), "a date")
         return np.append(days, np.nan)[self._codes]
 
-    def _order(self, texts: list[str]) -> dates.DateOrder | None:
+    def _order(self, texts: list[str]) -> DateOrder | None:
         if self.settings.date_order != "auto":
             self.date_order = self.settings.date_order
             return self.date_order
         votes = dates.order_votes(texts)
+        if "year" in votes and self.date_order == "year_first":
+            return self.date_order
+        if self.date_order == "year_first":
+            self.date_order = None
         if "day_first" in votes and "month_first" in votes:
             raise TwinrunError(
                 f"The column {self.name!r} has both {votes['day_first']!r} and {votes['month_first']!r}. "
@@ -153,6 +165,11 @@ class RawColumn:
             raise TwinrunError(
                 f"In the column {self.name!r}, {votes['either']!r} may have the day or the month first. "
                 "Set data.date_order=day_first or data.date_order=month_first."
+            )
+        elif "year" in votes and self.date_order is None:
+            raise TwinrunError(
+                f"In the column {self.name!r}, {votes['year']!r} may have the year first or last. "
+                "Set data.date_order to year_first, day_first or month_first."
             )
         return self.date_order
 
@@ -185,6 +202,13 @@ def _text(cell: object) -> str:
     if isinstance(cell, float | np.floating) and cell.is_integer():
         cell = int(cell)
     return cells.clean(str(cell))
+
+
+def _usual_unit(texts: list[str]) -> str:
+    """A few cells like 1a and 2a are codes, so a unit needs a space before it or many different numbers."""
+    units = Counter(cells.split_unit(text)[1] for text in texts if len(texts) > 10 or " " in text)
+    del units[""]
+    return next((unit for unit, count in units.items() if count > len(texts) / 2), "")
 
 
 def _numbers_first(key: str) -> tuple[bool, float, str]:

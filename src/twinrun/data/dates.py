@@ -3,15 +3,18 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-DateOrder = Literal["day_first", "month_first"]
+from twinrun.data.cells import MONTH
+from twinrun.settings import DateOrder
+
 SERIAL_OF_1970 = 25569  # spreadsheets count days from the end of 1899
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_NAMED_MONTH = re.compile(rf"(?:(\d\d?)[- ]?)?({MONTH}),?[- ]?(\d\d)(?![\d,a-z]| \d{{4}})", re.IGNORECASE)
 
 
 def to_days(stamps: NDArray[Any]) -> NDArray[np.float64]:
@@ -19,28 +22,25 @@ def to_days(stamps: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def order_votes(texts: Sequence[str]) -> dict[str, str]:
-    """Map each order to a date that proves it, and 'either' to one like 01/02/2024."""
+    """Map each order to a date that proves it, 'either' to one like 01/02/2024, and 'year' to one like 24-01-15."""
     votes: dict[str, str] = {}
-    for text in texts:
-        if found := _YEAR_LAST.match(text):
-            first, second = int(found[1]), int(found[3])
-            if first > 12 or second > 12 or found[2] == ".":  # no one writes months first with dots
-                votes.setdefault("month_first" if second > 12 else "day_first", text)
-            elif first != second:
-                votes.setdefault("either", text)
+    dates = [found for text in texts if (found := _YEAR_LAST.match(text))]
+    for found in dates:
+        first, second = int(found[1]), int(found[3])
+        if first > 12 or second > 12 or found[2] == ".":  # no one writes months first with dots
+            votes.setdefault("month_first" if second > 12 else "day_first", found.string)
+        elif first != second:
+            votes.setdefault("either", found.string)
+    if dates and all(len(d[1]) == len(d[4]) == 2 and int(d[3]) <= 12 and 1 <= int(d[4]) <= 31 for d in dates):
+        votes["year"] = dates[0].string
+        if len({d[1] for d in dates}) < len({d[4] for d in dates}):  # a table has more days than years, as a rule
+            return {"year": dates[0].string}
     return votes
 
 
 def parse_dates(texts: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """Return NaN for what is no date. Times with an offset are taken in UTC."""
-
-    def year_first(found: re.Match[str]) -> str:
-        day, month = (found[1], found[3]) if order == "day_first" else (found[3], found[1])
-        year = found[4] if len(found[4]) == 4 else ("19" if found[4] > "68" else "20") + found[4]
-        return f"{year}-{month:0>2}-{day:0>2}"
-
-    # Rewritten by us, because pandas would swap day and month for just those rows that need it.
-    series = pd.Series([_YEAR_LAST.sub(year_first, t, 1) if _YEAR_LAST.match(t) else t for t in texts], dtype=object)
+    series = pd.Series([_spell_out(text, order) for text in texts], dtype=object)
     days = np.full(len(series), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -49,3 +49,20 @@ def parse_dates(texts: Sequence[str], order: DateOrder | None) -> NDArray[np.flo
             stamps = pd.to_datetime(series[todo], format=spelling, errors="coerce", utc=True)
             days[todo] = to_days(stamps.dt.tz_convert(None).to_numpy())
     return days
+
+
+def _spell_out(text: str, order: DateOrder | None) -> str:
+    """Leave pandas nothing to guess: it swaps day and month row by row, and takes the century from today's date."""
+    if found := _YEAR_LAST.match(text):
+        first, second, last = found[1], found[3], found[4]
+        orders = {"day_first": (last, second, first), "year_first": (first, second, last)}
+        year, month, day = orders.get(order or "", (last, first, second))
+        valid = int(month) <= 12 and int(day) <= 31
+        return f"{_in_full(year)}-{month:0>2}-{day:0>2}{text[found.end() :]}" if valid else ""
+    if found := _NAMED_MONTH.match(text):
+        return f"{found[1] or 1} {found[2]} {_in_full(found[3])}{text[found.end() :]}"
+    return text
+
+
+def _in_full(year: str) -> str:
+    return year if len(year) == 4 else ("19" if year >= "50" else "20") + year

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from twinrun.data.cells import clean, is_value
+from twinrun.data.cells import clean, is_value, split_unit, to_number
 from twinrun.errors import TwinrunError
 
 SPACE = " "  # stands for any run of spaces and tabs
@@ -52,10 +52,21 @@ def find_delimiter(lines: Sequence[str], chosen: str) -> str:
         return declared[1]
     lines = [line for line in lines if line.strip()]
     lines = [line for line in lines if not line.startswith(("#", "```"))] or lines
+    if _is_one_column(lines):
+        return ";"
     # On a tie the first wins: decimal commas and spaces within cells can be as regular as a delimiter.
     fits = {delimiter: _fit(lines, delimiter) for delimiter in ("\t", ";", "|", ",", SPACE, ALIGNED)}
     best = max(fits, key=lambda delimiter: fits[delimiter])
     return best if fits[best] else ","
+
+
+def _is_one_column(lines: Sequence[str]) -> bool:
+    """Whether there is one name above numbers like 2,5 or 3 kg."""
+    name, *cells = [clean(line) for line in lines] or [""]
+    numbers = cells if " " in name else [split_unit(cell)[0] for cell in cells]
+    lone_name = not re.search(r"[,;\t|]", name) and not is_value(name)
+    splittable = "," in "".join(cells) or numbers != cells
+    return lone_name and splittable and all(to_number(cell, "comma") is not None for cell in numbers)
 
 
 def _fit(lines: Sequence[str], delimiter: str) -> float:
@@ -69,7 +80,8 @@ def _fit(lines: Sequence[str], delimiter: str) -> float:
     regular = sum(len(row) == width for row in body) / len(body)
     cells = [clean(cell) for row in body[:20] for cell in row]
     score = regular - sum(map(_is_unsplit, cells)) / len(cells)
-    score += 0.02 * (len(rows[0]) == width)
+    headed = any(len(row) == width and not re.search(r"\d", "".join(row)) for row in rows[:10])  # below a title
+    score += 0.02 * (len(rows[0]) == width or headed)
     if delimiter in (SPACE, ALIGNED):  # any sentence has spaces, so they need numbers between them to win
         score -= 0.03 + 0.25 * (1 - sum(map(is_value, cells)) / len(cells))
     return max(score, 0.01)
@@ -77,4 +89,4 @@ def _fit(lines: Sequence[str], delimiter: str) -> float:
 
 def _is_unsplit(cell: str) -> bool:
     parts = [part for part in re.split(r"[\s;|,]+", cell) if part]
-    return len(parts) > 1 and not is_value(cell) and 2 * sum(map(is_value, parts)) >= len(parts)
+    return len(parts) > 1 and not is_value(split_unit(cell)[0]) and 2 * sum(map(is_value, parts)) >= len(parts)

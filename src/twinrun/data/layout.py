@@ -1,17 +1,20 @@
 """Find the header and the first data row among a file's first rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
 from twinrun.data.cells import MISSING_NUMBER, is_value
+from twinrun.data.encoder import label_key
 from twinrun.data.sheet import Hints, name_key, unique_names
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 
 Row = tuple[int, list[str]]  # a line number, and its cleaned cells
 SAMPLE_ROWS = 300
+_RULE = re.compile(r"[-=+|: ]+")
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,19 @@ def is_remark(cells: Sequence[str]) -> bool:
     return first.startswith(("#", "//", "```")) and first.casefold() not in MISSING_NUMBER
 
 
+def is_rule(cells: Sequence[str]) -> bool:
+    """Whether a row is a line drawn under the header, as databases and Markdown do."""
+    return bool(_RULE.fullmatch("".join(cells))) and any("---" in cell or "===" in cell for cell in cells)
+
+
 def find_layout(rows: Sequence[Row], name: str, settings: DataSettings, hints: Hints) -> Layout:
-    rows = [row for row in rows if any(row[1])]
-    if not rows:
+    one_column = all(len(cells) <= 1 for _, cells in rows)  # where "" is a missing value, and no blank row
+    rows = [
+        (line, ["NA" if cell in settings.missing else cell for cell in cells])
+        for line, cells in rows
+        if (any(cells) or (cells and one_column)) and not is_rule(cells)
+    ]
+    if not any(any(cells) for _, cells in rows):
         raise TwinrunError(f"{name} is empty. Export the table again.")
     if not isinstance(settings.header, bool | str):
         at = next((index for index, (line, _) in enumerate(rows) if line == settings.header), None)
@@ -49,23 +62,36 @@ def find_layout(rows: Sequence[Row], name: str, settings: DataSettings, hints: H
 
     shape = _Shape.of(rows)
     start = next((at for at, (_, cells) in enumerate(rows) if shape.starts_table(cells)), 0)
-    if settings.header is False:
-        return shape.layout(rows, None, start)
-    if found := _find_header(rows, shape, hints):
-        return shape.layout(rows, *found)
-
-    # No row is plainly a header, but the first may have numbers among its names, or the table may be all words.
-    line, first = rows[start]
-    words, values = shape.words(first), shape.values(first)
-    all_new = not shape.typed and not any(map(is_value, first)) and _never_repeated(first, rows[start + 1 :])
-    if settings.header is True or words >= max(1, values) or all_new or _counts_up(first, rows[start + 1 :]):
-        return shape.layout(rows, start, start + 1)
-    if words:
+    found = None if settings.header is False else _find_header(rows, shape, hints)
+    if not found and settings.header and (settings.header is True or _is_header(rows[start:], name, shape, hints)):
+        found = start, start + 1
+    layout = shape.layout(rows, *(found or (None, start)))
+    if found and layout.header and len(layout.header) < shape.filled and settings.header is not True:
         raise TwinrunError(
-            f"Line {line} of {name} mixes words and numbers, so it may be the header or data. "
+            f"The header in line {rows[found[0]][0]} of {name} has {len(layout.header)} names, and the rows have "
+            f"{shape.filled} fields. Add the missing names, or quote the cells that hold the delimiter, such as "
+            "1,5. If the names belong to the first columns, set data.header=true."
+        )
+    return layout
+
+
+def _is_header(rows: Sequence[Row], name: str, shape: "_Shape", hints: Hints) -> bool:
+    """Judge a first row that is not plainly a header: names may be numbers, and a table may be all words."""
+    (line, first), rest = rows[0], rows[1:]
+    words = shape.words(first)
+    known = not hints.labels.isdisjoint(map(label_key, first))
+    all_new = not shape.typed and not known and not any(map(is_value, first)) and _never_repeated(first, rest)
+    positions = {str(position) for position in range(-shape.width, shape.width)}
+    named = set(hints.names) <= set(first) and (len(hints.names) > 1 or not set(hints.names) <= positions)
+    if named or words >= max(1, shape.values(first)) or all_new or _counts_up(first, rest):
+        return True
+    numbered = first == ["0", "1"] and len(rest) > 3 and not any("".join(cells).isdecimal() for _, cells in rest)
+    if words or numbered:
+        raise TwinrunError(
+            f"Line {line} of {name} is unlike the lines below it, so it may be the header or data. "
             "Set data.header=true or data.header=false."
         )
-    return shape.layout(rows, None, start)
+    return False
 
 
 @dataclass(frozen=True)
@@ -117,6 +143,7 @@ class _Shape:
             header.pop()
         if len(header) == self.width - 1 and self.filled == self.width and _names_rows(rows[data_at:]):
             header.insert(0, "")  # as R writes it: the row names have no heading
+            notes.append("the header is one name short, so the first column is taken for row names")
         return Layout(header, max(len(header), self.filled, self.width), first_line, notes)
 
 
@@ -136,14 +163,22 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
             not is_remark(cells),
             not wanted.isdisjoint(map(name_key, names)),
             len(set(names)) >= shape.filled,
+            at + 1 == len(rows) or rows[at + 1][0] == rows[at][0] + 1,  # a title has a blank line below it
         )
+
+    def is_named(at: int) -> bool:
+        return not wanted.isdisjoint(map(name_key, rows[at][1]))
+
+    # Export details such as "Site,Berlin" look like a header, too, above a narrow table.
+    plainly = (at for at in range(min(len(rows), 20)) if is_named(at) and is_wordy(at) and all(rank(at)[:2]))
+    earliest = next(plainly, 0)
 
     data_above = 0
     for at, (line, cells) in enumerate(rows[:100]):
-        named = not wanted.isdisjoint(map(name_key, cells))
+        named = is_named(at)
         # Below data, a wordy row is a typo or a repeated header. But export details can look like data.
         on_top = not data_above or (data_above < 10 and (named or line > rows[at - 1][0] + 1))
-        if on_top and shape.spans(cells) and (named or is_wordy(at)):
+        if on_top and at >= earliest and shape.spans(cells) and (named or is_wordy(at)):
             # Group names may come before the column names, and units after them.
             block = [at, *takewhile(is_wordy, range(at + 1, len(rows)))]
             best = max(block, key=rank)
@@ -185,4 +220,8 @@ def _counts_up(first: list[str], rest: Sequence[Row]) -> bool:
 
 
 def _names_rows(rows: Sequence[Row]) -> bool:
-    return len({cells[0] for _, cells in rows}) == len(rows)
+    """Whether the first fields are distinct words, or whole numbers that rise."""
+    names = [cells[0] for _, cells in rows]
+    if all(name.isdecimal() for name in names):
+        return (len(names) > 9 or names[:1] in (["0"], ["1"])) and all(int(a) < int(b) for a, b in pairwise(names))
+    return len(set(names)) == len(names) > 2 and all(map(_is_word, names))

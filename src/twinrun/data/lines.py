@@ -13,9 +13,9 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.data.cells import clean
+from twinrun.data.cells import clean, is_value
 from twinrun.data.dialect import ALIGNED, SPACE, split_lines
-from twinrun.data.layout import Layout, Row, is_remark
+from twinrun.data.layout import Layout, Row, is_remark, is_rule
 from twinrun.data.sheet import check_size
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
@@ -89,8 +89,14 @@ class DataLines(io.IOBase):
         for line in lines:
             self._number += 1
             start = self._number
-            record = split_lines(chain([line], self._more(chain(lines, self._file), start)), self.delimiter)
-            if (cells := self._inspect(next(record), start)) is not None:
+            taken = [line]
+            record = next(split_lines(chain([line], self._more(chain(lines, self._file), taken)), self.delimiter))
+            if len(taken) > 1 and self._are_rows(taken, record):
+                raise TwinrunError(
+                    f"Line {start} of {self.path.name} opens a quote that swallows the rows down to line "
+                    f"{self._number}. Remove the stray quotation marks; write out what a ditto mark stands for."
+                )
+            if (cells := self._inspect(record, start)) is not None:
                 if self._footer:
                     raise self._wrong_length(*self._footer[0])
                 rows.append(self.separator.join(map(self._quoted, cells)) + "\n")
@@ -100,17 +106,30 @@ class DataLines(io.IOBase):
     def _quoted(self, cell: str) -> str:
         return '"' + cell.replace('"', '""') + '"' if self.separator in cell or '"' in cell or "\n" in cell else cell
 
-    def _more(self, lines: Iterator[str], start: int) -> Iterator[str]:
-        """Yield the further lines of a quoted cell."""
+    def _more(self, lines: Iterator[str], taken: list[str]) -> Iterator[str]:
+        """Yield the further lines of a quoted cell, and add them to `taken`."""
+        start = self._number
         for line in lines:
             self._number += 1
+            taken.append(line)
             yield line
         raise TwinrunError(f"Line {start} of {self.path.name} opens a quote that is never closed. Mend that line.")
+
+    def _are_rows(self, lines: list[str], record: list[str]) -> bool:
+        """Whether each line of a record would be a row like it, were there no quotes."""
+        values = [at for at, cell in enumerate(record[: self.layout.width]) if is_value(clean(cell))]
+        rows = [line.split(self.delimiter) for line in lines if line.strip()]
+        alike = (len(row) == self.layout.width and all(is_value(clean(row[at])) for at in values) for row in rows)
+        return bool(values) and all(alike)
 
     def _inspect(self, cells: list[str], number: int) -> list[str] | None:
         """Return a row's cells at the table's width, or None if it is no row of the table."""
         width, first = self.layout.width, clean(cells[0]) if cells else ""
-        if not first and not any(map(clean, cells)):
+        if not first and not any(map(clean, cells)) and not len(cells) == width == 1:  # "" is one missing value
+            if max(len(cells), 1) == width:
+                self.skipped.setdefault("empty rows", []).append(number)
+            return None
+        if is_rule(cells):
             return None
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
@@ -120,7 +139,7 @@ class DataLines(io.IOBase):
         named = max((at + 1 for at, name in enumerate(self.layout.header or []) if name), default=width)
         if named <= len(cells) <= width or (len(cells) < width and self.settings.bad_lines == "pad"):
             return cells + [""] * (width - len(cells))
-        if len(cells) == 1 and " " in first and first[0].isalpha():
+        if len(cells) == 1 and " " in first and first.lstrip("(*")[:1].isalnum() and not first[0].isdigit():
             self._footer.append((number, cells))
             return None
         raise self._wrong_length(number, cells)

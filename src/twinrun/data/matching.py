@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from twinrun.data.columns import RawColumn
-from twinrun.data.encoder import Encoder
+from twinrun.data.encoder import Encoder, label_key
 from twinrun.data.reader import read_sheet
 from twinrun.data.sheet import Hints, Sheet
 from twinrun.data.table import Column
@@ -14,15 +14,18 @@ from twinrun.settings import DataSettings
 def read_features(path: Path, encoder: Encoder, settings: DataSettings) -> tuple[list[Column], list[str]]:
     """Return the columns in the encoder's order, and notes on how the file was read."""
     known = encoder.conventions
+    names = tuple(feature.name for feature in encoder.features)
     hints = Hints(
-        names=tuple(feature.name for feature in encoder.features),
+        names=names if known.header else (),
         text=tuple(feature.name for feature in encoder.features if feature.kind == "categorical"),
+        labels=frozenset(label_key(label) for feature in encoder.features for label in feature.categories),
         decimal=None if known.decimal == "auto" else known.decimal,
+        delimiter=known.delimiter,
     )
     sheet = read_sheet(path, settings, hints)
     if not sheet.header or not known.header:
         _name_by_position(sheet, encoder)
-    places = {name: sheet.find(name) for name in hints.names}
+    places = {name: sheet.find(name) for name in names}
     if missing := [repr(name) for name, place in places.items() if place is None]:
         raise TwinrunError(
             f"{path.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model needs. "
@@ -30,8 +33,8 @@ def read_features(path: Path, encoder: Encoder, settings: DataSettings) -> tuple
         )
     order = None if known.date_order == "auto" else known.date_order
     columns = [
-        RawColumn(sheet, sheet.require(feature.name, "the run"), settings, order).read(feature.kind)
-        for feature in encoder.features
+        RawColumn(sheet, sheet.require(name, "the run"), settings, order, known.units.get(name, "")).read(feature.kind)
+        for name, feature in zip(names, encoder.features, strict=True)
     ]
     return columns, sheet.notes
 
@@ -41,6 +44,8 @@ def _name_by_position(sheet: Sheet, encoder: Encoder) -> None:
     trained = list(encoder.conventions.columns)
     if sheet.header and all(sheet.find(feature.name) is not None for feature in encoder.features):
         return
+    if len(sheet.names) > len(trained):
+        sheet.trim()
     for names in (trained, [name for name in trained if name != encoder.target.name]):
         if len(names) == len(sheet.names):
             sheet.names = names

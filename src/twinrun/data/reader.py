@@ -1,19 +1,13 @@
 """Open a file of any supported kind as a Sheet."""
 
-import re
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 from twinrun.data.binary import read_parquet, read_workbook
-from twinrun.data.cells import clean
 from twinrun.data.sheet import Hints, Sheet
+from twinrun.data.summaries import drop_summaries
 from twinrun.data.text import read_text
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
-
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 
 
 def read_sheet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
@@ -26,19 +20,5 @@ def read_sheet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     sheet = readers.get(magic, read_text)(path, settings, hints)
     if not len(sheet.lines):
         raise TwinrunError(f"{path.name} has a header but no rows. Export it again, or set data.header=false.")
-    if _ends_in_totals(sheet):
-        sheet.notes.append(f"skipped the totals in line {sheet.lines[-1]}")
-        sheet.keep(sheet.lines != sheet.lines[-1])
+    drop_summaries(sheet, hints)
     return sheet
-
-
-def _ends_in_totals(sheet: Sheet) -> bool:
-    """Whether the last row is labelled as a total, or holds the sums of two columns or more."""
-    sums = 0
-    for column in sheet.columns:
-        last = column[-1]
-        if isinstance(last, str) and _TOTAL.fullmatch(clean(last)) and not (pd.Series(column[:-1]) == last).any():
-            return True
-        if column.dtype.kind in "fi" and np.count_nonzero(column[:1000]) > 5 and np.isfinite(last):
-            sums += bool(last and np.isclose(np.nansum(column[:-1]), last, rtol=1e-6, atol=0))
-    return sums >= 2

@@ -18,9 +18,9 @@ from twinrun.settings import DataSettings
 
 FEWEST_ROWS = 4
 MOST_NUMBERED_CLASSES = 10
-_ID_NAME = re.compile(r"(?i:(.*[\s_.-])?(id|uuid|guid|idx|index|key|row|no\.?|nr\.?))|.*[a-z](Id|ID)")
+_ID_NAME = re.compile(r"(?i:(.*[\s_.-])?(id|uuid|guid|idx|key|no\.?|nr\.?)|row|(row.?)?index)|.*[a-z](Id|ID)")
 _NAMELESS = re.compile(r"column 0|(?i:unnamed: \d+)|__index_level_\d+__")
-_DATE_NAME = re.compile(r"date|day|datum|fecha", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(?i:(?<!up)(?<!candi)date(?![a-z])|datum|fecha|^(birth)?day$)|Date")
 
 
 def read_table(settings: DataSettings) -> Table:
@@ -28,6 +28,7 @@ def read_table(settings: DataSettings) -> Table:
     named = (settings.target,) if settings.target else ()
     text = settings.categorical + (named if settings.task == "classification" else ())
     sheet = read_sheet(Path(settings.path), settings, Hints(named, text))
+    sheet.trim()
     if settings.target is None:
         raise TwinrunError(f"Which column is to be predicted? Add data.target=COLUMN, from: {listing(sheet.names, 30)}")
     target_index = sheet.require(settings.target, "data.target")
@@ -41,6 +42,7 @@ def read_table(settings: DataSettings) -> Table:
     _check_target(target, sheet)
 
     features, ignored, date_order = [], {}, None
+    units: dict[str, str] = {}
     for index, name in enumerate(sheet.names):
         if index == target_index:
             continue
@@ -48,7 +50,8 @@ def read_table(settings: DataSettings) -> Table:
         found = "data.ignore" if role == "ignore" else _read_feature(raw, role)
         if isinstance(found, Column):
             features.append(found)
-            date_order = raw.date_order
+            date_order = raw.date_order or date_order
+            units |= {name: raw.unit} if raw.unit and found.kind == "numeric" else {}
         elif found != "empty" or (sheet.header and name != f"column {index}"):  # else it is a stray delimiter
             ignored[name] = found
     if not features:
@@ -57,7 +60,10 @@ def read_table(settings: DataSettings) -> Table:
             f"{sheet.path.name} has no column to learn from: {reasons}. "
             "Name one in data.numeric or data.categorical, or set data.delimiter."
         )
-    conventions = Conventions(tuple(sheet.names), sheet.header, sheet.decimal or "auto", date_order or "auto")
+    sheet.notes += [f"{name!r} is in {unit}" for name, unit in units.items()]
+    conventions = Conventions(
+        tuple(sheet.names), sheet.header, sheet.decimal or "auto", date_order or "auto", sheet.delimiter, units
+    )
     warnings = find_warnings(features, target)
     return Table(sheet.path.name, features, target, conventions, True, ignored, sheet.notes, warnings)
 
@@ -84,7 +90,8 @@ def _chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> di
 
 def _read_target(raw: RawColumn) -> Column:
     task = raw.settings.task
-    kind = raw.guess_kind() if task == "auto" else "numeric" if task == "regression" else "categorical"
+    guess = raw.guess_kind()
+    kind = guess if task == "auto" else "numeric" if task == "regression" else "categorical"
     if kind == "date":
         raise TwinrunError(
             f"The target {raw.name!r} holds dates. Choose a column of numbers or classes in data.target."
@@ -93,7 +100,8 @@ def _read_target(raw: RawColumn) -> Column:
     if task == "auto" and kind == "numeric":
         values = target.values[target.present]
         distinct = len(np.unique(values))
-        if 1 < distinct <= max(2, min(MOST_NUMBERED_CLASSES, len(values) // 5)) and not (values % 1).any():
+        most = max(3 if len(values) >= 6 else 2, min(MOST_NUMBERED_CLASSES, len(values) // 5))
+        if 1 < distinct <= most and not (values % 1).any():
             # Classes are numbered from 0 or 1. Grades such as 3 to 8 are a measurement.
             classes = distinct <= 3 or values.min() in (0, 1)
             other = "regression" if classes else "classification"
@@ -119,7 +127,8 @@ def _check_target(target: Column, sheet: Sheet) -> None:
 
 def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     """Return the column, or the reason to ignore it."""
-    kind = chosen or raw.guess_kind()
+    guess = raw.guess_kind()
+    kind = chosen or guess
     rows, distinct = len(raw.raw), raw.distinct_count() if kind == "categorical" else 0
     if kind == "categorical" and not chosen:
         if distinct > max(20, rows / 2) or distinct == rows > 5:
@@ -144,7 +153,7 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
         return column
     if _DATE_NAME.search(raw.name) and _could_be_dates(values):
         return raw.read("date")
-    return _counts_rows(raw.name, values) or column
+    return _counts_rows(raw.name, values, alone=len(raw.sheet.names) == 2) or column
 
 
 def _could_be_dates(values: NDArray[np.float64]) -> bool:
@@ -156,16 +165,16 @@ def _could_be_dates(values: NDArray[np.float64]) -> bool:
     return bool(low >= 25000 and high <= 60000)
 
 
-def _counts_rows(name: str, values: NDArray[np.float64]) -> str | None:
-    """Return the reason to ignore a column of whole numbers, if there is one."""
+def _counts_rows(name: str, values: NDArray[np.float64], alone: bool) -> str | None:
+    """Return the reason to ignore a column of whole numbers, if there is one. `alone`: it is the only feature."""
     rows, span = len(values), np.ptp(values)
     if span < rows / 2 - 1:
         return None
     named = _ID_NAME.fullmatch(name) or _NAMELESS.fullmatch(name)
-    # A counter may have been shuffled, or have lost rows. Consecutive years are a measurement.
+    # A counter may have been shuffled, or have lost rows. Consecutive ages or years are a measurement.
     from_one = values.min() <= 1 and span < 1.25 * rows
-    in_order = rows >= 20 and span == rows - 1 and not 1800 < values.min() < 2100
-    if not (named or (rows >= 10 and from_one) or in_order):
+    in_order = rows >= 20 and span == rows - 1 and values.min() >= 100 and not 1800 < values.min() < 2100
+    if not named and (alone or not ((rows >= 10 and from_one) or in_order)):
         return None
     distinct = len(np.unique(values))
     if distinct == rows and span < 1.25 * rows:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from twinrun.data.cells import Decimal
+from twinrun.data.cells import Decimal, is_value
 from twinrun.data.encoder import label_key
 from twinrun.errors import TwinrunError, suggest
 from twinrun.settings import DataSettings
@@ -20,7 +21,9 @@ class Hints:
 
     names: tuple[str, ...] = ()  # a row that holds one of these is the header
     text: tuple[str, ...] = ()  # columns to keep as written
-    decimal: Decimal | None = None  # if the file itself does not show it
+    labels: frozenset[str] = frozenset()  # the keys of known categories: a row that holds one is data
+    decimal: Decimal | None = None  # if the file itself does not show it,
+    delimiter: str = ""  # and has this delimiter
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Sheet:
     header: bool = True
     decimal: Decimal | None = None
     notes: list[str] = field(default_factory=list)
+    delimiter: str = ""
 
     def find(self, name: str) -> int | None:
         """Match a name exactly, then in any letter case, then by its letters and digits alone."""
@@ -57,6 +61,13 @@ class Sheet:
             advice = f"No header was found. Give a position from 0 to {len(self.names) - 1}, or set data.header=true."
         raise TwinrunError(f"{self.path.name} has no column {name!r}, which {setting} names. {advice}")
 
+    def trim(self) -> None:
+        """Drop the nameless, empty columns that stray delimiters leave at the right."""
+        while (last := len(self.names) - 1) > 0:
+            if (self.header and self.names[last] != f"column {last}") or not pd.isna(self.columns[last]).all():
+                break
+            del self.names[last], self.columns[last]
+
     def keep(self, rows: NDArray[np.bool_]) -> None:
         if not rows.all():
             self.columns = [column[rows] for column in self.columns]
@@ -64,7 +75,8 @@ class Sheet:
 
 
 def name_key(name: str) -> str:
-    return "".join(filter(str.isalnum, label_key(name).casefold()))
+    key = label_key(name).casefold()
+    return key if is_value(key) else "".join(filter(str.isalnum, key))  # -1 is not 1, nor is 1.5 15
 
 
 def check_size(path: Path, cells: int, settings: DataSettings) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.settings import Task
+from twinrun.settings import DateOrder, Task
 
 Kind = Literal["numeric", "categorical", "date"]
 
@@ -34,7 +34,9 @@ class Conventions:
     columns: tuple[str, ...] = ()
     header: bool = True
     decimal: Literal["auto", "point", "comma"] = "auto"
-    date_order: Literal["auto", "day_first", "month_first"] = "auto"
+    date_order: Literal["auto"] | DateOrder = "auto"
+    delimiter: str = ""
+    units: dict[str, str] = field(default_factory=dict)  # column -> what stood beside its numbers
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import csv
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TextIO
 
@@ -43,13 +43,13 @@ def _read(file: TextIO, path: Path, settings: DataSettings, hints: Hints) -> She
         check_size(path, int(0.5 * layout.width * path.stat().st_size / line_bytes), settings)  # surely, at least
 
     body = [cells for line, cells in sample if line >= layout.first_line and not layout.repeats_header(cells)]
-    decimal = _decimal_mark(body, delimiter, path, settings, hints)
+    decimal, decimal_note = _decimal_mark(body, delimiter, path, settings, hints)
     rows = DataLines(head, file, path, layout, delimiter, settings)
     comma_twice = decimal == "comma" and rows.separator == ","  # pandas cannot have it for both
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # a column of mixed types is sorted out later
         frame = pd.read_csv(
-            rows,  # type: ignore[call-overload]
+            rows,
             sep=rows.separator,
             names=range(layout.width),
             decimal="," if decimal == "comma" and not comma_twice else ".",
@@ -61,9 +61,8 @@ def _read(file: TextIO, path: Path, settings: DataSettings, hints: Hints) -> She
         )
     columns = [series.to_numpy() for _, series in frame.items()]
     notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()]
-    if decimal == "comma":
-        notes.append("numbers have a decimal comma")
-    return Sheet(path, layout.names, columns, rows.line_numbers, layout.header is not None, decimal, notes)
+    notes += [decimal_note] if decimal_note else []
+    return Sheet(path, layout.names, columns, rows.line_numbers, layout.header is not None, decimal, notes, delimiter)
 
 
 def _numbered(lines: list[str], delimiter: str) -> Iterator[Row]:
@@ -96,25 +95,35 @@ def _text_columns(sample: list[list[str]], layout: Layout, hints: Hints) -> list
     return [
         index
         for index, name in enumerate(layout.names)
-        if named & {name_key(name), str(index)} or any(is_text(cells[index]) for cells in sample if index < len(cells))
+        if named & {name_key(name), str(index), str(index - layout.width)}
+        or any(is_text(cells[index]) for cells in sample if index < len(cells))
     ]
 
 
 def _decimal_mark(
-    rows: Iterable[list[str]], delimiter: str, path: Path, settings: DataSettings, hints: Hints
-) -> Decimal | None:
+    rows: list[list[str]], delimiter: str, path: Path, settings: DataSettings, hints: Hints
+) -> tuple[Decimal | None, str]:
+    """Return the mark, if the file uses one, and what to say about it."""
     if settings.decimal != "auto":
-        return settings.decimal
+        return settings.decimal, ""
     votes = decimal_votes(chain.from_iterable(rows))
     if "point" in votes:  # a column with commas after all is then read by its own evidence
-        return "point"
+        return "point", ""
     if "comma" in votes:
-        return "comma"
+        return "comma", "numbers have a decimal comma"
     if "either" not in votes:
-        return None
-    if hints.decimal or ("." in votes["either"] and delimiter != ";"):
-        return hints.decimal or "point"
+        return None, ""
+    example = votes["either"]
+    if hints.decimal and hints.delimiter == delimiter:
+        return hints.decimal, f"read {example} with a decimal {hints.decimal}, as in training"
+    if "." in example and delimiter != ";" and not any(map(_looks_grouped, zip_longest(*rows, fillvalue=""))):
+        return "point", "" if delimiter == "," else f"read {example} with a decimal point; see data.decimal"
     raise TwinrunError(
-        f"In {path.name}, the mark in {votes['either']!r} may start decimals or separate thousands. "
+        f"In {path.name}, the mark in {example!r} may start decimals or separate thousands. "
         "Set data.decimal=point or data.decimal=comma, for the mark that starts decimals."
     )
+
+
+def _looks_grouped(column: tuple[str, ...]) -> bool:
+    """Whether 1.200 stands beside 950, where three fixed decimals would have given 950.000."""
+    return "either" in decimal_votes(column) and any(len(cell) == 3 and cell.isdecimal() for cell in column)

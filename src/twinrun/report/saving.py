@@ -6,13 +6,13 @@ import re
 import shutil
 import time
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from twinrun import __version__
 from twinrun.diagnosis.findings import Diagnosis
 from twinrun.diagnosis.pair import Pair
 from twinrun.files import atomic, save_csv, to_json, write_text
@@ -79,7 +79,7 @@ def _png(figure: Figure) -> bytes:
 def _save_page(folder: Path, picture: bytes, **content: object) -> None:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True)
     page = templates.get_template("page.html").render(
-        content, figure=base64.b64encode(picture).decode(), version=__version__
+        content, figure=base64.b64encode(picture).decode(), version=version("twinrun")
     )
     write_text(folder / "report.html", page)
 

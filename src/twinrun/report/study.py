@@ -5,21 +5,24 @@ from twinrun.report.text import columns, paragraph
 from twinrun.study.statistics import Comparison, Scale
 from twinrun.study.summary import Study
 
+_AS_FACTOR = 4  # x5 reads better than +400%
+
 
 def metric_name(study: Study) -> str:
     return NAMES.get(study.metric) or ("loss" if study.metric == "loss" else "score")
 
 
-def amount(change: float, study: Study, signed: bool = True) -> str:
+def amount(change: float, study: Study, signed: bool = True, as_factor: bool = False) -> str:
     sign = "+" if signed else ""
     change = change if signed else abs(change)
     if study.scale.ratios:
-        return f"{change:{sign}.1%}" if change < 10 else f"{'x' * signed}{change + 1:.3g}{'-fold' * (not signed)}"
+        return f"x{change + 1:.3g}" if as_factor or change >= _AS_FACTOR else f"{change:{sign}.1%}"
     return f"{100 * change:{sign}.1f} points" if study.metric == "accuracy" else f"{change:{sign}.3g}"
 
 
 def span(interval: tuple[float, float], study: Study) -> str:
-    return f"{amount(interval[0], study).removesuffix(' points')} to {amount(interval[1], study)}"
+    low, high = (amount(end, study, as_factor=interval[1] >= _AS_FACTOR) for end in interval)
+    return f"{low.removesuffix(' points')} to {high}"
 
 
 def answer(study: Study) -> list[str]:
@@ -63,6 +66,10 @@ def _sentence(comparison: Comparison, study: Study) -> str:
     effect = f"the {metric} changes by {amount(comparison.change, study)} ({span(comparison.interval, study)})"
     if all(arm.failed == len(study.seeds) for arm in study.arms if arm.name in (name, baseline)):
         return f"Neither {name} nor {baseline} finished on any seed. Try a lower learning rate."
+    failures = [(arm.name, arm.failed) for arm in study.arms if arm.name in (name, baseline) and arm.failed]
+    if failures:
+        counts = " and ".join(f"{arm} diverged or failed on {failed:,}" for arm, failed in failures)
+        effect = f"{counts} of {len(study.seeds):,} seeds, and counting those, {effect}"
     if comparison.verdict == "equivalent":
         return f"{name} makes no practical difference against {baseline}: {effect}. Use either."
     if comparison.verdict != "inconclusive":

@@ -40,7 +40,7 @@ class NoProfiler(PassThroughProfiler):
 
 
 class Together(Callback):
-    """Run callbacks as one. Lightning visits every callback at every hook, which for five doubles a small run's time."""
+    """Run callbacks as one. Lightning visits each at every hook, which for five doubles a small run's time."""
 
     def __init__(self, callbacks: list[Callback]) -> None:
         for hook in ("on_train_start", "on_train_batch_end", "on_train_epoch_end", "on_train_end", "on_exception"):

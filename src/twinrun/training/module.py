@@ -108,7 +108,12 @@ class Learner(LightningModule):
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
         optimizer_closure()
-        optimizer.optimizer.step()
+        try:
+            optimizer.optimizer.step()
+        except RuntimeError as error:
+            if "overflow" not in str(error):
+                raise
+            raise Diverged("step size", math.inf, self.global_step + 1) from None
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
         for weight in optimizer.param_groups[0]["params"]:

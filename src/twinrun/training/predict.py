@@ -19,6 +19,7 @@ from twinrun.training.checkpoints import read_checkpoint
 from twinrun.training.folder import RunFolder
 
 _CELLS_AT_ONCE = 10_000_000
+_FAR = 30  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,12 @@ def predict_file(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictio
         max(1, _CELLS_AT_ONCE // max(encoder.inputs, *settings.model.hidden, 1)),
     )
     blocks = ([replace(c, values=c.values[at : at + step]) for c in columns] for at in range(0, rows, step))
-    with torch.no_grad():
+    with torch.no_grad(), np.errstate(over="ignore"):
         parts = [model(torch.from_numpy(encoder.encode(block))) for block in blocks]
     output = torch.cat(parts).double()
+    if not (finite := output.isfinite().all(dim=1)).all():
+        row = int(finite.int().argmin()) + 1
+        raise TwinrunError(f"Row {row:,} of {file.name} has a number too large for the model. Mend or remove it.")
 
     if encoder.classes:
         labels = [encoder.classes[code] for code in output.argmax(dim=1).tolist()]
@@ -79,6 +83,11 @@ def _surprises(feature: ColumnEncoder, column: Column) -> str | None:
     known = set(map(label_key, feature.categories))
     if unseen := [repr(label) for label in column.labels if label_key(label) not in known]:
         return f"{feature.name!r} has categories that training did not see, taken as missing: {listing(unseen, 3)}"
+    if feature.kind == "numeric" and (far := np.abs(column.values - feature.fill) > _FAR * feature.scale).any():
+        return (
+            f"{feature.name!r} is {column.values[far][0]:g} in row {far.argmax() + 1:,}, far from the training mean "
+            f"of {feature.fill:.4g}: check its unit and data.decimal"
+        )
     if gaps := int((~column.present).sum()):
         return f"{feature.name!r} is missing in {gaps:,} of {len(column.values):,} rows, and was filled in"
     return None

@@ -78,9 +78,18 @@ class Echo:
             torch.int64,
         }
         if only_the_loss and uneventful and small and by_row and usual_types and x.layout is torch.strided:
-            data = y.shape, y.dtype, (as_array(x).dtype, as_array(y).dtype)
-            update = optimizer, settings_of(optimizer), step.setup, weights, self.recorder.last_weights
-            self.pattern = Pattern(one.shortcut, replace(loss, parents=(), args=loss.args[2:]), *data, *update)
+            self.pattern = Pattern(
+                shortcut=one.shortcut,
+                loss=replace(loss, parents=(), args=loss.args[2:]),
+                target_shape=y.shape,
+                target_dtype=y.dtype,
+                dtypes=(as_array(x).dtype, as_array(y).dtype),
+                optimizer=optimizer,
+                settings=settings_of(optimizer),
+                setup=step.setup,
+                weights=weights,
+                numbers=self.recorder.last_weights,
+            )
 
     def expects(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> bool:
         recorder = self.recorder
