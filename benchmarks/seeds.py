@@ -83,7 +83,7 @@ if __name__ == "__main__":
         ours("auto", *default, 16)
         show(
             "default: one core / two",
-            *medians(lambda: ours("auto", *default, 4096), lambda: ours("auto", *default, 4096, 2)),
+            *medians(lambda: ours("auto", *default, 4096), lambda: ours("auto", *default, 4096, 2), repeats=7),
         )
         whole_command()
         os.sched_setaffinity(0, {min(cores)})  # JAX takes every core that it may

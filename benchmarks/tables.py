@@ -29,7 +29,10 @@ def measure(kind: str) -> None:
     write_table("large.csv", 1_000_000, kind == "mixed")
     write_table("small.csv", 100_000, kind == "mixed")
     ours, bare, small = medians(
-        lambda: read_and_encode("large.csv"), lambda: pd.read_csv("large.csv"), lambda: read_and_encode("small.csv")
+        lambda: read_and_encode("large.csv"),
+        lambda: pd.read_csv("large.csv"),
+        lambda: read_and_encode("small.csv"),
+        repeats=9,
     )
     show(f"{kind}: read and encode / pandas.read_csv", ours, bare)
     show(f"{kind}: 1,000,000 rows / 100,000 rows", ours, small)

@@ -183,6 +183,29 @@ def test_trouble_far_below_the_sample_is_still_found():
         read(text(rows) + "oops,Bonn,,2\n")
 
 
+@pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": european}, {"quoting": csv.QUOTE_ALL}])
+def test_a_file_parsed_in_many_pieces_reads_as_in_one(monkeypatch, dialect):
+    # Pieces differ in what pandas would take them for: words, codes or gaps; whole numbers, gaps or fractions.
+    labels, sizes = ["Köln, Süd", "007", "", "TRUE", 'a "b"\nc'], [3, "", 2.5, "n.d.", 1234.5]
+    rows = [[sizes[n // 400], labels[n // 400] if n else "007", n % 7, n % 89 + 0.25] for n in range(2000)]
+    content = text(rows, **dialect).replace("\n", "\n\n", 1) + "\n"
+    whole = read(content)
+    monkeypatch.setattr("twinrun.data.lines._BLOCK", 500)
+    monkeypatch.setattr("twinrun.data.lines._PIECE", 1000)
+    monkeypatch.setattr("twinrun.data.lines._PIECE_ROWS", 1)
+    assert read(content).digest == whole.digest
+    assert whole.features[0].values[::400] == pytest.approx([3, np.nan, 2.5, np.nan, 1234.5], nan_ok=True)
+    assert whole.features[1].labels == ("007", 'a "b" c', "Köln, Süd", "TRUE")
+
+
+@pytest.mark.parametrize("width", [4, 255, 256, 300])
+def test_a_long_row_does_not_make_up_for_a_short_one(width):
+    rows = [[n + column + 0.5 for column in range(width)] for n in range(400)]
+    rows[350].append(rows[360].pop())
+    with pytest.raises(TwinrunError, match=f"Line 351 .* {width + 1} fields"):
+        read(text(rows, header=None), target="0")
+
+
 def test_workbooks_and_parquet_read_as_the_text_does():
     expected = read(text()).digest
     book = openpyxl.Workbook()

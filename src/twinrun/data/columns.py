@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from twinrun.data import cells, dates
 from twinrun.data.encoder import label_key
-from twinrun.data.sheet import Sheet
+from twinrun.data.sheet import Cells, Sheet
 from twinrun.data.table import Column, Kind
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings, DateOrder
@@ -32,7 +32,7 @@ class RawColumn:
         return self.sheet.names[self.index]
 
     @property
-    def raw(self) -> NDArray[Any]:
+    def raw(self) -> Cells:
         return self.sheet.columns[self.index]
 
     def read(self, kind: Kind) -> Column:
@@ -42,7 +42,7 @@ class RawColumn:
 
     def guess_kind(self) -> Kind:
         """Numbers with a few stray words are still numbers, and reading them then names the first word."""
-        if self.raw.dtype != object:
+        if self.raw.dtype.kind != "O":
             return "date" if self.raw.dtype.kind == "M" else "numeric"
         counts = np.bincount(self._codes + 1)[1:]
         picks = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
@@ -71,7 +71,8 @@ class RawColumn:
 
     @cached_property
     def _factorized(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
-        return pd.factorize(self.raw)
+        codes, distinct = pd.factorize(self.raw)
+        return codes, np.asarray(distinct)
 
     @property
     def _codes(self) -> NDArray[np.intp]:
@@ -97,8 +98,8 @@ class RawColumn:
     def _numbers(self) -> NDArray[np.float64]:
         if self.raw.dtype.kind == "M":
             return dates.to_days(self.raw)
-        if self.raw.dtype != object:
-            values = self.raw.astype(np.float64, copy=False)
+        if self.raw.dtype.kind != "O":
+            values = np.asarray(self.raw, np.float64)
         else:
             bare = [self._bare(cells.clean(cell)) if isinstance(cell, str) else cell for cell in self._distinct]
             decimal = self._decimal([cell for cell in bare if isinstance(cell, str)])
@@ -134,7 +135,7 @@ class RawColumn:
     def _dates(self) -> NDArray[np.float64]:
         if self.raw.dtype.kind == "M":
             return dates.to_days(self.raw)
-        if self.raw.dtype != object:
+        if self.raw.dtype.kind != "O":
             numbers = self._numbers()
             if 3000 < np.nanmin(numbers, initial=np.inf) < 1e5:
                 return numbers - dates.SERIAL_OF_1970

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.cores import in_threads
 from twinrun.data.table import Column, Conventions, Kind, Table
 
 FORMAT = 1
 Rows = NDArray[np.intp] | slice
-_BLOCK_CELLS = 200_000
+_BLOCK_CELLS = 500_000
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
@@ -90,7 +91,8 @@ class Encoder:
 
     @staticmethod
     def fit(table: Table, rows: Rows) -> "Encoder":
-        features = tuple(ColumnEncoder.fit(column, rows, table.scaled) for column in table.features)
+        run = in_threads if table.rows > 100_000 else map
+        features = tuple(run(lambda column: ColumnEncoder.fit(column, rows, table.scaled), table.features))
         if table.task == "classification":  # every class needs an output, or its rows could not be scored
             target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
         else:
@@ -117,14 +119,18 @@ class Encoder:
             destinations[order] = np.arange(rows)
         out = np.empty((rows, self.inputs), np.float32)
         places = [feature.places(column) for feature, column in zip(self.features, columns, strict=True)]
+        size = max(256, _BLOCK_CELLS // max(self.inputs, 1))
+
         # Block by block in the file's order: gathering each column in shuffled order would miss the cache every time.
-        for begin in range(0, rows, size := max(256, _BLOCK_CELLS // max(self.inputs, 1))):
+        def fill(begin: int) -> None:
             chosen = slice(begin, begin + size)
             block, start = np.empty((self.inputs, len(destinations[chosen])), np.float32), 0
             for feature, column, own in zip(self.features, columns, places, strict=True):
                 feature.write(column.values[chosen], own, block[start : start + feature.width])
                 start += feature.width
             out[destinations[chosen]] = np.ascontiguousarray(block.T)
+
+        in_threads(fill, range(0, rows, size))
         return out
 
     def encode_target(self, column: Column, rows: Rows) -> NDArray[Any]:

@@ -109,7 +109,7 @@ class _Shape:
         counts = Counter(map(len, body))
         width = max(counts, key=lambda count: (counts[count], count))
         columns = [[cells[at] for cells in body if at < len(cells) and cells[at]] for at in range(width)]
-        typed = [at for at, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_word, cells))]
+        typed = [at for at, cells in enumerate(columns) if _is_typed(cells)]
         return _Shape(width, sum(map(bool, columns)), typed)
 
     def words(self, cells: list[str]) -> int:
@@ -193,6 +193,11 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
 
 def _is_word(cell: str) -> bool:
     return cell.casefold() not in MISSING_NUMBER and not is_value(cell)
+
+
+def _is_typed(cells: Sequence[str]) -> bool:
+    present = [cell for cell in cells if cell.casefold() not in MISSING_NUMBER]
+    return 2 * sum(map(is_value, present)) > len(present)
 
 
 def _in_brackets(cells: Sequence[str]) -> bool:

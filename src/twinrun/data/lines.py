@@ -1,10 +1,9 @@
-"""A text file's data rows, as a stream for pandas: all of the table's width, and nothing else.
+"""A text file's data rows, in pieces for pandas: all of the table's width, and nothing else.
 
 pandas alone would pad a short row in silence, and cannot say which line a row came from.
 """
 
 import io
-import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -20,10 +19,11 @@ from twinrun.data.sheet import check_size
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 
-_BLOCK = 2**18  # characters
+_BLOCK, _PIECE = 2**20, 2**22  # characters: checked at a time, and parsed at a time
+_PIECE_ROWS = 2000  # a parser's set-up grows with the table's width
 
 
-class DataLines(io.IOBase):
+class DataLines:
     def __init__(
         self, head: list[str], file: TextIO, path: Path, layout: Layout, delimiter: str, settings: DataSettings
     ) -> None:
@@ -40,7 +40,18 @@ class DataLines(io.IOBase):
     def line_numbers(self) -> NDArray[np.int64]:
         return np.concatenate(self._numbers)
 
-    def read(self, size: int = -1) -> bytes:
+    def pieces(self) -> Iterator[bytes]:
+        """Yield whole rows, enough at a time to be worth a parser of their own."""
+        blocks, begun_at = [], 0
+        for block in self._blocks():
+            blocks.append(block)
+            if len(blocks) * _BLOCK >= _PIECE and self._rows - begun_at >= _PIECE_ROWS:
+                yield b"".join(blocks)
+                blocks, begun_at = [], self._rows
+        if self._rows > begun_at or not self._rows:
+            yield b"".join(blocks)
+
+    def _blocks(self) -> Iterator[bytes]:
         while block := self._head + self._file.read(_BLOCK) + self._file.readline():
             self._head, block = "", block if block.endswith("\n") else block + "\n"
             data = block.encode()
@@ -52,28 +63,31 @@ class DataLines(io.IOBase):
             self._numbers.append(numbers)
             self._rows += len(numbers)
             check_size(self.path, self._rows * self.layout.width, self.settings)
-            if data:
-                return data
+            yield data
         if self._footer:
             self.skipped["notes below the table"] = [number for number, _ in self._footer]
-        return b""
 
     def _count_plain_rows(self, data: bytes) -> int:
         """Return the number of lines if all are plainly rows, else 0. Nearly every block passes, and at C's speed."""
         width, separator = self.layout.width, self.separator.encode()
         if self.separator != self.delimiter or self._footer:
             return 0
-        skeleton = data.translate(None, bytes(set(range(256)) - {*separator, *b'"\n'}))
-        if b'"' in skeleton:
-            skeleton = re.sub(rb'"[^"\n]*"', b"", skeleton.replace(b'""', b""))
-        count = len(skeleton) // width
-        if skeleton != (separator * (width - 1) + b"\n") * count:
-            return 0
-
-        # A row of the right width may still be blank, a comment, or the header again.
         octets = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(octets == ord("\n"))
         starts = np.concatenate([[0], ends[:-1] + 1])
+        splits = octets == ord(separator)
+        if b'"' in data:
+            quoted = np.logical_xor.accumulate(octets == ord('"'))
+            if quoted[ends].any():
+                return 0
+            splits &= ~quoted
+        counter = np.uint8 if width < 256 else np.int64  # bytes add fastest, and the total shows if one wrapped around
+        if np.count_nonzero(splits) != (width - 1) * len(ends):
+            return 0
+        if (np.add.reduceat(splits.view(np.uint8), starts, dtype=counter) != width - 1).any():
+            return 0
+
+        # A row of the right width may still be blank, a comment, or the header again.
         heading = (self.layout.header or ["#"])[0][:2].casefold() or "#"
         openers = {*separator, *b'#/ \n"\xef', heading.encode()[0], heading.upper().encode()[0]}
         suspects = np.flatnonzero(np.isin(octets[starts], list(openers)))
@@ -82,7 +96,7 @@ class DataLines(io.IOBase):
             line = data[start:end].decode().lstrip(blank)
             if not line or line[:2].casefold().startswith((heading, "#", "//")):
                 return 0
-        return count
+        return len(ends)
 
     def _line_by_line(self, block: str) -> tuple[bytes, NDArray[np.int64]]:
         lines, rows, numbers = iter(io.StringIO(block)), [], []

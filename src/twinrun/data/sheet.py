@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from twinrun.data.cells import Decimal, is_value
 from twinrun.data.encoder import label_key
 from twinrun.errors import TwinrunError, suggest
 from twinrun.settings import DataSettings
+
+# An array of numbers or datetime64; or, with dtype.kind "O", pandas' array of text, or a mix of text and numbers.
+Cells: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Hints:
 class Sheet:
     path: Path
     names: list[str]
-    columns: list[NDArray[Any]]  # numbers, datetime64, or objects: text, numbers and None mixed
+    columns: list[Cells]
     lines: NDArray[np.int64]  # each row's line in the file
     header: bool = True
     decimal: Decimal | None = None

@@ -57,7 +57,7 @@ class _Rows:
         found: dict[int, tuple[int, str]] = {}
         start = max(0, len(self.ordinary) - _LAST_ROWS)
         for index, column in enumerate(self.sheet.columns[:3]):
-            if column.dtype == object:
+            if column.dtype.kind == "O":
                 codes, distinct = pd.factorize(column[start:])
                 for code, cell in enumerate(distinct):
                     label = isinstance(cell, str) and _LABEL.fullmatch(clean(cell))
@@ -88,8 +88,9 @@ class _Rows:
     def holds_sums(self, row: int) -> bool:
         """Whether a row with no label holds the sums of two columns, or of one and nothing else."""
         filled = [column for column in self.sheet.columns if not pd.isna(column[row])]
+        rows = slice(None) if self.ordinary[:row].all() else self.ordinary[:row]
         sums = sum(
-            np.isclose(np.nansum(column[:row], where=self.ordinary[:row]), column[row], rtol=1e-6, atol=0)
+            np.isclose(_sum(column[:row][rows]), column[row], rtol=1e-6, atol=0)
             for column in filled
             if column.dtype.kind in "fi" and column[row] and np.count_nonzero(column[:1000]) > 5
         )
@@ -108,8 +109,13 @@ class _Rows:
         decimal = self.sheet.decimal or "point"
         return [
             np.array([to_number(clean(c), decimal) if isinstance(c, str) else c for c in column], np.float64)
-            if column.dtype == object
+            if column.dtype.kind == "O"
             else column.astype(np.float64)
             for column in self.sheet.columns
             if column.dtype.kind in "fiuO"
         ]
+
+
+def _sum(values: NDArray[Any]) -> float:
+    total = float(values.sum())
+    return float(np.nansum(values)) if np.isnan(total) else total  # nansum copies

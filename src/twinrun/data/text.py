@@ -2,19 +2,17 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TextIO
 
-import pandas as pd
-
 from twinrun.data.cells import MISSING, Decimal, clean, decimal_votes
 from twinrun.data.dialect import encodings_to_try, find_delimiter, split_lines
 from twinrun.data.layout import SAMPLE_ROWS, Layout, Row, find_layout
 from twinrun.data.lines import DataLines
+from twinrun.data.parsing import parse_columns
 from twinrun.data.sheet import Hints, Sheet, check_size, name_key
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
@@ -46,20 +44,8 @@ def _read(file: TextIO, path: Path, settings: DataSettings, hints: Hints) -> She
     decimal, decimal_note = _decimal_mark(body, delimiter, path, settings, hints)
     rows = DataLines(head, file, path, layout, delimiter, settings)
     comma_twice = decimal == "comma" and rows.separator == ","  # pandas cannot have it for both
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # a column of mixed types is sorted out later
-        frame = pd.read_csv(
-            rows,
-            sep=rows.separator,
-            names=range(layout.width),
-            decimal="," if decimal == "comma" and not comma_twice else ".",
-            dtype=dict.fromkeys(range(layout.width) if comma_twice else _text_columns(body, layout, hints), object),
-            keep_default_na=False,
-            na_values=[spelling for word in MISSING for spelling in (word, word.upper())] + ["NaN"],
-            skipinitialspace=True,
-            skip_blank_lines=False,
-        )
-    columns = [series.to_numpy() for _, series in frame.items()]
+    text = range(layout.width) if comma_twice else _text_columns(body, layout, hints)
+    columns = parse_columns(rows, text, "," if decimal == "comma" and not comma_twice else ".")
     notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()]
     notes += [decimal_note] if decimal_note else []
     return Sheet(path, layout.names, columns, rows.line_numbers, layout.header is not None, decimal, notes, delimiter)
@@ -106,9 +92,9 @@ def _decimal_mark(
     """Return the mark, if the file uses one, and what to say about it."""
     if settings.decimal != "auto":
         return settings.decimal, ""
-    votes = decimal_votes(chain.from_iterable(rows))
-    if "point" in votes:  # a column with commas after all is then read by its own evidence
+    if any("point" in decimal_votes(row) for row in rows):  # a column with commas is then read by its own evidence
         return "point", ""
+    votes = decimal_votes(chain.from_iterable(rows))
     if "comma" in votes:
         return "comma", "numbers have a decimal comma"
     if "either" not in votes:

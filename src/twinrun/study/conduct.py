@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from twinrun.cores import available_cores
 from twinrun.errors import TwinrunError, listing
 from twinrun.files import exclusive
 from twinrun.progress import progress_bar
 from twinrun.study.blocks import Tables, Worker
 from twinrun.study.plan import Plan
-from twinrun.study.running import available_cores, run_seeds
+from twinrun.study.running import run_seeds
 from twinrun.study.shards import Cluster, make_executor, run_shards
 from twinrun.study.store import Scores, StudyFolder
 from twinrun.study.summary import Study, summarise

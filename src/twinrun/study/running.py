@@ -1,7 +1,5 @@
 """Run a study's missing seeds on this machine's cores."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -87,7 +85,3 @@ def _worker_for(path: Path) -> Worker:
 
 def _score_in_process(path: Path, seeds: Sequence[int]) -> Scores:
     return _worker_for(path).score(seeds)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
