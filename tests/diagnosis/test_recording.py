@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -128,6 +129,13 @@ def test_the_shortcuts_of_a_steady_run_lose_nothing(cli, dropout):
     assert content(quick) == content(full)
     (cause,) = cli("diff", f"long.py 20 {dropout} 0.01", f"long.py 20 {dropout} 0.5", "--json").json["causes"]
     assert (cause["kind"], cause["step"]) == ("architecture", 550)
+
+
+def test_the_checkouts_own_command_is_a_side_and_the_recorder_is_not_its_source(cli):
+    sides = [f"PYTHONPATH={shlex.quote(str(ROOT))} python -m src.train optimizer.lr={lr}" for lr in (0.1, 0.2)]
+    (cause,) = cli("diff", *sides, "--max-steps", "3", "--json").json["causes"]
+    assert cause["kind"] == "learning_rate"
+    assert {Path(site.rpartition(":")[0]).name for site in cause["where"]} == {"train.py"}
 
 
 def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):

@@ -13,7 +13,8 @@ from types import FrameType
 from twinrun.trace.recording.writer import Writer
 from twinrun.trace.records import Source
 
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[2]) + os.sep, "<")
+_TWINRUN = str(Path(__file__).parents[2]) + os.sep
+_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, _TWINRUN, "<")
 
 
 def is_library(file: str) -> bool:
@@ -58,7 +59,8 @@ class Sites:
         while frame:
             file = frame.f_code.co_filename
             if file not in known:
-                known[file] = not is_library(file) or bool(self.own_folder and file.startswith(self.own_folder))
+                own = bool(self.own_folder) and file.startswith(self.own_folder) and not file.startswith(_TWINRUN)
+                known[file] = own or not is_library(file)
             if known[file]:
                 break
             frame = frame.f_back
