@@ -97,6 +97,8 @@ TWINS = {
     "excel hint": "sep=;\n" + text(delimiter=";"),
     "fence": f"```csv\n{text()}```\n",
     "units": inserted(2, "m2,,date,EUR"),
+    "units that are signs": inserted(2, "-,,,$"),
+    "units that are all none": inserted(2, "-,,,-"),
     "group names": "house,,sale,\n" + text(),
     "repeated header": inserted(12, ",".join(HEADER)),
     "blank rows": inserted(5, "\n  \n,,,") + "\n,,,\n\n",

@@ -185,8 +185,9 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
             if is_remark(rows[best][1]) and not (rank(best)[0] and len(rows[best][1]) >= shape.filled):
                 continue
             # With few columns of numbers, a wordy row below the header could as well be data with a typo.
-            units = best + 1 in block and (shape.words(rows[best + 1][1]) > 1 or _in_brackets(rows[best + 1][1]))
-            return best, best + 1 + units
+            below = rows[best + 1][1] if best + 1 < len(rows) else []
+            units = best + 1 in block and (shape.words(below) > 1 or _in_brackets(below))
+            return best, best + 1 + (units or _only_signs(below))
         data_above += shape.is_data(cells) and not is_remark(cells)
     return None
 
@@ -202,6 +203,12 @@ def _is_typed(cells: Sequence[str]) -> bool:
 
 def _in_brackets(cells: Sequence[str]) -> bool:
     return all(cell[0] in "([" for cell in cells if cell)
+
+
+def _only_signs(cells: Sequence[str]) -> bool:
+    """Whether a row is like ,-,%,$: units, where a dash stands for none. Dashes alone could be missing values."""
+    signs = set(cells) - {""}
+    return signs <= set("-$€£¥₹%°") and (bool(signs - {"-"}) or ("" in cells and cells.count("-") > 1))
 
 
 def _keys(cells: Sequence[str]) -> list[str]:
