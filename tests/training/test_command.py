@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def test_help_imports_no_torch():
 
 def test_a_run_folder_holds_everything(train):
     result = train("trainer.max_epochs=3")
-    assert "max_epochs: 3" in Path("run/settings.yaml").read_text()
+    assert all("max_epochs: 3" in Path(f"run/{name}.yaml").read_text() for name in ("settings", "hparams"))
     environment = json.loads(Path("run/environment.json").read_text())
     assert environment["threads"] == torch.get_num_threads()
     assert torch.__version__.startswith(environment["versions"]["torch"])
@@ -56,7 +57,7 @@ def test_a_run_folder_holds_everything(train):
     events = EventAccumulator("run").Reload()
     assert [(e.step, e.value) for e in events.Scalars("val/mse")] == list(enumerate(result["history"]["val/mse"]))
     assert [event.step for event in events.Scalars("by_update/train/mse")] == [24, 48, 72]
-    assert events.Scalars("best/mse")[-1].value == result["best"]["mse"]
+    assert [event.value for event in events.Scalars("best/mse")] == list(accumulate(result["history"]["val/mse"], min))
     experiment = metadata.parse_experiment_plugin_data(events.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG])
     assert {metric.name.tag for metric in experiment.metric_infos} == {"best/mse", "best/rmse"}
     assert "data.shuffle" in {hparam.name for hparam in experiment.hparam_infos}

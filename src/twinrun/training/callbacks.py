@@ -109,29 +109,24 @@ class Curves(Callback):
     """Log each score by epoch and by update. A resumed run logs its earlier epochs again."""
 
     def __init__(self, settings: Settings, result: Result) -> None:
-        self.settings, self.result = settings, result
-        self.logged = 0
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert trainer.logger is not None
-        hparams = {
+        self.result, self.logged = result, 0
+        self.hparams = {
             key: value if type(value) in (int, float) else spell(value)
-            for key, value in self.settings.flat().items()
+            for key, value in settings.flat().items()
             if key not in _READING
         }
-        # The HParams tab shows a tag's last value, so the best so far has tags of its own.
-        # They start at the baseline's scores, one step before the first epoch.
-        start = {f"best/{name}": score for name, score in self.result.baseline.items()}
-        trainer.logger.log_hyperparams(hparams, start, step=-1)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert trainer.logger is not None
         history, losses = self.result.history, self.result.losses
         for epoch in range(self.logged, len(losses)):
             scores = {tag: values[epoch] for tag, values in history.items() if tag != "updates"}
+            # The HParams tab shows a tag's last value, so the best so far has tags of its own.
             best = losses.index(min(losses[: epoch + 1]))
             so_far = {f"best/{name}": history[f"val/{name}"][best] for name in METRICS[self.result.task]}
-            trainer.logger.log_metrics(scores | so_far, step=epoch)
+            if epoch == 0:
+                trainer.logger.log_hyperparams(self.hparams, so_far, step=0)  # this names the tab's metrics
+            trainer.logger.log_metrics(scores | (so_far if epoch else {}), step=epoch)
             by_update = {f"by_update/{tag}": score for tag, score in scores.items()}
             trainer.logger.log_metrics(by_update, step=int(history["updates"][epoch]))
         self.logged = len(losses)

@@ -34,15 +34,17 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
     updates = settings.updates(len(split.x_train))
     with _isolated(settings, earlier.threads if earlier else None), deferred_signals() as signals:
         model = _new_model(settings, split)
+        curves = callbacks.Curves(settings, result)
         hooks = [
             callbacks.StopOnSignal(signals),
             callbacks.KeepResult(result),
-            callbacks.Curves(settings, result),
+            curves,
             callbacks.BestAndLast(folder, result, updates),
         ]
         if show_bar:
             hooks.append(callbacks.OneBar(result, updates))
         logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False, max_queue=1000)
+        logger.hparams = dict(curves.hparams)  # for hparams.yaml, which is written before training
         trainer = _new_trainer(settings, hooks, logger)
         try:
             if _catch_up(folder, result) < updates:
