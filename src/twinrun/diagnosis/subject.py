@@ -1,6 +1,7 @@
 """A recorded step as the subject of experiments: its parts, and how it takes on another's operands."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -65,6 +66,23 @@ class Subject:
     def run(self, injected: tuple[int, Array] | None = None) -> Replayed | None:
         return replay(self.snapshot, self.arrays, {self.last_layer, self.output}, injected)
 
+    def penalty(self) -> tuple[float, str] | None:
+        """The size and the line of a term in the loss that depends on the weights alone, if there is one."""
+        weighted: set[int] = set()
+        by_row: set[int] = set()
+        terms: dict[int, str] = {}
+        for index, value in enumerate(self.values):
+            operands = set(_references([value.args, list((value.kwargs or {}).values())]))
+            if value.kind == "weight" or operands & weighted:
+                weighted.add(index)
+            if value.role or operands & by_row:
+                by_row.add(index)
+            if index in by_row and index > self.output and not value.shape and "add" in short_name(value.name):
+                terms |= dict.fromkeys(operands & weighted - by_row, value.site)
+        result = replay(self.snapshot, self.arrays, set(terms)) if terms else None
+        total = sum(float(term.sum()) for term in result.values.values()) if result else 0
+        return (total, next(iter(terms.values()))) if total else None
+
     def reproduces_itself(self, tolerance: float, has_dropout: bool) -> bool:
         """Compiled modules and custom autograd functions are not recorded well enough to run again."""
         if any(value.kind == "opaque" for value in self.values) or self.snapshot.loss is None:
@@ -106,6 +124,15 @@ class Subject:
         if rows != self.rows:  # an injected output must take the new number of rows
             values = [replace(v, shape=[-1, *v.shape[1:]]) if v.kind == "op" and v.shape else v for v in values]
         return Subject(replace(self.snapshot, values=values), arrays)
+
+
+def _references(argument: object) -> Iterator[int]:
+    match argument:
+        case {"value": index}:
+            yield index
+        case list():
+            for item in argument:
+                yield from _references(item)
 
 
 def _recut(

@@ -73,6 +73,8 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
     independent_loss = outcome.loss_function and (outcome.layers is not False or not other_output)
     if independent_loss or (outcome.gradients and not other_output and not other_path):
         yield _other_loss(outcome, step, a, b, loss)
+    elif other_output or not pair.same_shapes:  # then the gradients differ anyway, and cannot show a penalty
+        yield from _other_penalty(step, ours, theirs)
 
 
 def _same_examples(pair: Pair, step_a: int, step_b: int) -> bool:
@@ -124,3 +126,11 @@ def _other_loss(outcome: Outcome, step: int, a: Program, b: Program, where: Diff
     return Candidate(
         "loss_function", step, f"{message} {where}".strip(), sites, outcome.losses, follows_from, outcome.factor
     )
+
+
+def _other_penalty(step: int, ours: Subject, theirs: Subject) -> Iterator[Candidate]:
+    a, b = ours.penalty(), theirs.penalty()
+    if (penalty := a or b) and not (a and b):
+        has, lacks = "AB" if a else "BA"
+        message = f"{has}'s loss adds a penalty of {penalty[0]:.4g} on the weights, and {lacks}'s has none."
+        yield Candidate("loss_function", step, message, [(has, penalty[1])], (a[0] if a else 0, b[0] if b else 0))

@@ -76,11 +76,13 @@ class Pass:
         with_data: set[Node] = set()
         layers: set[Node] = set()
         for node in self.nodes:
-            bare_weights = any(parent.weighted and parent not in with_data for parent in node.parents)
+            bare_weights = [parent for parent in node.parents if parent.weighted and parent not in with_data]
+            # One number made of weights, meeting one made of data, is a penalty joining the loss.
+            is_penalty = not any(map(_shape, node.parents)) and all(parent.kind == "op" for parent in bare_weights)
             if node.kind in ("data", "state") or any(parent in with_data for parent in node.parents):
                 if node.kind == "op" or len(_shape(node)) or node.kind == "state":
                     with_data.add(node)
-                if bare_weights:
+                if bare_weights and not is_penalty:
                     layers.add(node)
         feeds_layer: set[Node] = set()
         skips_layers = set(self.ends)

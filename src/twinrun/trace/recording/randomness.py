@@ -57,6 +57,8 @@ class Randomness:
             # Some libraries draw from `random` while they are imported.
             if name not in self.seeds.seeded and (name == NUMPY or _script_imports_random()):
                 self.seeds.used(name, "")
+        if PYTHON not in self.seeds.seeded:  # then the script neither seeds nor imports it
+            moved.pop(PYTHON, None)
         self._states, self._still_for = states, 0 if moved else self._still_for
         return moved
 

@@ -1,0 +1,14 @@
+import torch
+from sklearn.datasets import load_diabetes
+from torch import nn
+
+x, y = (torch.tensor(part, dtype=torch.float32) for part in load_diabetes(return_X_y=True))
+x, y = 20 * x, y / 100
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(10, 16), nn.ReLU(), nn.Linear(16, 1))
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+for rows in torch.arange(320).split(32):
+    loss = ((model(x[rows]).squeeze(1) - y[rows]) ** 2).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
