@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from twinrun.study.engines.scripts import names_a_gain
+
 SCRIPT = """
 import random, sys
 import numpy as np, torch
-SEED = {seed}
+SEED = {seed}; import torch._dynamo  # as Lightning and optimizers do, and it wraps torch.manual_seed
 torch.manual_seed(SEED); np.random.seed(SEED); random.seed(SEED)
 own = torch.Generator().manual_seed(SEED + 5)
 offset = np.random.rand() + random.random() + np.random.default_rng(SEED).random() + random.Random(SEED).random()
@@ -55,6 +57,33 @@ def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
     assert (found["comparisons"][0]["change"], found["comparisons"][0]["verdict"]) == (10, "inconclusive")
     assert "Reseeding changed nothing" in found["warnings"][0]
     assert "one at a time" in found["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rises"),
+    [(r"val_acc=(\S+)", True), ("Accuracy", True), (r"\bF1 (.*)", True), (r"loss (\S+) acc", False), ("accel", False)],
+)
+def test_an_accuracy_should_rise_without_being_told(pattern, rises):
+    assert names_a_gain(pattern) is rises
+
+
+SUMMED = """
+import sys, torch
+torch.manual_seed(0)
+x, y, w = torch.randn(30, 2), torch.randn(30), torch.randn(2, requires_grad=True)
+((x[:8] @ w - y[:8]) ** 2).mean().backward()
+w.data -= 0.1 * w.grad
+total = 0
+for rows in torch.arange(8, 30).split(int(sys.argv[2])):
+    loss = torch.nn.functional.mse_loss(x[rows] @ w, y[rows], reduction=sys.argv[1]).detach().item()
+    total += loss * (len(rows) if sys.argv[1] == "mean" else 1)
+"""
+
+
+def test_a_summed_loss_scores_as_its_mean_does(cli):
+    Path("s.py").write_text(SUMMED)
+    summed, mean = cli("compare", "s.py sum 5", "s.py mean 9", "--seeds", "2", "--json").json["arms"]
+    assert summed["scores"] == pytest.approx(mean["scores"], rel=1e-6)
 
 
 @pytest.mark.exhaustive

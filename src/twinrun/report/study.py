@@ -1,5 +1,7 @@
 """What `twinrun compare` says."""
 
+import re
+
 from twinrun.report.run import NAMES
 from twinrun.report.text import columns, paragraph
 from twinrun.study.statistics import Comparison, Scale
@@ -17,7 +19,8 @@ def amount(change: float, study: Study, signed: bool = True, as_factor: bool = F
     change = change if signed else abs(change)
     if study.scale.ratios:
         return f"x{change + 1:.3g}" if as_factor or change >= _AS_FACTOR else f"{change:{sign}.1%}"
-    return f"{100 * change:{sign}.1f} points" if study.metric == "accuracy" else f"{change:{sign}.3g}"
+    is_share = study.metric == "accuracy" and study.engine != "scripts"  # a script may print a percentage
+    return f"{100 * change:{sign}.1f} points" if is_share else f"{change:{sign}.3g}"
 
 
 def span(interval: tuple[float, float], study: Study) -> str:
@@ -47,7 +50,7 @@ def answer(study: Study) -> list[str]:
     }
     findings = []
     for template, verdicts in groups.items():
-        if keys := [f"{c.key} ({amount(c.change, study)})" for c in study.attribution if c.verdict in verdicts]:
+        if keys := [f"{_changed(c)} ({amount(c.change, study)})" for c in study.attribution if c.verdict in verdicts]:
             findings.append(template.format(" or ".join(keys) if "none" in template else " and ".join(keys)))
     if study.adds_up is False:
         findings.append("The single changes do not add up to the whole: these settings act together.")
@@ -59,6 +62,12 @@ def answer(study: Study) -> list[str]:
             f"{equal.arm} {how.get(equal.verdict, f'is {equal.verdict} than A')} ({amount(equal.change, study)})."
         )
     return sentences
+
+
+def _changed(comparison: Comparison) -> str:
+    """Name the setting, and those that it could not stand without."""
+    companions = re.findall(r" ([a-z]+\.[a-z_]+)=", comparison.arm)
+    return " with ".join([str(comparison.key), *companions])
 
 
 def _sentence(comparison: Comparison, study: Study) -> str:

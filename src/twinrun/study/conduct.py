@@ -76,7 +76,12 @@ def _try_scripts(plan: Plan, folder: StudyFolder) -> Plan:
     """Run the first seed alone. It shows early whether there is a score, and whether the scripts write files."""
     before, worker = _files(folder.path), Worker(plan, folder.path)
     scores = worker.score([plan.first_seed])
-    notes = [f"The score of {name} is {source}." for name, source in worker.sources.items()]
+    notes = [
+        f"As written, {arm.name} scores {score:.6g}: {worker.sources[arm.name]}."
+        for arm, score in zip(plan.arms, scores.final[:, 0], strict=True)
+    ]
+    if plan.metric:
+        notes.append("Higher is better." if plan.higher_is_better else "Lower is better, or add --higher-is-better.")
     # A file with a new name each run, such as a log, is harmless, but one run cannot show that.
     if written := [name for name, stamp in _files(folder.path).items() if before.get(name) != stamp]:
         notes.append(f"The scripts write files ({listing(written, 3)}), so they ran here, one at a time.")

@@ -12,7 +12,7 @@ from twinrun.settings import MAX_SEED
 from twinrun.study.attribution import attribution_arms
 from twinrun.study.blocks import Tables
 from twinrun.study.engines.choice import choose_engine
-from twinrun.study.engines.scripts import command_of, compile_metric
+from twinrun.study.engines.scripts import command_of, compile_metric, names_a_gain
 from twinrun.study.plan import Arm, Plan, Score
 from twinrun.study.store import StudyFolder
 from twinrun.training.folder import RunFolder
@@ -104,7 +104,7 @@ def plan_pair(a: str, b: str, wishes: Wishes, tables: Tables) -> Plan:
         wishes.seeds or 20,
         "scripts",
         wishes.metric or "",
-        wishes.higher_is_better,
+        wishes.higher_is_better or names_a_gain(wishes.metric or ""),
         wishes.score or "final",
         wishes.margin,
         (_script_digest(a), _script_digest(b)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.errors import listing
 from twinrun.study.plan import FORMAT, Engine, Plan, Score
 from twinrun.study.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
 from twinrun.study.store import Scores
@@ -67,6 +68,10 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
         if len(stuck) == len(arms):  # then there is one observation, and no evidence about chance
             comparisons = [replace(comparison, verdict="inconclusive") for comparison in comparisons]
 
+    notes = list(plan.notes)
+    if plan.score == "final" and (past := _past_their_best(plan, stored, scale)):
+        notes.append(f"The best evaluation is well ahead of the last for {listing(past, 3)}. See also --score best.")
+
     paired = list(zip(plan.arms[1:], comparisons, strict=True))
     return Study(
         FORMAT,
@@ -81,7 +86,7 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
         _adds_up(plan, scores, scale),
         scale,
         warnings,
-        list(plan.notes),
+        notes,
         round(seconds, 3),
         folder,
     )
@@ -95,6 +100,15 @@ def _arm(name: str, scores: Floats, updates: NDArray[np.int64]) -> ArmResult:
         return ArmResult(name, usual, listed, len(scores), None, None)
     low, median, high = np.quantile(finished, [0.025, 0.5, 0.975]).tolist()
     return ArmResult(name, usual, listed, len(scores) - len(finished), median, (low, high))
+
+
+def _past_their_best(plan: Plan, stored: Scores, scale: Scale) -> list[str]:
+    """The arms that, on most seeds, end three margins short of their best, as overfitted ones do."""
+    names = []
+    for arm, best, final in zip(plan.arms, stored.best, stored.final, strict=True):
+        shortfall = differences(best, final, scale) * (-1 if scale.higher_is_better else 1)
+        names += [arm.name] if np.median(shortfall) > 3 * scale.bounds[1] else []
+    return names
 
 
 def _adds_up(plan: Plan, scores: Floats, scale: Scale) -> bool | None:

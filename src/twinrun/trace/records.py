@@ -127,6 +127,7 @@ class Reading:
     discrete: bool  # it comes from a count or a choice, like an accuracy
     site: str
     checksum: int = 0  # of the numbers, where there are several
+    summed: bool = False  # over the rows, where a loss is usually their mean
 
 
 @dataclass

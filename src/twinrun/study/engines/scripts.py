@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+import textwrap
 import threading
 from dataclasses import replace
 from itertools import groupby
@@ -18,6 +19,9 @@ from twinrun.trace.launch import Command, record
 from twinrun.trace.recording.session import Options
 from twinrun.trace.records import Reading
 from twinrun.trace.trace import Trace
+
+_GAINS = {"acc", "accuracy", "f1", "auc", "auroc", "r2", "precision", "recall", "iou", "dice", "bleu", "psnr", "reward"}
+_LOSSES = {"loss", "error", "err", "mse", "rmse", "mae"}
 
 
 def command_of(text: str) -> Command:
@@ -54,8 +58,14 @@ def compile_metric(pattern: str) -> re.Pattern[str]:
         return re.compile(pattern, re.MULTILINE)
     except re.error as error:
         raise TwinrunError(
-            f"--metric {pattern!r} is no regular expression: {error}. Try --metric 'loss: (\\S+)'"
+            f"--metric '{pattern}' is no regular expression: {error}. Try --metric 'loss: (\\S+)'"
         ) from None
+
+
+def names_a_gain(pattern: str) -> bool:
+    """Whether a pattern is plainly about a score that should rise, so that a forgotten flag turns no verdict around."""
+    words = set(re.findall(r"[a-z][a-z\d]*", re.sub(r"\\.", " ", pattern).lower()))
+    return not words.isdisjoint(_GAINS) and words.isdisjoint(_LOSSES)
 
 
 def _printed_scores(trace: Trace, pattern: str) -> tuple[list[float], str]:
@@ -64,7 +74,7 @@ def _printed_scores(trace: Trace, pattern: str) -> tuple[list[float], str]:
         if matches := list(compile_metric(pattern).finditer(text)):
             break
     else:
-        raise TwinrunError(f"--metric {pattern!r} finds nothing in the output of {trace.command}. See {trace.folder}")
+        raise TwinrunError(f"--metric '{pattern}' finds nothing in the output of {trace.command}. See {trace.folder}")
     scores = []
     for match in matches:
         # The first group, or else the last number in the match, or else the first after it.
@@ -72,10 +82,10 @@ def _printed_scores(trace: Trace, pattern: str) -> tuple[list[float], str]:
         found = found or ([] if match.re.groups else _NUMBER.findall(text[match.end() :].partition("\n")[0])[:1])
         if not found:
             raise TwinrunError(
-                f"--metric {pattern!r} finds {match[0]!r}, which holds no number. Put (...) around the score."
+                f"--metric '{pattern}' finds {match[0]!r}, which holds no number. Put (...) around the score."
             )
         scores.append(float(found[0]))
-    return scores, f"the number in {matches[-1][0].strip()[:60]!r}"
+    return scores, f"the number that '{pattern}' last finds"
 
 
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan\b|inf\b)", re.IGNORECASE)
@@ -101,5 +111,9 @@ def _recorded_losses(trace: Trace) -> tuple[list[float], str]:
     for _, group in groupby((r for r in losses if r.site == site), key=lambda r: (r.step, r.weights)):
         batches = list({r.offset: r for r in reversed(list(group))}.values())  # the first number from each batch
         batches = [r for r in batches if is_held_out(r)] or batches if held_out else batches
-        series.append(float(np.average([r.value or 0 for r in batches], weights=[max(r.rows, 1) for r in batches])))
-    return series, f"the loss at {site} ({trace.sources[site][:50]})" if site else "the validation loss"
+        rows = [max(r.rows, 1) for r in batches]
+        means = [(r.value or 0) / (count if r.summed else 1) for r, count in zip(batches, rows, strict=True)]
+        series.append(float(np.average(means, weights=rows)))
+    if not site:
+        return series, "the validation loss"
+    return series, f"the loss per row at {site} ({textwrap.shorten(trace.sources[site], 90, placeholder='...')})"

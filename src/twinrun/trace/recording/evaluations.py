@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from twinrun.trace.recording.fingerprints import as_array, digest, sketch
-from twinrun.trace.recording.graph import Forward
+from twinrun.trace.recording.graph import Forward, Node
 from twinrun.trace.records import Mode, Reading
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Evaluations:
         value = float(as_array(tensor).flat[0]) if tensor.numel() == 1 else None
         reading = Reading(recorder.graph.step, value, 0, 0, self._digest[1], node.discrete, recorder.sites.here())
         reading.checksum = digest([as_array(tensor)]) if value is None else 0
+        reading.summed = _is_sum(node)
         self._waiting.append((forward, reading))
         if len(self._waiting) > _MOST_WAITING:
             self._write(_MOST_WAITING // 2)
@@ -63,3 +64,10 @@ class Evaluations:
                     reading.offset = self.recorder.writer.write_rows(sketch(data.reshape(len(data), -1), None))
                 self.recorder.writer.write(reading)
         del self._waiting[:count]
+
+
+def _is_sum(node: Node) -> bool:
+    while node.parents and getattr(node.func, "__name__", "") in ("detach", "cpu", "to", "float", "double", "clone"):
+        node = node.parents[0]
+    reduction = (node.kwargs or {}).get("reduction")
+    return reduction == "sum" or getattr(node.func, "__name__", "") == "sum"

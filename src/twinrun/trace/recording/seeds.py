@@ -47,7 +47,8 @@ class Seeds:
     def _install_torch(self) -> None:
         import torch
 
-        torch.manual_seed = torch.random.manual_seed = self._wrap(torch.manual_seed, TORCH)
+        # Two wrappers: if both names were one function, Dynamo would wrap it again, and hide who calls it.
+        torch.manual_seed, torch.random.manual_seed = (self._wrap(torch.manual_seed, TORCH) for _ in range(2))
         if self.shift:
             for name in ("manual_seed", "manual_seed_all"):
                 setattr(torch.cuda, name, self._wrap(getattr(torch.cuda, name), "CUDA's generator"))
