@@ -64,6 +64,20 @@ def test_sigterm_stops_a_sweep_and_says_what_was_left():
     assert [row["status"] for row in table()] == ["interrupted", "interrupted"]
 
 
+def test_an_interrupted_sweep_continues(cli):
+    process = start("train", "-m", "seed=0,1,2", "model.hidden=[10,20,8]", "trainer.max_epochs=25", "hydra.sweep.dir=s")
+    wait_until(lambda: any(Path().glob("s/1_*/last.ckpt")), process)
+    process.send_signal(signal.SIGINT)
+    assert "To continue: twinrun train resume=s" in finish(process).err
+    Path("s").rename("sweep")
+    finished = Path("sweep/0_seed=0/last.ckpt").stat().st_mtime_ns
+    cli("predict", "sweep", "new.csv").refused("holds runs", "0_seed=0")
+    cli("train", "resume=sweep", "seed=5").refused("continues as it began")
+    assert cli("train", "resume=sweep").status == 0
+    assert [history_of(row) for row in table()] == [plain_loop(seed, 25)[0] for seed in range(3)]
+    assert Path("sweep/0_seed=0/last.ckpt").stat().st_mtime_ns == finished
+
+
 def test_ddp_honours_shuffle_and_leaves_no_stray_folder(cli):
     assert cli("train", "-m", "data.shuffle=false,true", "trainer.devices=2", *SHORT).status == 0
     fixed, shuffled = map(history_of, table())

@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import hydra
+import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
@@ -31,6 +32,7 @@ from twinrun.files import make_folder
 from twinrun.settings import Settings, spell
 
 JobFunction = Callable[[Request, int], None]
+_SET_AT_LAUNCH = ("hydra.sweep.dir", "hydra.mode", "hydra.job.config.override_dirname.exclude_keys")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,22 @@ def claim_folder(sweep: Sweep) -> Path:
     except FileExistsError:
         raise TwinrunError(f"{folder} already holds runs. Choose another hydra.sweep.dir.") from None
     return folder
+
+
+def stored_sweep(folder: Path) -> Sweep | None:
+    """Plan again the sweep that wrote a folder, if one did."""
+    file = folder / "multirun.yaml"
+    if not file.is_file():
+        return None
+    try:
+        stored = yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]
+        overrides, home = stored["overrides"]["task"] + stored["overrides"]["hydra"], stored["runtime"]["cwd"]
+    except (yaml.YAMLError, ValueError, TypeError, KeyError):
+        raise TwinrunError(f"{file} is damaged. Resume the jobs one by one, or start a new sweep.") from None
+    overrides = [override for override in overrides if key_of(override) not in _SET_AT_LAUNCH]
+    if "data.path" in map(key_of, overrides) and Path(home) != Path.cwd():
+        raise TwinrunError(f"This sweep looks for its table from {home}. Continue it from there.")
+    return replace(plan_sweep(overrides), folder=folder)
 
 
 def launch(sweep: Sweep, folder: Path, function: JobFunction) -> None:
