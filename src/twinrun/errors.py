@@ -1,6 +1,7 @@
 """The one error that twinrun reports without a traceback."""
 
 import difflib
+import shlex
 from collections.abc import Iterable
 
 
@@ -11,7 +12,7 @@ class TwinrunError(Exception):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return the sentence that follows "there is no `word`": the nearest choice, or some of them."""
     choices = list(choices)
-    if close := difflib.get_close_matches(word, choices, n=1):
+    if close := [c for c in choices if c.endswith(f".{word}")] or difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from {listing(map(repr, choices), 20)}."
 
@@ -20,3 +21,10 @@ def listing(words: Iterable[str], most: int = 8) -> str:
     words = list(words)
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def list_setting(key: str, item: str) -> str:
+    """Spell KEY=[ITEM] so that it can be pasted into a shell."""
+    plain = shlex.quote(item) == item and "," not in item
+    quoted = '"' + item.replace('"', '""') + '"' if "," in item or '"' in item else item
+    return f"{key}=[{item}]" if plain else shlex.quote(f"{key}=[{quoted}]")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import shutil
 from pathlib import Path
 
@@ -100,8 +101,23 @@ def test_predict_takes_short_files_and_names_what_is_wrong(cli, train, frame):
     predict("floor area,côté\n50,north\n1e300,north\n").refused("Row 2", "too large")
     assert "1e+06 in row 2, far from" in " ".join(predict("floor area,côté\n50,north\n1e6,north\n").err.split())
     predict("floor area,côté\n50,north\n", "--output", "new.csv").refused("overwrite")
+    predict("floor area,côté\n50,north\n", "--output", "p.xlsx").refused("CSV")
     Path("run/best.ckpt").unlink()
     predict("floor area,côté\n50,north\n").refused("best.ckpt", "missing")
+
+
+@pytest.mark.parametrize("stray", ["<0.5", "it's $5, or so"])
+def test_suggested_settings_can_be_pasted_and_gaps_and_overfitting_are_told(cli, stray):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 6)), columns=list("abcdey")).astype(object)
+    noise.loc[5, "a"] = stray
+    noise.to_csv("t.csv", index=False)
+    table = ("data=table", "data.path=t.csv", "data.target=y", "optimizer.lr=0.01", "trainer.max_epochs=40")
+    advice = cli("train", *table).err.partition("take it as missing with ")[2].partition(". When")[0]
+    out = " ".join(cli("train", *table, *shlex.split(advice)).out.split())
+    assert "gaps a (1)" in out
+    assert "overfitting" in out
+    study = cli("compare", *table, *shlex.split(advice), "data.shuffle=true,false", "--seeds", "16", "--json").json
+    assert "--score best" in study["notes"][0]
 
 
 def test_an_iris_run_predicts(cli, train):

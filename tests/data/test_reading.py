@@ -208,6 +208,15 @@ def test_a_long_row_does_not_make_up_for_a_short_one(width):
         read(text(rows, header=None), target="0")
 
 
+@pytest.mark.parametrize("form", ["%H:%M", "%H:%M:%S", "%I:%M %p"])
+def test_clock_times_are_shares_of_a_day(form):
+    rows = [[datetime.time(n * 47 // 60, n * 47 % 60).strftime(form), *row[2:]] for n, row in enumerate(ROWS)]
+    start = read(text(rows, ["start", *HEADER[2:]])).features[0]
+    assert start.values == pytest.approx([n * 47 / 1440 for n in range(30)])
+    rows[0][0] = "59:30" if form.endswith("S") else "1:00:30"
+    assert "two forms" in read(text(rows, ["start", *HEADER[2:]])).ignored["start"]
+
+
 def test_workbooks_and_parquet_read_as_the_text_does():
     expected = read(text()).digest
     book = openpyxl.Workbook()

@@ -25,6 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output
     if output and output.exists() and arguments.file.exists() and output.samefile(arguments.file):
         raise TwinrunError(f"--output would overwrite the input, {output}. Choose another name.")
+    if output and (output.is_dir() or output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json")):
+        raise TwinrunError(f"--output is a CSV file, and {output} cannot be one. Give a name such as predictions.csv.")
     predictions = predict(arguments.run, arguments.file, *arguments.overrides)
     for note in predictions.notes:
         print(paragraph(note, "note: "), file=sys.stderr)

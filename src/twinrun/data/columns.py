@@ -13,7 +13,7 @@ from twinrun.data import cells, dates
 from twinrun.data.encoder import label_key
 from twinrun.data.sheet import Cells, Sheet
 from twinrun.data.table import Column, Kind
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, list_setting
 from twinrun.settings import DataSettings, DateOrder
 
 _SAMPLE = 2000
@@ -65,6 +65,10 @@ class RawColumn:
 
     def distinct_count(self) -> int:
         return len(self._distinct)
+
+    def clock_forms(self) -> set[int]:
+        texts = [_text(cell) for cell in self._distinct[:_SAMPLE]]
+        return dates.clock_forms([text for text in texts if not self._is_missing(text, cells.MISSING_NUMBER)])
 
     def words_per_cell(self) -> float:
         return float(np.mean([len(_text(cell).split()) for cell in self._distinct[:_SAMPLE]]))
@@ -158,7 +162,7 @@ class RawColumn:
         if "day_first" in votes and "month_first" in votes:
             raise TwinrunError(
                 f"The column {self.name!r} has both {votes['day_first']!r} and {votes['month_first']!r}. "
-                f"Write its dates in one order, or leave it out with data.ignore=[{self.name}]."
+                f"Write its dates in one order, or leave it out with {list_setting('data.ignore', self.name)}."
             )
         if "day_first" in votes or "month_first" in votes:
             self.date_order = "day_first" if "day_first" in votes else "month_first"
@@ -194,8 +198,8 @@ class RawColumn:
         line, text = self.sheet.lines[np.argmax(self._codes == code)], _text(self._distinct[code])[:40]
         return TwinrunError(
             f"Line {line} of {self.sheet.path.name} has {text!r} in the column {self.name!r}, which is not {expected}. "
-            f"Mend it, or take it as missing with data.missing=[{text}]. When training, data.categorical or "
-            "data.ignore can also name the column."
+            f"Mend it, or take it as missing with {list_setting('data.missing', text)}. "
+            "When training, data.categorical or data.ignore can also name the column."
         )
 
 

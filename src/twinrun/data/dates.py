@@ -14,6 +14,7 @@ from twinrun.settings import DateOrder
 
 SERIAL_OF_1970 = 25569  # spreadsheets count days from the end of 1899
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(am|pm)?", re.IGNORECASE)
 _NAMED_MONTH = re.compile(rf"(?:(\d\d?)[- ]?)?({MONTH}),?[- ]?(\d\d)(?![\d,a-z]| \d{{4}})", re.IGNORECASE)
 
 
@@ -41,7 +42,7 @@ def order_votes(texts: Sequence[str]) -> dict[str, str]:
 def parse_dates(texts: Sequence[str], order: DateOrder | None) -> NDArray[np.float64]:
     """Return NaN for what is no date. Times with an offset are taken in UTC."""
     series = pd.Series([_spell_out(text, order) for text in texts], dtype=object)
-    days = np.full(len(series), np.nan)
+    days = np.array([_clock_days(text) for text in texts], np.float64)  # pandas would put them on today's date
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for spelling in ("ISO8601", "mixed"):  # the first is a hundred times as fast
@@ -49,6 +50,18 @@ def parse_dates(texts: Sequence[str], order: DateOrder | None) -> NDArray[np.flo
             stamps = pd.to_datetime(series[todo], format=spelling, errors="coerce", utc=True)
             days[todo] = to_days(stamps.dt.tz_convert(None).to_numpy())
     return days
+
+
+def clock_forms(texts: Sequence[str]) -> set[int]:
+    """If all are times such as 08:15 or 1:33:05, return the numbers of colons that they have."""
+    return {text.count(":") for text in texts} if all(map(_CLOCK.fullmatch, texts)) else set()
+
+
+def _clock_days(text: str) -> float:
+    if not (found := _CLOCK.fullmatch(text)):
+        return np.nan
+    hours = int(found[1]) % 12 + 12 * (found[4].lower() == "pm") if found[4] else int(found[1])
+    return (hours + int(found[2]) / 60 + float(found[3] or 0) / 3600) / 24
 
 
 def _spell_out(text: str, order: DateOrder | None) -> str:

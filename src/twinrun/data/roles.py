@@ -13,7 +13,7 @@ from twinrun.data.reader import read_sheet
 from twinrun.data.sheet import Hints, Sheet
 from twinrun.data.suspicions import find_warnings
 from twinrun.data.table import Column, Conventions, Kind, Table
-from twinrun.errors import TwinrunError, listing
+from twinrun.errors import TwinrunError, list_setting, listing
 from twinrun.settings import DataSettings
 
 FEWEST_ROWS = 4
@@ -130,7 +130,12 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     guess = raw.guess_kind()
     kind = chosen or guess
     rows, distinct = len(raw.raw), raw.distinct_count() if kind == "categorical" else 0
-    if kind == "categorical" and not chosen:
+    forms = raw.clock_forms() if kind == "categorical" and not chosen and distinct > 10 else set()
+    if len(forms) > 1:
+        return "times in two forms: write 59:30 as 0:59:30 or 59:30:00"
+    if forms:
+        kind = "date"
+    elif kind == "categorical" and not chosen:
         if distinct > max(20, rows / 2) or distinct == rows > 5:
             return "free text" if raw.words_per_cell() >= 2 else "an id: nearly every row differs"
         if distinct > 50 and raw.words_per_cell() >= 6:
@@ -139,7 +144,8 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     if len(column.labels) > raw.settings.max_categories:
         raise TwinrunError(
             f"The column {raw.name!r} has {len(column.labels):,} categories, and the limit is "
-            f"{raw.settings.max_categories:,}. Add data.ignore=[{raw.name}], or raise data.max_categories."
+            f"{raw.settings.max_categories:,}. Add {list_setting('data.ignore', raw.name)}, "
+            "or raise data.max_categories."
         )
     if chosen:
         return column

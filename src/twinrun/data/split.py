@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from twinrun.data.encoder import Encoder
 from twinrun.data.table import Table
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, list_setting
 from twinrun.settings import Settings
 
 
@@ -53,7 +53,7 @@ def count_training_rows(table: Table, settings: Settings) -> int:
         widest = max(table.features, key=lambda column: len(column.labels))
         raise TwinrunError(
             f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. Leave out a column with "
-            f"many categories, as with data.ignore=[{widest.name}], or raise data.max_cells."
+            f"many categories, as with {list_setting('data.ignore', widest.name)}, or raise data.max_cells."
         )
     return rows
 

@@ -12,6 +12,7 @@ from twinrun.training.result import LOSS, METRICS, Result
 from twinrun.training.runs import Run
 
 NAMES = {"mse": "MSE", "rmse": "RMSE", "accuracy": "accuracy", "log_loss": "log loss"}
+_MUCH_WORSE = 1.5
 
 
 def describe_table(table: Table) -> str:
@@ -21,6 +22,8 @@ def describe_table(table: Table) -> str:
         names = [c.name + (f" ({len(c.labels)})" if c.labels else "") for c in table.features if c.kind == kind]
         if names:
             lines.append(paragraph(listing(names, 20), f"  {kind:<13}"))
+    if gaps := [f"{c.name} ({count:,})" for c in table.features if (count := table.rows - int(c.present.sum()))]:
+        lines.append(paragraph(listing(gaps, 20), f"  {'gaps':<13}"))
     if table.ignored:
         reasons = [f"{name} ({reason})" for name, reason in table.ignored.items()]
         lines.append(paragraph(listing(reasons, 20), f"  {'ignored':<13}"))
@@ -40,7 +43,9 @@ def summarise_run(run: Run) -> str:
             ("final", _scores(result.final), f"epoch {len(result.losses) - 1}"),
             ("baseline", _scores(result.baseline), guess),
         ]
-    facts = [("updates", f"{result.updates:,} in {result.seconds:.1f} s"), ("folder", run.folder)]
+    facts = [("updates", f"{result.updates:,} in {result.seconds:.1f} s"), ("folder", str(run.folder))]
+    if result.losses and result.losses[-1] > _MUCH_WORSE * min(result.losses):
+        facts.insert(0, ("note", "the loss rose well above its best, as in overfitting; predict uses the best epoch"))
     return "\n".join([*([columns(rows)] if rows else []), *(f"{name:<10}{value}" for name, value in facts)])
 
 
