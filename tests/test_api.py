@@ -39,7 +39,23 @@ def test_train_works_outside_the_main_thread():
     assert runs[0].result.status == "completed"
 
 
+def test_the_callers_default_precision_changes_nothing():
+    expected = twinrun.train("trainer.max_epochs=1").result.history
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert twinrun.train("trainer.max_epochs=1").result.history == expected
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_trouble_is_one_exception():
     with pytest.raises(twinrun.TwinrunError, match="Did you mean"):
         twinrun.train("data.shufle=false")
+    with pytest.raises(twinrun.TwinrunError, match=r"Did you mean 'optimizer\.lr'"):
+        twinrun.train("lr=0.1")
+    with pytest.raises(twinrun.TwinrunError, match="A list is no path or setting"):
+        twinrun.train(["seed=1"])
+    with pytest.raises(twinrun.TwinrunError, match="no launcher"):
+        twinrun.compare("data.shuffle=false,true", launcher="cloud")
     assert all(getattr(twinrun, name) for name in twinrun.__all__)

@@ -6,7 +6,9 @@ Each function imports what it needs when it is called, so that none pays for ano
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -33,10 +35,11 @@ def train(*overrides: str, out: StrPath | None = None, progress: bool = False) -
     from twinrun.config.compose import read_request
     from twinrun.training.runs import Audience
 
-    request = read_request(overrides)
+    request = read_request(_texts(overrides))
     if out is not None:
         request = replace(request, folder=Path(out), folder_chosen=True)
-    return request.run(Audience(show_bar=progress))
+    with _single_precision():
+        return request.run(Audience(show_bar=progress))
 
 
 def predict(run: Run | StrPath, file: StrPath, *overrides: str) -> Predictions:
@@ -44,7 +47,9 @@ def predict(run: Run | StrPath, file: StrPath, *overrides: str) -> Predictions:
     from twinrun.config.compose import read_values
     from twinrun.training.predict import predict_file
 
-    return predict_file(Path(run), Path(file), read_values(overrides))
+    folder, table, *settings = _texts([run, file, *overrides])
+    with _single_precision():
+        return predict_file(Path(folder), Path(table), read_values(settings))
 
 
 def diff(
@@ -57,18 +62,17 @@ def diff(
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
     """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress."""
-    from twinrun.diagnosis.investigate import claim_folder, investigate
+    from twinrun.diagnosis.investigate import claimed, investigate
     from twinrun.diagnosis.sides import Side
     from twinrun.files import exclusive, output_folder
     from twinrun.trace.recording.session import Options
 
     if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
         raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
-    sides = Side.parse(os.fspath(a)), Side.parse(os.fspath(b))
-    folder = output_folder(out, "diff")
-    with exclusive(folder):
-        claim_folder(folder)
-        diagnosis, pair = investigate(*sides, folder, Options(max_steps, timeout), say or (lambda text: None))
+    sides = [Side.parse(text) for text in _texts([a, b])]
+    folder, options = output_folder(out, "diff"), Options(max_steps, timeout)
+    with exclusive(folder), claimed(folder):
+        diagnosis, pair = investigate(sides[0], sides[1], folder, options, say or (lambda text: None))
         from twinrun.report.saving import save_diff
 
         save_diff(diagnosis, pair)
@@ -99,21 +103,49 @@ def compare(
     from twinrun.study.design import Wishes, plan_to_resume
     from twinrun.study.shards import Cluster
 
+    if launcher not in ("local", "slurm", "submitit_local"):
+        raise TwinrunError(f"There is no launcher {launcher!r}. Choose local, slurm or submitit_local.")
     if launcher == "local" and (shards or submitit):
         raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
     if any(count is not None and count < 1 for count in (threads, shards)):
         raise TwinrunError("threads and shards must be at least 1.")
     wishes, tables = Wishes(seeds, engine, score, margin, metric, higher_is_better), Tables()
     if resume is None:
-        plan = _plan([os.fspath(argument) for argument in arguments], wishes, tables, say)
+        plan = _plan(_texts(arguments), wishes, tables, say)
     elif arguments or out:
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     else:
         plan, out = plan_to_resume(Path(resume), wishes, tables), resume
     cluster = None if launcher == "local" else Cluster(launcher, shards or 4, submitit or {})
-    study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
+    with _single_precision():
+        study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
     return study
+
+
+def _texts(arguments: Sequence[Run | StrPath]) -> list[str]:
+    for argument in arguments:
+        if not isinstance(argument, str | os.PathLike):
+            raise TwinrunError(
+                f'A {type(argument).__name__} is no path or setting. Give each setting as one string, as in "seed=1", '
+                "and a table as the path of its file."
+            )
+    return [os.fspath(argument) for argument in arguments]
+
+
+@contextmanager
+def _single_precision() -> Iterator[None]:
+    """A caller may have changed torch's default type. One who has not imported torch need not wait for it here."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def _plan(texts: Sequence[str], wishes: Wishes, tables: Tables, say: Callable[[str], None] | None) -> Plan:

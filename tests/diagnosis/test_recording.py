@@ -195,10 +195,11 @@ def test_no_child_outlives_a_signal(number, status):
         "pathlib.Path('draft').write_text(f'{os.getpid()} {child.pid}'); os.rename('draft', 'pids')\n"
         "time.sleep(600)"
     )
-    process = start("diff", "parent.py", "parent.py")
+    process = start("diff", "parent.py", "parent.py", "--out", "out")
     wait_until(Path("pids").exists, process)
     process.send_signal(number)
     assert finish(process).status == status
+    assert Path("out/a").exists() == (number == signal.SIGKILL)  # else the same command can be run again
 
     def running():
         states = subprocess.run(

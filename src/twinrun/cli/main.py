@@ -36,10 +36,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     command = importlib.import_module(f"twinrun.cli.{name}")
     parser = argparse.ArgumentParser(
-        f"twinrun {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        f"twinrun {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # --seed 5 is not --seeds 5
     )
     command.add_arguments(parser)
-    arguments = parser.parse_intermixed_args(argv[1:])
+    arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
+    if unknown:
+        for_script = any(argument.endswith(".py") for argument in argv)
+        advice = 'Quote a script with its arguments: "train.py --lr 0.1".' if for_script else "Settings are KEY=VALUE."
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}. {advice}")
 
     _tune_process()
     try:

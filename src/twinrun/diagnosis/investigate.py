@@ -1,7 +1,9 @@
 """The course of a diff: record both sides, judge, and rerun as little as the open questions need."""
 
 import shlex
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -49,9 +51,19 @@ def investigate(a: Side, b: Side, folder: Path, options: Options, say: Callable[
     return _report(pair, verdict, found, a, b, folder), pair
 
 
-def claim_folder(folder: Path) -> None:
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """After Ctrl-C the half-made traces go, so that the same command can be run again. After an error, logs stay."""
+    before = set(folder.iterdir())
     if taken := [name for name in ("a", "b", "diff.json", "report.html") if (folder / name).exists()]:
         raise TwinrunError(f"{folder} already holds {taken[0]}, and nothing is overwritten. Choose another --out.")
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            for path in {*folder.glob("[ab]"), *folder.glob("[ab]-rerun"), *folder.glob("[ab]-same-hashes")} - before:
+                shutil.rmtree(path, ignore_errors=True)
+        raise
 
 
 def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:

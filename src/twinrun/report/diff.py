@@ -55,7 +55,7 @@ def describe_diff(diagnosis: Diagnosis) -> str:
         paragraph(f"{diagnosis.verdict}: {finding(diagnosis)}"),
     ]
     for number, cause in enumerate(diagnosis.causes, start=1):
-        lines = columns([(line.side, line.where, shortened(line.text, 90)) for line in cause.lines[:3]], "     ")
+        lines = columns([(line.side, line.where, shortened(line.text, 120)) for line in cause.lines[:3]], "     ")
         blocks.append(f"{paragraph(f'{cause.message} [{cause.kind}]', f'{number}. ')}\n{lines}".rstrip())
     if diagnosis.same and diagnosis.verdict == "different":
         blocks.append(f"The same in both: {', '.join(diagnosis.same)}.")
