@@ -57,6 +57,14 @@ def side_by_side(title: str, overrides: list[str], sizes: tuple[int, int]) -> No
         show(f"{title}: {name} / auto", milliseconds, auto, "ms")
 
 
+def crossover() -> None:
+    """Where `auto` should leave the kernel."""
+    for width in (256, 512):
+        settings = Settings().changed({"model.hidden": [width, width], "trainer.max_epochs": 10, "data.batch_size": 32})
+        runs = (partial(ours, engine, tables.of(settings), settings, 16) for engine in ("kernel", "batched"))
+        show(f"[{width},{width}], batch 32: kernel / batched", *medians(*runs))
+
+
 def whole_command() -> None:
     os.environ["NUMBA_CACHE_DIR"] = str(Path("cache").absolute())
     first = seconds(lambda: python("-m", "twinrun", *COMMAND, 1000))
@@ -89,6 +97,7 @@ if __name__ == "__main__":
         os.sched_setaffinity(0, {min(cores)})  # JAX takes every core that it may
         side_by_side("default", [], (256, 1024))
         side_by_side("[128,128], 10 epochs", ["model.hidden=[128,128]", "trainer.max_epochs=10"], (16, 64))
+        crossover()
         if table_file:
             small = ["model.hidden=[50]", "optimizer.lr=0.01", "trainer.max_epochs=40"]
             side_by_side("the table, 50 units", ["data=table", *table_file, *small], (64, 256))
