@@ -131,6 +131,7 @@ def test_the_shortcuts_of_a_steady_run_lose_nothing(cli, dropout):
     assert (cause["kind"], cause["step"]) == ("architecture", 550)
 
 
+@pytest.mark.exhaustive
 def test_the_checkouts_own_command_is_a_side_and_the_recorder_is_not_its_source(cli):
     sides = [f"PYTHONPATH={shlex.quote(str(ROOT))} python -m src.train optimizer.lr={lr}" for lr in (0.1, 0.2)]
     (cause,) = cli("diff", *sides, "--max-steps", "3", "--json").json["causes"]
