@@ -25,6 +25,7 @@ def listing(words: Iterable[str], most: int = 8) -> str:
 
 def list_setting(key: str, item: str) -> str:
     """Spell KEY=[ITEM] so that it can be pasted into a shell."""
-    plain = shlex.quote(item) == item and "," not in item
-    quoted = '"' + item.replace('"', '""') + '"' if "," in item or '"' in item else item
-    return f"{key}=[{item}]" if plain else shlex.quote(f"{key}=[{quoted}]")
+    if "," in item or '"' in item:
+        item = '"' + item.replace('"', '""') + '"'
+    setting = f"{key}=[{item}]"
+    return setting if shlex.quote(item) == item else shlex.quote(setting)

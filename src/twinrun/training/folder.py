@@ -43,12 +43,12 @@ class RunFolder:
     @staticmethod
     def open(path: Path) -> "RunFolder":
         folder = RunFolder(path)
-        if not folder.holds_run and (runs := sorted(file.parent for file in path.glob("*/settings.yaml"))):
+        if folder.holds_run:
+            return folder
+        if runs := sorted(file.parent for file in path.glob("*/settings.yaml")):
             raise TwinrunError(f"{path} is not one run, but holds runs. Give one of them, such as {runs[0]}")
-        if not folder.holds_run:
-            problem = "holds no settings.yaml" if path.exists() else "does not exist"
-            raise TwinrunError(f"{path} is not a run folder: it {problem}. Give the folder that a run printed.")
-        return folder
+        problem = "holds no settings.yaml" if path.exists() else "does not exist"
+        raise TwinrunError(f"{path} is not a run folder: it {problem}. Give the folder that a run printed.")
 
     @property
     def holds_run(self) -> bool:

@@ -242,9 +242,9 @@ class Recorder:
     def note_draws(self, step: Step, main: Node | None, nodes: Sequence[Node] = ()) -> None:
         """Note which draws chose the rows of the main input, and which put noise into the pass."""
         for node in nodes or ([main] if main else []):
-            if node and node.draw and is_order(node.draw):
+            if node.draw and is_order(node.draw):
                 step.order = step.order or (node.draw if node is main else None)
-            elif node and node.draw and node.fresh and (self.graph.step or node is not main):
+            elif node.draw and node.fresh and (self.graph.step or node is not main):
                 step.noise = step.noise or node.draw
         step.loader, order, noise = self.batch_source
         step.order, step.noise = order or step.order, noise or step.noise
