@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 
 import twinrun
 from benchmarks.measure import scratch_folder, show
-from twinrun.config.compose import read_request
+from twinrun.config.compose import read_settings
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 
@@ -17,9 +17,9 @@ PAPER = ("model.hidden=[50]", "optimizer.lr=0.01", "data.batch_size=32", "traine
 
 
 def linear_rmse(overrides: tuple[str, ...], seed: int) -> float:
-    settings = read_request([*overrides, f"seed={seed}"]).settings
+    settings = read_settings([*overrides, f"seed={seed}"])
     split = make_split(load_table(settings.data), settings)
-    errors = LinearRegression().fit(split.x_train, split.y_train).predict(split.x_val) - split.y_val
+    errors = LinearRegression().fit(*split.train).predict(split.val.x) - split.val.y
     return float(np.sqrt(np.mean(errors**2))) * split.encoder.target.scale
 
 

@@ -16,7 +16,7 @@ from twinrun.study.problems import stack_problems
 def plain_loop(table: Table, settings: Settings, seeds: int) -> None:
     for seed in range(seeds):
         split = make_split(table, settings.changed({"seed": seed}))
-        x, y, x_val, y_val = map(torch.from_numpy, (split.x_train, split.y_train, split.x_val, split.y_val))
+        x, y, x_val, y_val = map(torch.from_numpy, (*split.train, *split.val))
         model = build_mlp(x.shape[1], 1, settings.model)
         optimizer = torch.optim.Adam(model.parameters(), settings.optimizer.lr)
         for _ in range(settings.trainer.max_epochs):
@@ -28,8 +28,8 @@ def plain_loop(table: Table, settings: Settings, seeds: int) -> None:
 
 
 def torch_vmap(table: Table, settings: Settings, seeds: int) -> None:
-    (data,) = stack_problems(table, settings.data.train_size, range(seeds))
-    x, y, x_val, y_val = map(torch.from_numpy, (data.x_train, data.y_train, data.x_val, data.y_val))
+    (data,) = stack_problems(table, settings.data, range(seeds))
+    x, y, x_val, y_val = map(torch.from_numpy, (*data.train, *data.val))
     models = [build_mlp(x.shape[2], 1, settings.model) for _ in range(seeds)]
     weights, _ = torch.func.stack_module_state(models)
     optimizer = torch.optim.Adam(weights.values(), settings.optimizer.lr, fused=True)
@@ -93,5 +93,5 @@ class Jax:
         self.run = jax.jit(jax.vmap(run))
 
     def __call__(self, table: Table, settings: Settings, seeds: int) -> None:
-        (data,) = stack_problems(table, settings.data.train_size, range(seeds))
-        self.run(data.seeds, data.x_train, data.y_train, data.x_val, data.y_val).block_until_ready()
+        (data,) = stack_problems(table, settings.data, range(seeds))
+        self.run(data.seeds, *data.train, *data.val).block_until_ready()

@@ -15,12 +15,12 @@ import torch
 
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
-from twinrun.config.compose import read_request
+from twinrun.config.compose import read_settings
 from twinrun.data.table import Table
 from twinrun.files import make_folder
 from twinrun.settings import Settings
 from twinrun.study.blocks import Tables, Worker
-from twinrun.study.design import Wishes, plan_settings
+from twinrun.study.design import StudyOptions, plan_settings
 from twinrun.study.plan import Arm
 from twinrun.study.running import run_seeds
 from twinrun.study.store import StudyFolder
@@ -30,7 +30,7 @@ COMMAND = ["compare", "data.shuffle=false,true", "--seeds"]
 
 
 def ours(engine: str, table: Table, settings: Settings, seeds: int, threads: int = 1) -> None:
-    plan = plan_settings([Arm("only", settings)], Wishes(seeds, engine), tables)
+    plan = plan_settings([Arm("only", settings)], StudyOptions(seeds, engine), tables)
     folder = make_folder(Path(str(next(numbers))))
     StudyFolder(folder).write_plan(plan)
     run_seeds(Worker(plan, folder, tables), plan.seeds, threads, lambda done: None)
@@ -38,7 +38,7 @@ def ours(engine: str, table: Table, settings: Settings, seeds: int, threads: int
 
 def side_by_side(title: str, overrides: list[str], sizes: tuple[int, int]) -> None:
     """Each peer gets the better of two numbers of seeds at a time."""
-    settings = read_request(overrides).settings
+    settings = read_settings(overrides)
     table = tables.of(settings)
 
     def per_run(train: Callable[[Table, Settings, int], None], seeds: int, warm_up: bool = False) -> float:

@@ -23,7 +23,7 @@ def fit_default() -> None:
     settings = Settings()
     split = make_split(load_table(settings.data), settings)
     with redirect_stderr(StringIO()):
-        fit(RunFolder(make_folder(Path(str(next(numbers))))), settings, split, Result(baseline=split.baseline()), True)
+        fit(RunFolder(make_folder(Path(str(next(numbers))))), settings, split, Result(), True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -64,6 +65,15 @@ def cli(capsys, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """Put a user's module, `mine`, into the working folder. Importing it leaves a file named `imported`."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    shutil.copy(ROOT / "tests/training/mine.py", tmp_path)
+    yield
+    sys.modules.pop("mine", None)
 
 
 @pytest.fixture

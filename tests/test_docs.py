@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,16 +36,30 @@ def test_console_blocks(cli, page):
 
 
 @pytest.mark.exhaustive
-def test_the_python_example():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+def test_the_python_examples():
+    Path("examples").symlink_to(ROOT / "examples")
     names = {}
-    exec(code, names)
-    assert names["diagnosis"].verdict == "different"
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)), names)
+    assert (len(names["rents"]), names["diagnosis"].verdict) == (160, "different")
+    assert "test/rmse" in names["trainer"].callback_metrics
+
+
+@pytest.mark.exhaustive
+def test_the_custom_model_and_experiment(cli, monkeypatch):
+    monkeypatch.setattr("sys.path", sys.path[:])
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL))
+    Path("nets.py").write_text(blocks["python"])
+    Path("configs/experiment").mkdir(parents=True)
+    Path("configs/experiment/wide.yaml").write_text(blocks["yaml"])
+    assert cli(*shlex.split(blocks["bash"])[1:], "trainer.max_epochs=2").status == 0
+    assert (
+        cli("train", "--config-dir", "configs", "experiment=wide", "trainer.max_epochs=2").out.count("completed") == 4
+    )
 
 
 def test_every_setting_and_cause_is_documented_and_links_lead_somewhere():
     manual = "".join(page.read_text() for page in PAGES)
-    assert [key for key in Settings().flat() if key not in manual and not key.endswith(".name")] == []
+    assert [key for key in Settings().flat() if key not in manual and not key.endswith((".name", "._target_"))] == []
     assert [kind for kind in KINDS if f"| `{kind}` |" not in (ROOT / "docs/causes.md").read_text()] == []
     links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^):#]+)\)", page.read_text())]
     assert [link for link in links if not link.exists()] == []

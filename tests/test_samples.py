@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, result_of
+from lightning.pytorch import Trainer
 
 import twinrun
 
@@ -21,6 +22,12 @@ def test_a_run_predicts():
     assert found.probabilities[0] == pytest.approx([0.1429446, 0.8570554], rel=1e-5)
 
 
+def test_a_checkpoint_loads_into_the_module():
+    data = twinrun.TabularDataModule("table.csv", "kind")
+    (probabilities,) = Trainer().predict(twinrun.TabularModule.load_from_checkpoint("run/best.ckpt"), data)
+    assert probabilities[0].tolist() == pytest.approx([0.1429446, 0.8570554], rel=1e-5)
+
+
 def test_a_run_resumes_with_its_history_and_optimizer(cli, train):
     before = result_of("run")["history"]["val/log_loss"]
     assert cli("train", "resume=run", "trainer.max_epochs=5").status == 0
@@ -30,6 +37,15 @@ def test_a_run_resumes_with_its_history_and_optimizer(cli, train):
     table = ("data=table", "data.path=table.csv", "data.target=kind", "data.batch_size=5")
     model = ("model.hidden=[3]", "model.activation=leaky_relu", "optimizer.lr=0.05", "trainer.max_epochs=5")
     assert after == pytest.approx(train(*table, *model, folder="fresh")["history"]["val/log_loss"], rel=1e-4)
+
+
+def test_a_run_of_version_2_predicts_and_resumes_with_its_scheduler(train):
+    shutil.copytree(ROOT / "tests/samples/v2/run", "newer")
+    assert twinrun.predict("newer", "table.csv").probabilities[0] == pytest.approx([0.3098464, 0.6901536], rel=1e-5)
+    before = result_of("newer")["history"]
+    after = train("resume=newer", "trainer.max_epochs=5", folder="newer")["history"]
+    assert {tag: values[:3] for tag, values in after.items()} == before
+    assert after["train/lr"] == pytest.approx([0.05, 0.05, 0.005, 0.005, 0.0005])
 
 
 def test_a_trace_is_a_side_of_a_diff(cli):

@@ -7,3 +7,4 @@ num_workers: 0
 loader: dataloader # or slices: manual indexing, with no DataLoader
 passes_per_epoch: 1
 train_size: 0.8
+test_size: 0.0

@@ -1,10 +1,14 @@
 # @package _global_
 # Your own file. docs/tables.md explains each guess that these settings override.
+defaults:
+  - override /table_model: ${model}
+
 data:
   name: table
   path: null
   target: null # a column's name, or its position from 0
   task: auto # or regression, classification
+  class_weight: null # or balanced: each class counts the same in the loss
 
   ignore: []
   numeric: []
@@ -28,11 +32,11 @@ data:
   num_workers: 0
   loader: dataloader
   passes_per_epoch: 1
-  train_size: 0.8
 
-model:
-  hidden: [64, 64]
-  activation: relu
+  test_size: 0.0 # the share of rows that is kept for one last score
+  train_size: 0.8 # the share of the others that trains
+  group: null # a column; rows that share its value stay on one side of the split
+  order_by: null # a column of dates or numbers; validation and test rows come after the training rows
 
 optimizer:
   lr: 0.003

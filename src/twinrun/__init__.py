@@ -6,18 +6,21 @@ The names in `__all__` are the public API; docs/python.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from twinrun.api import compare, diff, predict, train
+from twinrun.api import compare, diff, predict, sweep, train
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
+    from twinrun.config.sweep import Sweep
     from twinrun.diagnosis.findings import Cause, Diagnosis
     from twinrun.study.statistics import Comparison
     from twinrun.study.summary import Study
+    from twinrun.training.datamodule import TabularDataModule
+    from twinrun.training.module import TabularModule
     from twinrun.training.predict import Predictions
     from twinrun.training.result import Result
     from twinrun.training.runs import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cause",
     "Comparison",
@@ -26,10 +29,14 @@ __all__ = [
     "Result",
     "Run",
     "Study",
+    "Sweep",
+    "TabularDataModule",
+    "TabularModule",
     "TwinrunError",
     "compare",
     "diff",
     "predict",
+    "sweep",
     "train",
 ]
 
@@ -42,6 +49,9 @@ _TYPES = {
     "Predictions": "training.predict",
     "Result": "training.result",
     "Run": "training.runs",
+    "Sweep": "config.sweep",
+    "TabularDataModule": "training.datamodule",
+    "TabularModule": "training.module",
 }
 
 

@@ -1,4 +1,4 @@
-"""The public API: `twinrun.train`, `predict`, `diff` and `compare`. Trouble raises TwinrunError.
+"""The public API: `twinrun.train`, `sweep`, `predict`, `diff` and `compare`. Trouble raises TwinrunError.
 
 Each function imports what it needs when it is called, so that none pays for another's libraries.
 """
@@ -7,18 +7,22 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from twinrun.config.app import App
+    from twinrun.config.sweep import Sweep
     from twinrun.diagnosis.findings import Diagnosis
     from twinrun.study.blocks import Tables
-    from twinrun.study.design import Wishes
+    from twinrun.study.design import StudyOptions
     from twinrun.study.plan import Plan
     from twinrun.study.summary import Study
     from twinrun.training.predict import Predictions
@@ -27,29 +31,68 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 
-def train(*overrides: str, out: StrPath | None = None, progress: bool = False) -> Run:
-    """Train one model, with overrides as on the command line: train("data.shuffle=false").
+def train(
+    *overrides: str,
+    data: DataFrame | None = None,
+    out: StrPath | None = None,
+    progress: bool = False,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+) -> Run:
+    """Train one model, with overrides as on the command line: train("data.target=rent", data=frame).
 
     A run that diverges is returned, with `result.status == "failed"`.
     """
-    from twinrun.config.compose import read_request
-    from twinrun.training.runs import Audience
+    from twinrun.config.command import plan_command
+    from twinrun.config.single import RunPlan, run_single
+    from twinrun.training.runs import RunListener
 
-    request = read_request(_texts(overrides))
-    if out is not None:
-        request = replace(request, folder=Path(out), folder_chosen=True)
-    with _single_precision():
-        return request.run(Audience(show_bar=progress))
+    with _table_overrides(data, overrides) as texts, _single_precision():
+        plan = plan_command(_app(config_dir, config_name), [*texts, *_folder_override("hydra.run.dir", out)], False)
+        if not isinstance(plan, RunPlan):
+            raise TwinrunError("These settings make a sweep. Run it with twinrun.sweep.")
+        return run_single(plan, RunListener(show_bar=progress))
 
 
-def predict(run: Run | StrPath, file: StrPath, *overrides: str) -> Predictions:
-    """Apply a run's best weights to a table. Overrides such as "data.decimal=comma" say how to read it."""
+def sweep(
+    *overrides: str,
+    data: DataFrame | None = None,
+    out: StrPath | None = None,
+    progress: bool = False,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+) -> Sweep:
+    """Run a sweep, as `twinrun train -m` does: sweep("optimizer.lr=0.001,0.01"). A failed job raises no error."""
+    from twinrun.config.command import plan_command
+    from twinrun.config.grid import SweepPlan
+    from twinrun.config.sweep import claim_folder, run_sweep
+    from twinrun.report.sweep import save_sweep
+    from twinrun.training.runs import RunListener
+
+    with _table_overrides(data, overrides) as texts, _single_precision():
+        plan = plan_command(_app(config_dir, config_name), [*texts, *_folder_override("hydra.sweep.dir", out)], True)
+        assert isinstance(plan, SweepPlan)
+        return run_sweep(plan, claim_folder(plan), RunListener(show_bar=progress), save_sweep)
+
+
+def predict(
+    run: Run | StrPath, file: DataFrame | StrPath, *overrides: str, keep: Sequence[str] = (), trust: bool = False
+) -> Predictions:
+    """Apply a run's best weights to a file or a DataFrame. Overrides such as "data.decimal=comma" say how to read it.
+
+    `keep` names columns, such as ids, to copy into the result.
+    """
+    from pandas import DataFrame
+
     from twinrun.config.compose import read_values
-    from twinrun.training.predict import predict_file
+    from twinrun.config.request import is_trusted
+    from twinrun.training.predict import predict_table
 
-    folder, table, *settings = _texts([run, file, *overrides])
+    folder, *texts = _texts([run, *overrides])
+    source, reading = file if isinstance(file, DataFrame) else Path(*_texts([file])), read_values(texts)
+    trust = is_trusted(reading.pop("trust", trust))
     with _single_precision():
-        return predict_file(Path(folder), Path(table), read_values(settings))
+        return predict_table(Path(folder), source, reading, [keep] if isinstance(keep, str) else keep, trust)
 
 
 def diff(
@@ -59,6 +102,7 @@ def diff(
     out: StrPath | None = None,
     max_steps: int | None = None,
     timeout: float | None = None,
+    trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
     """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress."""
@@ -69,7 +113,7 @@ def diff(
 
     if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
         raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
-    sides = [Side.parse(text) for text in _texts([a, b])]
+    sides = [Side.parse(text, trust) for text in _texts([a, b])]
     folder, options = output_folder(out, "diff"), Options(max_steps, timeout)
     with exclusive(folder), claimed(folder):
         diagnosis, pair = investigate(sides[0], sides[1], folder, options, say or (lambda text: None))
@@ -82,7 +126,7 @@ def diff(
 def compare(
     *arguments: Run | StrPath,
     seeds: int | None = None,
-    score: Literal["final", "best"] | None = None,
+    score: Literal["final", "best", "test"] | None = None,
     margin: float | None = None,
     engine: Literal["auto", "kernel", "batched", "lightning"] = "auto",
     threads: int | None = None,
@@ -93,6 +137,9 @@ def compare(
     launcher: Literal["local", "slurm", "submitit_local"] = "local",
     shards: int | None = None,
     submitit: Mapping[str, Any] | None = None,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+    trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Study:
     """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
@@ -100,7 +147,7 @@ def compare(
     from twinrun.report.saving import save_study
     from twinrun.study.blocks import Tables
     from twinrun.study.conduct import conduct
-    from twinrun.study.design import Wishes, plan_to_resume
+    from twinrun.study.design import StudyOptions, plan_to_resume
     from twinrun.study.shards import Cluster
 
     if launcher not in ("local", "slurm", "submitit_local"):
@@ -109,13 +156,13 @@ def compare(
         raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
     if any(count is not None and count < 1 for count in (threads, shards)):
         raise TwinrunError("threads and shards must be at least 1.")
-    wishes, tables = Wishes(seeds, engine, score, margin, metric, higher_is_better), Tables()
+    options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
     if resume is None:
-        plan = _plan(_texts(arguments), wishes, tables, say)
+        plan = _plan(_app(config_dir, config_name), _texts(arguments), options, tables, say)
     elif arguments or out:
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     else:
-        plan, out = plan_to_resume(Path(resume), wishes, tables), resume
+        plan, out = plan_to_resume(Path(resume), options, tables), resume
     cluster = None if launcher == "local" else Cluster(launcher, shards or 4, submitit or {})
     with _single_precision():
         study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
@@ -128,9 +175,44 @@ def _texts(arguments: Sequence[Run | StrPath]) -> list[str]:
         if not isinstance(argument, str | os.PathLike):
             raise TwinrunError(
                 f'A {type(argument).__name__} is no path or setting. Give each setting as one string, as in "seed=1", '
-                "and a table as the path of its file."
+                "and a DataFrame as data=frame."
             )
     return [os.fspath(argument) for argument in arguments]
+
+
+def _app(config_dir: StrPath | None, config_name: str) -> App:
+    from twinrun.config.app import App
+
+    return App(None if config_dir is None else Path(config_dir), config_name)
+
+
+def _folder_override(key: str, folder: StrPath | None) -> list[str]:
+    from twinrun.config.overrides import literal
+
+    return [] if folder is None else [f"{key}={literal(os.fspath(folder))}"]
+
+
+@contextmanager
+def _table_overrides(frame: DataFrame | None, overrides: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the overrides, after those that make a DataFrame the table. A run or a sweep copies its file."""
+    texts = _texts(overrides)
+    if frame is None:
+        yield texts
+        return
+    from pandas import DataFrame
+
+    from twinrun.config.overrides import key_of, literal
+    from twinrun.data.frames import store_frame
+    from twinrun.data.sources import STORED_FRAME
+
+    if not isinstance(frame, DataFrame):
+        raise TwinrunError(f"data takes a DataFrame, not a {type(frame).__name__}. For a file, give data.path=FILE.")
+    keys = set(map(key_of, texts))
+    if "data.path" in keys:
+        raise TwinrunError("There are two tables: the DataFrame and data.path. Remove one.")
+    with tempfile.TemporaryDirectory() as folder:
+        store_frame(frame, path := Path(folder, STORED_FRAME))
+        yield [*["data=table"] * ("data" not in keys), f"data.path={literal(str(path))}", *texts]
 
 
 @contextmanager
@@ -148,22 +230,25 @@ def _single_precision() -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-def _plan(texts: Sequence[str], wishes: Wishes, tables: Tables, say: Callable[[str], None] | None) -> Plan:
+def _plan(
+    app: App, texts: Sequence[str], options: StudyOptions, tables: Tables, say: Callable[[str], None] | None
+) -> Plan:
     from twinrun.config.overrides import is_override
     from twinrun.study.design import plan_pair, plan_settings
     from twinrun.study.plan import Arm
 
     if len(texts) == 2 and not any(map(is_override, texts)):
-        return plan_pair(texts[0], texts[1], wishes, tables)
+        return plan_pair(texts[0], texts[1], options, tables)
     if not texts or not all(map(is_override, texts)):
         raise TwinrunError(
             "Give either settings, as in `twinrun compare data.shuffle=false,true`, or two run folders, "
             "scripts or quoted commands."
         )
-    from twinrun.config.sweep import plan_arms
+    from twinrun.config.compose import Composer
+    from twinrun.config.grid import plan_arms
     from twinrun.report.run import describe_table
 
-    jobs = plan_arms(texts)
+    jobs = plan_arms(Composer(app), texts)
     if say and (table := tables.of(jobs[0].settings)).scaled:
         say(describe_table(table))
-    return plan_settings([Arm(job.name, job.settings) for job in jobs], wishes, tables)
+    return plan_settings([Arm(job.name, job.settings) for job in jobs], options, tables)

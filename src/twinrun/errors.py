@@ -10,11 +10,29 @@ class TwinrunError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return the sentence that follows "there is no `word`": the nearest choice, or some of them."""
+    """Return the sentence that follows "there is no `word`": the likely choice, or some of them."""
     choices = list(choices)
-    if close := [c for c in choices if c.endswith(f".{word}")] or difflib.get_close_matches(word, choices, n=1):
-        return f"Did you mean {close[0]!r}?"
+    if (likely := _likely(word, choices)) is not None:
+        return f"Did you mean {likely!r}?"
     return f"Choose from {listing(map(repr, choices), 20)}."
+
+
+def suggest_key(key: str, keys: Iterable[str]) -> str:
+    """The same for a dotted key. Only its last name is compared, as all the keys of a group begin alike."""
+    group, _, name = key.rpartition(".")
+    keys = list(keys)
+    siblings = [own for own in keys if own.rpartition(".")[0] == group and not own.endswith("_target_")]
+    by_name = {own.rpartition(".")[2]: own for own in (*keys, *siblings)}  # of two alike, the sibling wins
+    if (likely := _likely(name, by_name)) is not None:
+        return f"Did you mean {by_name[likely]!r}?"
+    return f"There are {listing(siblings, 12)}." if group and siblings else "`twinrun train --cfg job` lists them."
+
+
+def _likely(word: str, choices: Iterable[str]) -> str | None:
+    """A slip of a letter or two is likely. Words that merely share some letters are not."""
+    by_case = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), by_case, n=1, cutoff=0.75)
+    return by_case[close[0]] if close else None
 
 
 def listing(words: Iterable[str], most: int = 8) -> str:

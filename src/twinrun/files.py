@@ -5,9 +5,10 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -19,6 +20,7 @@ from twinrun.errors import TwinrunError
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def write_text(path: Path, text: str) -> None:
 
 def plain(value: object) -> Any:
     """Return a dataclass as dicts, lists and scalars."""
-    return TypeAdapter(type(value)).dump_python(value, mode="json")
+    return _adapter(type(value)).dump_python(value, mode="json")
 
 
 def to_json(value: object) -> str:

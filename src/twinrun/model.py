@@ -21,7 +21,7 @@ def build_mlp(inputs: int, outputs: int, settings: ModelSettings) -> nn.Sequenti
     return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
 
 
-def build_optimizer(weights: Iterable[Tensor], settings: OptimizerSettings, fused: bool = False) -> optim.Optimizer:
+def build_update_rule(weights: Iterable[Tensor], settings: OptimizerSettings, fused: bool = False) -> optim.Optimizer:
     # foreach gives the bits of torch's default on the CPU, in fewer Python calls. fused rounds differently.
     lr, decay, foreach = settings.lr, settings.weight_decay, not fused
     if settings.name == "sgd":

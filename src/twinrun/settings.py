@@ -1,14 +1,29 @@
 """Validated settings: the only form of configuration that the rest of twinrun sees."""
 
 import codecs
-from collections.abc import Mapping
-from dataclasses import field
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    StrictBool,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 from pydantic.dataclasses import dataclass
 
-from twinrun.errors import TwinrunError
+from twinrun import trees
+from twinrun.errors import TwinrunError, suggest_key
 from twinrun.files import plain
 
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -16,6 +31,8 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Fraction = Annotated[float, Field(strict=True, ge=0, lt=1)]
 DateOrder = Literal["day_first", "month_first", "year_first"]
 Task = Literal["regression", "classification"]
+Component = dict[str, JsonValue]  # for Hydra's `instantiate`: a `_target_` and its arguments
+TENSORBOARD: Component = {"_target_": "lightning.pytorch.loggers.TensorBoardLogger"}
 MAX_SEED = 2**32 - 1  # NumPy's limit
 # The data settings that say how a file is written, and so apply to `predict` as well.
 FILE_SETTINGS = (
@@ -33,12 +50,16 @@ class DataSettings:
     num_workers: Annotated[int, Field(strict=True, ge=0)] = 0
     loader: Literal["dataloader", "slices"] = "dataloader"
     passes_per_epoch: Count = 1
-    train_size: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    train_size: Annotated[float, Field(gt=0, lt=1)] = 0.8  # of the rows that are not test rows
+    test_size: Fraction = 0.0
 
     # The rest is for data=table; conf/data/table.yaml explains it.
     path: str | None = None
     target: str | None = None
     task: Literal["auto"] | Task = "auto"
+    class_weight: Literal["balanced"] | None = None
+    group: str | None = None
+    order_by: str | None = None
     ignore: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -57,8 +78,14 @@ class DataSettings:
     def __post_init__(self) -> None:
         if self.loader == "slices" and self.num_workers:
             raise TwinrunError("data.loader=slices has no workers. Use data.loader=dataloader or data.num_workers=0.")
-        if self.name == "iris" and (self.path or self.target):
-            raise TwinrunError("data.path and data.target belong to your own table. Add data=table.")
+        own = [key for key in ("path", "target", "class_weight", "group", "order_by") if getattr(self, key)]
+        if self.name == "iris" and own:
+            raise TwinrunError(f"data.{own[0]} belongs to your own table. Add data=table.")
+        if self.group and self.order_by:
+            raise TwinrunError(
+                "A split cannot keep both groups and time apart. Set data.group to score on new groups, "
+                "or data.order_by to score on later rows."
+            )
         if self.name == "table" and not self.path:
             raise TwinrunError("data=table needs a file. Add data.path=FILE and data.target=COLUMN.")
         if len(self.delimiter) != 1 and self.delimiter not in ("auto", "tab", "space"):
@@ -97,51 +124,152 @@ class TrainerSettings:
     max_steps: Count | None = None
     accelerator: Literal["cpu", "gpu", "auto"] = "cpu"
     devices: Count = 1
+    precision: int | str = "32-true"
+    gradient_clip_val: Annotated[float, Field(strict=True, ge=0)] | None = None
+    accumulate_grad_batches: Count = 1
+    fast_dev_run: StrictBool | Annotated[int, Field(strict=True, ge=0)] = False
+    # The Trainer's other arguments. Written out, they stand beside the ones above.
+    extra: dict[str, JsonValue] = field(default_factory=dict)
+
+    @property
+    def distributed(self) -> bool:
+        return self.devices > 1 or self.extra.get("strategy", "auto") != "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather(cls, tree: Any) -> Any:
+        if not isinstance(tree, Mapping):
+            return tree
+        named = {own.name for own in fields(cls)} - {"extra"}
+        extra = {key: value for key, value in tree.items() if key not in named}
+        return {key: value for key, value in tree.items() if key in named} | {"extra": extra}
+
+    @model_serializer(mode="wrap")
+    def _spread(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        tree: dict[str, Any] = serialize(self)
+        extra: dict[str, Any] = tree.pop("extra")
+        return tree | extra
+
+
+def is_component(node: object) -> bool:
+    return isinstance(node, Mapping) and "_target_" in node
+
+
+_BY_TARGET = Discriminator(lambda node: "custom" if is_component(node) else "built-in")
+_Custom = Annotated[Component, Tag("custom")]
 
 
 @dataclass(frozen=True, config=_CHECKED)
 class Settings:
     seed: Annotated[int, Field(strict=True, ge=0, le=MAX_SEED)] = 12345
     data: DataSettings = field(default_factory=DataSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    model: Annotated[Annotated[ModelSettings, Tag("built-in")] | _Custom, _BY_TARGET] = field(
+        default_factory=ModelSettings
+    )
+    optimizer: Annotated[Annotated[OptimizerSettings, Tag("built-in")] | _Custom, _BY_TARGET] = field(
+        default_factory=OptimizerSettings
+    )
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    scheduler: Component | None = None
+    callbacks: dict[str, Component] = field(default_factory=dict)
+    logger: dict[str, Component] = field(default_factory=lambda: {"tensorboard": TENSORBOARD})
+
+    @field_validator("scheduler", mode="before")
+    @classmethod
+    def _empty_is_none(cls, node: Any) -> Any:
+        return node or None
+
+    @field_validator("callbacks", "logger", mode="before")
+    @classmethod
+    def _by_name(cls, group: Any) -> Any:
+        """A group holds components by name, and null removes one. A `_target_` at its top is one more, `custom`."""
+        if not isinstance(group, Mapping):
+            return group or {}
+        named = {name: node for name, node in group.items() if node is not None}
+        if "_target_" not in named:
+            return named
+        others = {name: node for name, node in named.items() if is_component(node)}
+        return others | {"custom": {key: value for key, value in named.items() if key not in others}}
+
+    def __post_init__(self) -> None:
+        for key, component in self.components().items():
+            if not isinstance(component.get("_target_"), str):
+                raise TwinrunError(f"{key} does not name its class. Set {key}._target_, as in package.module.Class.")
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(plain(self), sort_keys=True))
 
     @staticmethod
     def parse(tree: Mapping[Any, Any]) -> "Settings":
         try:
-            return TypeAdapter(Settings).validate_python(tree)
+            return _SETTINGS.validate_python(tree)
         except ValidationError as error:
             raise TwinrunError(_explain(error)) from None
 
+    @property
+    def mlp(self) -> ModelSettings:
+        """The model, for code that has ruled out a custom one."""
+        assert isinstance(self.model, ModelSettings)
+        return self.model
+
+    @property
+    def update_rule(self) -> OptimizerSettings:
+        """The optimizer, for code that has ruled out a custom one."""
+        assert isinstance(self.optimizer, OptimizerSettings)
+        return self.optimizer
+
+    def components(self) -> dict[str, Component]:
+        """Return, by key, what Hydra is to instantiate."""
+        single = {"model": self.model, "optimizer": self.optimizer, "scheduler": self.scheduler}
+        return (
+            {key: node for key, node in single.items() if isinstance(node, dict)}
+            | {f"callbacks.{name}": node for name, node in self.callbacks.items()}
+            | {f"logger.{name}": node for name, node in self.logger.items()}
+        )
+
     def flat(self) -> dict[str, Any]:
         """Return every setting under its dotted key."""
-        tree = plain(self)
-        seed = tree.pop("seed")
-        return {"seed": seed} | {f"{group}.{key}": tree[group][key] for group in tree for key in tree[group]}
+        return trees.flatten(plain(self))
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         tree = plain(self)
         for key, value in changes.items():
-            group, _, name = key.rpartition(".")
-            (tree[group] if group else tree)[name] = value
+            group, name = trees.locate(tree, key)
+            group[name] = value
         return Settings.parse(tree)
 
+    def adopting(self, other: "Settings", keys: Iterable[str]) -> "Settings":
+        """Take over some of the `differences` from other settings. A key that they lack is removed."""
+        ours, theirs = plain(self), plain(other)
+        for key in keys:
+            (group, name), (source, _) = trees.locate(ours, key), trees.locate(theirs, key)
+            if name in source:
+                group[name] = source[name]
+            else:
+                del group[name]
+        return Settings.parse(ours)
+
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
-        theirs = other.flat()
-        return {key: (value, theirs[key]) for key, value in self.flat().items() if value != theirs[key]}
+        return trees.differences(plain(self), plain(other))
 
     def updates_per_epoch(self, train_rows: int) -> int:
         per_device = -(-train_rows // self.trainer.devices)
-        return self.data.passes_per_epoch * self.data.updates_per_pass(per_device)
+        batches = self.data.passes_per_epoch * self.data.updates_per_pass(per_device)
+        return -(-batches // self.trainer.accumulate_grad_batches)
 
     def updates(self, train_rows: int) -> int:
+        """Return the updates that are planned. Callbacks and the Trainer's other arguments may cut them short."""
         planned = self.trainer.max_epochs * self.updates_per_epoch(train_rows)
         return min(planned, self.trainer.max_steps or planned)
 
 
+_SETTINGS = TypeAdapter(Settings)
+
+
 def spell(value: object) -> str:
     """Write a setting's value as it is typed on the command line."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{spell(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     if isinstance(value, bool):
@@ -149,12 +277,19 @@ def spell(value: object) -> str:
     return "null" if value is None else str(value)
 
 
+def name_of(value: object) -> str:
+    """The same, but a component goes by its class's name."""
+    return (
+        str(value["_target_"]).rpartition(".")[2] if isinstance(value, dict) and is_component(value) else spell(value)
+    )
+
+
 def _explain(error: ValidationError) -> str:
     problems = error.errors()
-    place = problems[0]["loc"][:2]
-    key = ".".join(map(str, place))
+    keys = [".".join([str(part) for part in p["loc"] if part not in ("built-in", "custom")][:2]) for p in problems]
+    key = keys[0]
     if problems[0]["type"] == "unexpected_keyword_argument":
-        return f"There is no setting {key}. Remove it; `twinrun train --cfg job` lists the settings."
-    wanted = [problem["msg"].removeprefix("Input should be ") for problem in problems if problem["loc"][:2] == place]
+        return f"There is no setting {key}. {suggest_key(key, [*Settings().flat(), *plain(Settings())])}"
+    wanted = [p["msg"].removeprefix("Input should be ") for p, own in zip(problems, keys, strict=True) if own == key]
     advice = " or ".join(dict.fromkeys(wanted)).replace("a valid tuple", "a list, such as [a,b]")
     return f"{key}={spell(problems[0]['input'])} is not possible. It must be {advice}."

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from twinrun.data.encoder import Encoder
-from twinrun.data.matching import read_features
+from twinrun.data.matching import MatchedSheet
 from twinrun.data.sources import load_table
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
@@ -31,7 +31,8 @@ def read(content, target="y", **options):
 def read_new(table, content):
     """Return the cells that a model trained on `table` would be given, and the notes."""
     Path("new.csv").write_text(content)
-    columns, notes = read_features(Path("new.csv"), Encoder.fit(table, slice(None)), DataSettings())
+    new = MatchedSheet(Path("new.csv"), Encoder.fit(table, slice(None)), DataSettings())
+    columns, notes = new.features(), new.sheet.notes
     return [[c.labels[code] for code in c.values] if c.labels else c.values.tolist() for c in columns], notes
 
 

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from twinrun.config.compose import read_values
 from twinrun.config.overrides import quote
+from twinrun.data.partition import partition_rows
 from twinrun.data.sources import load_table
-from twinrun.data.split import make_split, split_rows
+from twinrun.data.split import make_split
 from twinrun.settings import DataSettings, Settings
 
 FILE = "mes données (2), v1.csv"
@@ -51,7 +52,7 @@ def test_regression_scores_are_in_the_targets_units_and_a_moved_run_predicts(cli
     assert result["best"]["rmse"] < 0.2 * result["baseline"]["rmse"]
 
     table = load_table(DataSettings(name="table", path=FILE, target="prix €"))
-    held_out = frame.iloc[split_rows(table, 0.8, 12345)[1]]
+    held_out = frame.iloc[partition_rows(table, DataSettings(), 12345).val]
     held_out[["verdict", "côté", "floor area"]].rename(columns=str.upper).to_csv(
         "new.csv", index=False, sep=";", decimal=","
     )
@@ -141,12 +142,12 @@ def test_resuming_notices_a_changed_table_and_accepts_a_moved_one(cli, train, fr
 def test_preprocessing_sees_only_the_training_rows(frame):
     settings = Settings(data=DataSettings(name="table", path=FILE, target="prix €"))
     before = make_split(load_table(settings.data), settings)
-    held_out = split_rows(load_table(settings.data), 0.8, settings.seed)[1]
+    held_out = before.rows.val
     frame.loc[held_out, ["floor area", "côté", "prix €"]] = [1e6, "west", 0.5]
     frame.to_csv(FILE, index=False)
     after = make_split(load_table(settings.data), settings)
     assert after.encoder == before.encoder
-    assert np.array_equal(after.x_train, before.x_train)
+    assert np.array_equal(after.train.x, before.train.x)
 
 
 def test_the_split_is_stratified_even_with_a_lone_class():
@@ -155,7 +156,7 @@ def test_the_split_is_stratified_even_with_a_lone_class():
     )
     table = load_table(DataSettings(name="table", path="t.csv", target="y"))
     for seed in range(5):
-        assert np.bincount(table.target.values[split_rows(table, 0.8, seed)[1]]).tolist() == [0, 2, 19]
+        assert np.bincount(table.target.values[partition_rows(table, DataSettings(), seed).val]).tolist() == [0, 2, 19]
 
 
 @given(st.text(st.characters(exclude_categories=["C"]), min_size=1))

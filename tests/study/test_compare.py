@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import finish, start, wait_until
+from conftest import ROOT, finish, start, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 SHUFFLE = ("compare", "data.shuffle=false,true")
@@ -44,6 +44,34 @@ def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
     assert found["arms"][1]["scores"][1] == train(*noisy, "model.dropout=0.2", "seed=4")["best"]["mse"]
 
 
+@pytest.mark.parametrize(
+    ("setting", "engine"),
+    [
+        ("data.group=rent", "kernel"),
+        ("data.order_by=id", "kernel"),
+        ("data.class_weight=balanced", "lightning"),
+        ("scheduler=cosine", "lightning"),
+        ("callbacks=early_stopping callbacks.early_stopping.patience=0", "lightning"),
+        ("trainer.accumulate_grad_batches=2", "lightning"),
+    ],
+)
+def test_auto_takes_an_engine_that_honours_a_setting(cli, train, setting, engine):
+    table = ("data=table", f"data.path={ROOT}/examples/flats.csv", "data.target=balcony", "data.test_size=0.2")
+    shared = (*table, *setting.split(), "trainer.max_epochs=5")
+    scoring = ("--score", "test", "--metric", "log_loss", "--seeds", "3", "--json")
+    found = cli("compare", *shared, "data.shuffle=false,true", "seed=0", *scoring).json
+    assert found["engine"] == engine
+    assert found["arms"][1]["scores"][2] == pytest.approx(train(*shared, "seed=2")["test"]["log_loss"], rel=1e-4)
+
+
+def test_attribution_takes_a_component_as_one_change_and_leaves_out_the_logger(cli, train):
+    train("trainer.max_epochs=2", "+trainer.limit_val_batches=1", folder="a")
+    train("trainer.max_epochs=2", "scheduler=cosine", "logger=csv", folder="b")
+    found = cli("compare", "a", "b", "--seeds", "2", "--json").json
+    changes = {entry["key"]: entry["change"] for entry in found["attribution"]}
+    assert changes == {"trainer.limit_val_batches": 0, "scheduler": found["comparisons"][0]["change"]}
+
+
 @pytest.mark.exhaustive
 def test_lightning_gives_the_same_scores_in_processes(cli):
     study = ("compare", "model.dropout=0.1,0.2", "--seeds", "3", "--json", "--threads")
@@ -75,6 +103,12 @@ def test_diverged_runs_are_counted(cli, engine):
         ("data.shuffle=false,true hydra.run.dir=x", ["--out"]),
         ("model.dropout=0.0,0.1 --engine kernel", ["model.dropout", "--engine auto"]),
         ("trainer.devices=1,2 --engine batched", ["trainer.devices=2"]),
+        ("scheduler=none,cosine --engine kernel", ["scheduler=CosineAnnealingLR"]),
+        ("trainer.gradient_clip_val=null,1 --engine batched", ["trainer.gradient_clip_val=1"]),
+        ("+trainer.limit_train_batches=1,2 --engine kernel", ["trainer.limit_train_batches=1"]),
+        ("+trainer.limit_train_batchs=1,2", ["Did you mean"]),
+        ("data.shuffle=false,true logger=csv", ["no logger"]),
+        ("data.shuffle=false,true --score test", ["data.test_size"]),
         ("a.py b.py", ["'a.py' is no file"]),
         ("--resume nowhere", ["holds no study"]),
         *([] if torch.cuda.is_available() else [("trainer.accelerator=cpu,gpu", ["No GPU"])]),

@@ -13,7 +13,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from twinrun.data.sources import load_table
-from twinrun.data.split import make_split
 from twinrun.model import build_mlp
 from twinrun.settings import ModelSettings, Settings
 from twinrun.study.engines import batched, kernel, lightning
@@ -58,23 +57,15 @@ def test_draws_are_torchs_own(seed, hidden, rows, loader):
         np.testing.assert_array_equal(shuffler.order[:, 0], order)
 
 
-@given(seed=st.integers(0, 2**32 - 1), train_size=st.floats(0.05, 0.95))
-def test_the_quick_split_is_scikit_learns(seed, train_size):
-    chosen = Settings().changed({"seed": seed, "data.train_size": train_size})
-    table = load_table(chosen.data)
-    (problems,), split = stack_problems(table, train_size, [seed]), make_split(table, chosen)
-    np.testing.assert_array_equal(problems.x_train[0], split.x_train)
-    np.testing.assert_array_equal(problems.x_val[0], split.x_val)
-
-
 @settings(max_examples=60)
 @given(
     changes=st.fixed_dictionaries(
         {
             "seed": st.integers(0, 10**6),
             "data.target": st.sampled_from(["number", "class"]),
-            "data.batch_size": st.integers(1, 48),
+            "data.batch_size": st.integers(1, 43),
             "data.shuffle": st.booleans(),
+            "data.test_size": st.sampled_from([0.0, 0.1]),
             "data.drop_last": st.booleans(),
             "data.loader": st.sampled_from(["dataloader", "slices"]),
             "data.passes_per_epoch": st.integers(1, 2),
@@ -94,12 +85,14 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
     chosen = Settings().changed(base | changes)
     table = load_table(chosen.data)
     expected = lightning.train_seed(table, chosen)
-    (problems,) = stack_problems(table, 0.8, [chosen.seed])
+    (problems,) = stack_problems(table, chosen.data, [chosen.seed])
     for engine in (kernel, batched):
         found = engine.train_seeds(problems, chosen, GO)
-        np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-4)
-        if expected.accuracy is not None:
-            np.testing.assert_allclose(found.accuracy, expected.accuracy, rtol=1e-6)
+        assert found.updates == expected.updates
+        assert found.test.keys() == (found.val.keys() if chosen.data.test_size else set())
+        for ours, theirs in ((found.val, expected.val), (found.test, expected.test)):
+            for name, scores in ours.items():
+                np.testing.assert_allclose(scores, theirs[name], rtol=1e-6 if name == "accuracy" else 1e-4)
 
 
 @pytest.mark.parametrize("engine", ["kernel", "batched"])

@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import ROOT, finish, result_of, start
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams import metadata
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from werkzeug.test import Client
 
 
 def test_the_headline_command_prints_the_posts_scores_and_no_noise(tmp_path):
@@ -58,9 +62,22 @@ def test_a_run_folder_holds_everything(train):
     assert [(e.step, e.value) for e in events.Scalars("val/mse")] == list(enumerate(result["history"]["val/mse"]))
     assert [event.step for event in events.Scalars("by_update/train/mse")] == [24, 48, 72]
     assert [event.value for event in events.Scalars("best/mse")] == list(accumulate(result["history"]["val/mse"], min))
-    experiment = metadata.parse_experiment_plugin_data(events.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG])
-    assert {metric.name.tag for metric in experiment.metric_infos} == {"best/mse", "best/rmse"}
-    assert "data.shuffle" in {hparam.name for hparam in experiment.hparam_infos}
+    assert [event.step for event in events.Scalars("train/mse")] == [0, 1, 2]
+
+
+def test_the_hparams_tab_shows_every_runs_score_in_a_folder_of_mixed_tasks(train):
+    flats = ("data=table", f"data.path={ROOT}/examples/flats.csv", "data.target=balcony", "data.test_size=0.2")
+    first = train("trainer.max_epochs=2", folder="runs/a")
+    second = train(*flats, "trainer.max_epochs=2", "trainer.max_steps=5", "scheduler=step", folder="runs/b")
+
+    events = EventMultiplexer().AddRunsFromDirectory("runs").Reload()
+    plugin = HParamsPlugin(TBContext(data_provider=MultiplexerDataProvider(events, "runs")))
+    query = {"allowedStatuses": ["STATUS_UNKNOWN", "STATUS_SUCCESS"], "sliceSize": 10}
+    answer = Client(plugin.get_plugin_apps()["/session_groups"]).post("/", json=query).json
+    shown = {g["name"]: {m["name"]["tag"]: m["value"] for m in g["metricValues"]} for g in answer["sessionGroups"]}
+    assert shown["a"] == pytest.approx({f"best/{name}": score for name, score in first["best"].items()})
+    assert shown["b"] == pytest.approx({f"{row}/{n}": s for row in ("best", "test") for n, s in second[row].items()})
+    assert [group["hparams"]["trainer.max_steps"] for group in answer["sessionGroups"]] == ["null", "5"]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +105,38 @@ def test_a_run_folder_holds_everything(train):
         ("data=table", ["data.path"]),
         ("resume=nowhere", ["nowhere", "does not exist"]),
         ("-m optimizer.lr=0.1,-1", ["optimizer.lr=-1"]),
+        ("data.colour=red", ["no setting data.colour. There are data.name"]),
+        ("data.group=id", ["data=table"]),
+        ("data.test_size=0.999", ["data.test_size", "none to train"]),
+        ("trainer.min_epochs=2", ["+trainer.min_epochs"]),
+        ("+trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
+        ("-m seed=1,2 +trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
+        ("trainer.precision=17", ["Precision 17 is invalid"]),
+        ("+trainer.logger=false", ["logger=none"]),
+        ("+trainer.limit_val_batches=0", ["never validate"]),
+        ("callbacks.early_stopping.patience=2", ["callbacks=early_stopping"]),
+        ("callbacks=early_stopping callbacks.early_stopping.patiense=2", ["'callbacks.early_stopping.patience'"]),
+        ("callbacks=early_stopping +callbacks.early_stopping.verbos=true", ["'callbacks.early_stopping.verbose'"]),
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", ["Did you mean 'val/loss'"]),
+        ("+callbacks.mine.patience=2", ["callbacks.mine._target_"]),
+        ("+callbacks.mine._target_=nowhere.Callback", ["No module named 'nowhere'"]),
+        ("+callbacks.mine._target_=torch.nn.ReLU", ["makes a ReLU", "Callback"]),
+        ("scheduler=step scheduler.step_size=ten", ["scheduler.step_size=ten", "a number"]),
+        ("+modle.hidden=3", ["Did you mean 'model'"]),
+        ("scheduler=cosin", ["Did you mean 'cosine'"]),
+        ("scheduler.gamma=0.5", ["scheduler=step"]),
+        ("model=custom", ["model._target_"]),
+        ("model._target_=pkg.Net", ["model=custom"]),
+        ("optimized_metric=accuracy", ["Regression has no accuracy"]),
+        ("launcher=slurm", ["Add -m"]),
+        ("hydra.sweep.dir=x", ["Add -m"]),
+        ("-m seed=1,2 hydra.run.dir=x", ["hydra.sweep.dir"]),
+        ("-m seed=1,2 hydra.sweep.subdir=same", ["would share the folder", "hydra.job.num"]),
+        ("-m seed=range(1000) data.batch_size=range(1,1001)", ["more than 10,000 jobs"]),
+        ("-m experiment=glob(x*)", ["no values"]),
+        ("-m optimizer.lr=interval(0,1)", ["sweeper plugin"]),
+        ("--config-dir nowhere", ["nowhere is no folder"]),
+        ("--config-name mine", ["no config mine", "--config-dir"]),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(cli, overrides, words):
@@ -112,13 +161,10 @@ def test_a_run_is_never_overwritten(cli, train):
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
-def test_runs_started_in_the_same_second_get_their_own_folders(cli, monkeypatch):
-    from twinrun.config import compose
-
-    original = compose.compose
-    monkeypatch.setattr(compose, "compose", lambda overrides: original([*overrides, "hydra.run.dir=outputs/now"]))
+def test_runs_started_in_the_same_second_get_their_own_folders(cli):
+    Path("now.yaml").write_text("{defaults: [config, _self_], hydra: {run: {dir: outputs/now}}}")
     for seed in (1, 2):
-        assert cli("train", "trainer.max_epochs=1", f"seed={seed}").status == 0
+        assert cli("train", "-cd", ".", "-cn", "now", "trainer.max_epochs=1", f"seed={seed}").status == 0
     assert sorted(path.name for path in Path("outputs").iterdir()) == ["now", "now-2"]
 
 

@@ -78,7 +78,7 @@ def test_the_best_weights_are_kept_and_restored(train):
     stored = folder.read_settings()
     split = make_split(load_table(stored.data), stored)
     model = fit(folder, stored, split, folder.read_result(), show_bar=False)
-    mse = torch.nn.functional.mse_loss(model(torch.tensor(split.x_val)), torch.tensor(split.y_val))
+    mse = torch.nn.functional.mse_loss(model(torch.tensor(split.val.x)), torch.tensor(split.val.y))
     assert mse.item() == result["best"]["mse"] == min(result["history"]["val/mse"])
 
 

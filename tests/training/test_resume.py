@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import finish, result_of, start, wait_until
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 NOISY = (
     "model.dropout=0.1",
@@ -15,11 +16,15 @@ NOISY = (
 
 def assert_same_run(a, b):
     first, second = result_of(a), result_of(b)
-    for key in ("status", "updates", "best_epoch", "best", "final", "history"):
+    for key in ("status", "updates", "best_epoch", "best", "final", "test", "history"):
         assert first[key] == second[key]
     for name in ("best.ckpt", "last.ckpt"):
         ours, theirs = (torch.load(Path(run, name), weights_only=True)["state_dict"] for run in (a, b))
         assert all(map(torch.equal, ours.values(), theirs.values()))
+    ours, theirs = (EventAccumulator(str(run)).Reload() for run in (a, b))
+    for tag in theirs.Tags()["scalars"]:
+        if not tag.startswith("train/"):  # the history has it only for the epochs that validate
+            assert [(e.step, e.value) for e in ours.Scalars(tag)] == [(e.step, e.value) for e in theirs.Scalars(tag)]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +52,29 @@ def test_a_stopped_run_resumes_bit_for_bit(cli, train, number, after, status, st
     assert_same_run("moved", "whole")
 
 
-def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch):
+PLATEAU = ("scheduler=plateau", "scheduler.patience=0", "scheduler.factor=0.5", "+scheduler.threshold=0.999")
+EARLY = (
+    "callbacks=early_stopping",
+    "callbacks.early_stopping.patience=2",
+    "callbacks.early_stopping.min_delta=1000.0",
+    "data.test_size=0.2",
+)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        (*PLATEAU, *EARLY, "trainer.max_epochs=30"),
+        pytest.param(("trainer.max_epochs=3",), marks=pytest.mark.exhaustive),
+        pytest.param(("scheduler=cosine", "trainer.max_epochs=4", "logger=csv"), marks=pytest.mark.exhaustive),
+        pytest.param(("trainer.max_steps=5", "trainer.accumulate_grad_batches=2"), marks=pytest.mark.exhaustive),
+        pytest.param(("+trainer.val_check_interval=2", "trainer.max_epochs=3"), marks=pytest.mark.exhaustive),
+        pytest.param(
+            (*PLATEAU, "+trainer.check_val_every_n_epoch=2", "trainer.max_epochs=9"), marks=pytest.mark.exhaustive
+        ),
+    ],
+)
+def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch, overrides):
     """Copy the folder as it stands before each file is replaced, and resume every copy."""
     replace, copies = Path.replace, []
 
@@ -58,9 +85,12 @@ def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", copy_first)
-        patch.setattr("twinrun.training.callbacks.SECONDS_BETWEEN_SAVES", 0)
-        train(*NOISY, "trainer.max_epochs=3", "data.batch_size=40", folder="whole")
+        patch.setattr("twinrun.training.callbacks.SECONDS_BETWEEN_RESULTS", 0)
+        history = train(*NOISY, *overrides, "data.batch_size=40", folder="whole")["history"]
     assert len(copies) > 10
+    if "callbacks=early_stopping" in overrides:
+        assert history["epoch"] == [0, 1, 2]
+        assert len(set(history["train/lr"])) > 1
     for copy in copies:
         assert cli("train", f"resume={copy}").status == 0
         assert_same_run(copy, "whole")
@@ -82,6 +112,10 @@ def test_other_settings_cannot_change(cli, train):
     train("trainer.max_epochs=2", "data.shuffle=false")
     cli("train", "resume=run", "data.shuffle=true").refused("data.shuffle=false")
     cli("train", "resume=run", "optimizer=sgd").refused("optimizer.name=adam")
+    cli("train", "resume=run", "scheduler=cosine").refused("scheduler=null")
+    cli("train", "resume=run", "logger=csv").refused("logger.tensorboard")
+    cli("train", "resume=run", "+trainer.limit_train_batches=3").refused("trainer.limit_train_batches")
+    cli("train", "resume=run", "trainer=ddp").refused("trainer.devices=1")
     cli("train", "resume=run", "trainer.max_epochs=1").refused("already made 2 epochs")
 
 

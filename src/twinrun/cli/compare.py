@@ -8,20 +8,26 @@ twinrun compare a.py b.py --seeds 20 --metric 'accuracy: (\\S+)' --higher-is-bet
 
 import argparse
 
-from twinrun.cli.options import add_output, positive_int, say
+from twinrun.cli.options import add_configs, add_output, add_trust, positive_int, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("arguments", nargs="*", metavar="KEY=A,B | A B", help="settings; or two run folders, scripts or commands")
     add("--seeds", type=int, metavar="N", help="default: 200, or 20 for scripts and the lightning engine")
-    add("--score", choices=["final", "best"], help="the last epoch's (default) or the best one's")
+    add(
+        "--score",
+        choices=["final", "best", "test"],
+        help="the last epoch (default), the best, or the best on test rows",
+    )
     add("--margin", type=float, metavar="FRACTION", help="a change that counts as none: 0.05, or 0.01 for accuracy")
     add("--engine", choices=["auto", "kernel", "batched", "lightning"], default="auto")
     add("--threads", type=positive_int, metavar="N", help="default: all cores, or 1 per shard")
     add("--metric", metavar="REGEX", help="finds a script's score in its output; for settings, a metric's name")
     add("--higher-is-better", action="store_true", help="for --metric")
     add_output(parser)
+    add_configs(parser)
+    add_trust(parser)
     add("--resume", metavar="DIR", help="continue a study, with more --seeds if you like")
     add("--launcher", choices=["local", "slurm", "submitit_local"], default="local", help="where the seeds run")
     add("--shards", type=positive_int, metavar="N", help="jobs to submit (default: 4)")

@@ -9,7 +9,7 @@ Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, say
+from twinrun.cli.options import add_limits, add_output, add_trust, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(side, metavar=side.upper(), help="a script, a quoted command, a run folder or a trace")
     add_output(parser)
     add_limits(parser)
+    add_trust(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,7 +26,13 @@ def run(arguments: argparse.Namespace) -> int:
     from twinrun.report.diff import describe_diff
 
     diagnosis = diff(
-        arguments.a, arguments.b, out=arguments.out, max_steps=arguments.max_steps, timeout=arguments.timeout, say=say
+        arguments.a,
+        arguments.b,
+        out=arguments.out,
+        max_steps=arguments.max_steps,
+        timeout=arguments.timeout,
+        trust=arguments.trust,
+        say=say,
     )
     print(to_json(diagnosis).rstrip() if arguments.json else describe_diff(diagnosis))
     return int(diagnosis.verdict == "different")

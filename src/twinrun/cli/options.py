@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 
 def positive_int(text: str) -> int:
@@ -19,6 +20,15 @@ def positive_float(text: str) -> float:
 def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-steps", type=positive_int, metavar="N", help="stop a script after N updates")
     parser.add_argument("--timeout", type=positive_float, metavar="SECONDS", help="stop a script after this long")
+
+
+def add_configs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="your own configs, laid out as conf/ is")
+    parser.add_argument("-cn", "--config-name", default="config", metavar="NAME", help="the primary config")
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust", action="store_true", help="let a stored run import the code that it names")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """Apply a run's best weights to a table, and write CSV with one line per row.
 
-twinrun predict outputs/RUN new.csv --output predictions.csv
+twinrun predict outputs/RUN new.csv --keep id --output predictions.csv
 """
 
 import argparse
@@ -12,7 +12,8 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `twinrun train` made")
     parser.add_argument("file", type=Path, metavar="FILE", help="a table with the columns that the run used")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="how to read it, e.g. data.decimal=comma")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="e.g. data.decimal=comma, or trust=true")
+    parser.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy it out; may be repeated")
     parser.add_argument("--output", type=Path, metavar="CSV", help="default: standard output")
 
 
@@ -20,6 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import predict
     from twinrun.errors import TwinrunError
     from twinrun.files import make_folder, save_csv, write_csv
+    from twinrun.report.run import describe_scores
     from twinrun.report.text import paragraph
 
     output = arguments.output
@@ -27,9 +29,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise TwinrunError(f"--output would overwrite the input, {output}. Choose another name.")
     if output and (output.is_dir() or output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json")):
         raise TwinrunError(f"--output is a CSV file, and {output} cannot be one. Give a name such as predictions.csv.")
-    predictions = predict(arguments.run, arguments.file, *arguments.overrides)
+    predictions = predict(arguments.run, arguments.file, *arguments.overrides, keep=arguments.keep)
     for note in predictions.notes:
         print(paragraph(note, "note: "), file=sys.stderr)
+    if predictions.score:
+        score = f"{describe_scores(predictions.score)} on {predictions.scored_rows:,} rows"
+        print(paragraph(f"{score}, which flatters the model if it trained on them", "score: "), file=sys.stderr)
     if output:
         make_folder(output.parent)
         save_csv(output, predictions.header, predictions.rows())

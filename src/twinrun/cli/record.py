@@ -6,13 +6,14 @@ twinrun record "train.py --epochs 2" --out traces/before
 import argparse
 from pathlib import Path
 
-from twinrun.cli.options import add_limits
+from twinrun.cli.options import add_limits, add_trust
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("script", metavar="SCRIPT", help="a script, a quoted command or a run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
     add_limits(parser)
+    add_trust(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -20,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     from twinrun.errors import TwinrunError
     from twinrun.trace.recording.session import Options
 
-    side = Side.parse(arguments.script)
+    side = Side.parse(arguments.script, arguments.trust)
     if side.saved:
         raise TwinrunError(f"{side.text} is a trace already. Give a script, or copy the folder.")
     trace = side.trace(arguments.out, Options(arguments.max_steps, arguments.timeout))

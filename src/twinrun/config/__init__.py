@@ -1,1 +1,1 @@
-"""Hydra: from overrides to Settings, and sweeps through its launchers."""
+"""Hydra: from a command to Settings, and from there to one run or a sweep."""

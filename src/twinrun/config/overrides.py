@@ -7,7 +7,7 @@ from pathlib import Path
 from twinrun.errors import TwinrunError
 
 _FOLDERS = {"resume", "hydra.run.dir", "hydra.sweep.dir"}
-_TEXTS = {"data.path", "data.target", "data.sheet", "data.delimiter"}
+_TEXTS = {"data.path", "data.target", "data.group", "data.order_by", "data.sheet", "data.delimiter"}
 _LISTS = {"data.ignore", "data.numeric", "data.categorical", "data.dates", "data.missing"}
 _QUOTED = re.compile(r"""'.*'|".*\"""", re.DOTALL)
 
@@ -41,6 +41,8 @@ def protect(override: str, sweep: bool) -> str:
     key = key_of(override)
     if not equals and not override.startswith("~"):
         raise TwinrunError(f"{override!r} is not a setting. Write KEY=VALUE, for example data.shuffle=false.")
+    if value == "null" and key in ("scheduler", "callbacks", "logger"):
+        return f"{prefix}=none"  # Hydra takes null for a group only in a file
     if value == "null" or _QUOTED.fullmatch(value):
         return override
     if key in _LISTS:
@@ -62,9 +64,11 @@ def label(overrides: str) -> str:
         key, _, value = override.partition("=")
         name = key.rpartition(".")[2].lstrip("+~")
         value = Path(value.strip("'\"")).stem if key in ("data.path", "resume") else value
+        if key.endswith("._target_"):
+            name, value = key.split(".")[-2].lstrip("+"), value.rpartition(".")[2]
         value = re.sub(r"[^\w.+-]+", "-", value).strip("-") if value.isprintable() else ""
         value = value.lower() if value in ("True", "False") else value  # Hydra respells them in a sweep
-        if value and key not in ("launcher", "data"):
+        if value and key not in ("launcher", "data", "trust"):
             parts.append(value if key in ("experiment", "data.path") else f"{name}={value}")
     return ("_" + ",".join(parts))[:70].encode("ascii", "ignore").decode() if parts else ""
 

@@ -1,92 +1,64 @@
-"""Expand a sweep, and run it through the Hydra launcher that it names."""
+"""Run a planned sweep through Hydra's sweeper and launcher, and collect what its jobs leave."""
 
-import argparse
-import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import hydra
-import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
-from twinrun.config.compose import (
-    CONF,
-    Request,
-    advice,
-    compose,
-    own_hydra,
-    parse,
-    request_from,
-    settings_from,
-)
-from twinrun.config.overrides import key_of, literal, protect
+from twinrun.config.compose import task_overrides
+from twinrun.config.grid import SweepPlan, job_name, varied_values
+from twinrun.config.overrides import key_of, literal
+from twinrun.config.request import Request, score_of
 from twinrun.errors import TwinrunError
-from twinrun.files import make_folder
-from twinrun.settings import Settings, spell
-
-JobFunction = Callable[[Request, int], None]
-_SET_AT_LAUNCH = ("hydra.sweep.dir", "hydra.mode", "hydra.job.config.override_dirname.exclude_keys")
-
-
-@dataclass(frozen=True)
-class Job:
-    varied: dict[str, str]  # key -> value, as typed
-    settings: Settings
-
-    @property
-    def name(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.varied.items())
+from twinrun.files import exclusive, make_folder
+from twinrun.training.devices import MissingDevice
+from twinrun.training.folder import RunFolder
+from twinrun.training.result import HIGHER_IS_BETTER, Result, Status
+from twinrun.training.runs import Run, RunListener, resume_run
+from twinrun.training.trust import foreign_code
 
 
 @dataclass(frozen=True)
 class Sweep:
-    overrides: list[str]
-    jobs: list[Job]
     folder: Path
-    folder_chosen: bool
+    runs: list[Run]  # by job number; `result.varied` holds each one's values of the swept keys
+    metric: str | None = None  # optimized_metric
+
+    @property
+    def best_by_target(self) -> list[Run]:
+        """Scores compare only between jobs with the same target and task."""
+        groups: dict[tuple[str, str], list[Run]] = {}
+        for run in self.runs:
+            if run.result.status == "completed":
+                groups.setdefault((run.result.task, run.result.data.target), []).append(run)
+        pick = max if self.metric in HIGHER_IS_BETTER else min
+        return [pick(runs, key=lambda run: score_of(run.result, self.metric)) for runs in groups.values()]
+
+    @property
+    def best(self) -> Run | None:
+        """None if no job completed, or if they predict different things."""
+        best = self.best_by_target
+        return best[0] if len(best) == 1 else None
 
 
-def plan_sweep(overrides: Sequence[str]) -> Sweep:
-    """Check every job's settings, so that a mistake in the last one shows before the first one trains."""
-    overrides = [protect(override, sweep=True) for override in overrides]
-    parsed = parse(overrides)
-    swept = {override.key_or_group for override in parsed if override.is_sweep_override()}
-    if hydra_keys := [key for key in swept if key.startswith("hydra") or key == "launcher"]:
-        raise TwinrunError(f"{hydra_keys[0]} applies to the whole sweep. Give it one value.")
-    jobs = []
-    with advice(overrides):
-        for job in BasicSweeper.split_arguments(parsed, None)[0]:
-            config = compose(job)
-            varied = {o.key_or_group: spell(o.value()) for o in parse(job) if o.key_or_group in swept}
-            jobs.append(Job(varied, settings_from(config)))
-        folder = Path(config.hydra.sweep.dir).expanduser()
-    return Sweep(overrides, jobs, folder, "hydra.sweep.dir" in map(key_of, overrides))
+def claim_folder(plan: SweepPlan) -> Path:
+    """Make the last checks, which compare's arms have no need of, and then the folder."""
+    from twinrun.training.trainer import check_settings
 
-
-def plan_arms(overrides: Sequence[str]) -> list[Job]:
-    """Expand the overrides of `twinrun compare`."""
-    for key in map(key_of, overrides):
-        if key in ("resume", "launcher") or key.startswith("hydra"):
-            raise TwinrunError(f"compare takes no {key}. It has the flags --out, --resume and --launcher.")
-    jobs = plan_sweep(overrides).jobs
-    if "seed" in jobs[0].varied:
-        raise TwinrunError("compare varies the seed itself. Give one seed, the first, and their number with --seeds.")
-    if len(jobs) < 2:
-        raise TwinrunError("There is nothing to compare. Give a setting two values, as in data.shuffle=false,true.")
-    return jobs
-
-
-def claim_folder(sweep: Sweep) -> Path:
-    folder = make_folder(sweep.folder, numbered=not sweep.folder_chosen)
+    _check_job_folders(plan)
+    # Neither the seed nor the data can change the outcome of this check.
+    for settings in {replace(job.settings, seed=0, data=plan.jobs[0].settings.data) for job in plan.jobs}:
+        check_settings(settings)
+    if plan.continued:
+        return plan.folder
+    folder = make_folder(plan.folder, numbered=not plan.folder_chosen)
     try:
-        if any(folder.glob("*/result.json")):
+        if any(folder.rglob("result.json")):
             raise FileExistsError
         (folder / "multirun.yaml").touch(exist_ok=False)  # Hydra fills it in
     except FileExistsError:
@@ -94,60 +66,86 @@ def claim_folder(sweep: Sweep) -> Path:
     return folder
 
 
-def stored_sweep(folder: Path) -> Sweep | None:
-    """Plan again the sweep that wrote a folder, if one did."""
-    file = folder / "multirun.yaml"
-    if not file.is_file():
-        return None
-    try:
-        stored = yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]
-        overrides, home = stored["overrides"]["task"] + stored["overrides"]["hydra"], stored["runtime"]["cwd"]
-    except (yaml.YAMLError, ValueError, TypeError, KeyError):
-        raise TwinrunError(f"{file} is damaged. Resume the jobs one by one, or start a new sweep.") from None
-    overrides = [override for override in overrides if key_of(override) not in _SET_AT_LAUNCH]
-    if "data.path" in map(key_of, overrides) and Path(home) != Path.cwd():
-        raise TwinrunError(f"This sweep looks for its table from {home}. Continue it from there.")
-    return replace(plan_sweep(overrides), folder=folder)
+def run_sweep(plan: SweepPlan, folder: Path, listener: RunListener, on_end: Callable[[Sweep], None]) -> Sweep:
+    """`on_end` gets the sweep also when it is interrupted."""
+    paths = {"hydra.sweep.dir": str(folder.absolute())}
+    if (own := RunFolder(folder).keep_frame(plan.jobs[0].settings)) != plan.jobs[0].settings:
+        paths["data.path"] = str(own.data.path)
+    overrides = [override for override in plan.overrides if key_of(override) not in paths]
+    arguments = ["--multirun", *overrides, *(f"{key}={literal(path)}" for key, path in paths.items())]
+    lost = Result(status="interrupted", reason="The sweep was stopped before this job began.")
+    with exclusive(folder):
+        try:
+            plan.composer.app.run(arguments, partial(_run_job, plan.fixed, listener))
+        except Exception as error:
+            if not plan.is_grid:
+                raise TwinrunError(f"The sweeper stopped: {_first_line(error)} Check hydra.sweeper.") from error
+            # The launcher lost a process. The other jobs' results are on disk.
+            lost = Result(status="failed", reason=f"The launcher gave no result: {_first_line(error)}")
+        finally:
+            sweep = Sweep(folder, _collect(plan, folder, lost), plan.jobs[0].request.metric)
+            on_end(sweep)
+    return sweep
 
 
-def launch(sweep: Sweep, folder: Path, function: JobFunction) -> None:
-    """Call `function(request, number)` for each job, wherever the launcher runs it."""
-    fixed = {key_of(override) for override in sweep.overrides} - sweep.jobs[0].varied.keys()
-    arguments = [
-        *(override for override in sweep.overrides if key_of(override) != "hydra.sweep.dir"),
-        f"hydra.sweep.dir={literal(str(folder.absolute()))}",
-        f"hydra.job.config.override_dirname.exclude_keys=[{','.join(map(literal, sorted(fixed)))}]",
-    ]
-    with advice(sweep.overrides):
-        _hydra_main(["--multirun", *arguments], partial(_run_job, function))
+def _check_job_folders(plan: SweepPlan) -> None:
+    numbers: dict[Path, int] = {}
+    for number, job in enumerate(plan.jobs):
+        folder = job.folder.resolve()
+        if (first := numbers.setdefault(folder, number)) != number:
+            raise TwinrunError(
+                f"Jobs {first} and {number} would share the folder {job.folder}. "
+                "Put ${hydra.job.num} into hydra.sweep.subdir."
+            )
+        if not folder.is_relative_to(plan.folder.resolve()):
+            raise TwinrunError(
+                f"Job {number} would write to {job.folder}, outside the sweep. Check hydra.sweep.subdir."
+            )
 
 
-def show(flags: Sequence[str], overrides: Sequence[str]) -> None:
-    """Answer Hydra's own --cfg and --info."""
-    with advice(overrides):
-        _hydra_main([*(protect(override, sweep=False) for override in overrides), *flags], lambda config: None)
-
-
-def _run_job(function: JobFunction, config: DictConfig) -> None:
+def _run_job(fixed: set[str], listener: RunListener, config: DictConfig) -> float:
+    """The task function. It raises no error, as Hydra would drop the rest of the sweep's results."""
     job = HydraConfig.get()
-    typed = {key_of(override) for override in job.overrides.task}
-    function(request_from(config, Path(job.runtime.output_dir), typed), job.job.num)
+    varied = varied_values(OverridesParser.create().parse_overrides(task_overrides(job)), fixed)
+    folder, place = RunFolder(Path(job.runtime.output_dir)), Result(job=job.job.num, varied=varied)
+    listener.on_job(job.job.num, job_name(varied))
+    if job.job.num:
+        listener = replace(listener, on_table=lambda table: None)
+    request = None
+    try:
+        request = Request.of(config, partial(hydra.compose, job.job.config_name))
+        if folder.holds_run and folder.read_result().job == place.job:  # the sweep continues, or Slurm requeued the job
+            # The command that started this job names the same code, unless the folder has been tampered with.
+            trust = request.trust or foreign_code(folder.read_settings()) == foreign_code(request.settings)
+            return score_of(resume_run(folder.path, {}, listener, trust=trust).result, request.metric)
+        return score_of(request.run(folder.path, listener, place).result, request.metric)
+    except Exception as error:
+        if folder.holds_run:
+            listener.on_job(job.job.num, _first_line(error))
+        else:
+            status: Status = "skipped" if isinstance(error, MissingDevice) else "failed"
+            folder.write_result(replace(place, status=status, reason=_first_line(error)))
+            if request:
+                folder.write_settings(request.settings)
+        return score_of(Result(), request.metric if request else None)
 
 
-def _hydra_main(arguments: list[str], task: Callable[[DictConfig], None]) -> None:
-    def main(config: DictConfig) -> None:
-        task(config)
+def _collect(plan: SweepPlan, folder: Path, lost: Result) -> list[Run]:
+    planned = dict(enumerate(plan.jobs if plan.is_grid else []))
+    runs = {n: Run(Path(), job.settings, replace(lost, job=n, varied=job.varied)) for n, job in planned.items()}
+    for file in folder.rglob("result.json"):
+        own = RunFolder(file.parent)
+        result = own.read_result()
+        if result.job is None:
+            continue
+        if result.status == "running":  # its process was killed
+            result.status, result.reason = lost.status, lost.reason if lost.status == "failed" else None
+        if result.job in planned:
+            result.varied = planned[result.job].varied
+        runs[result.job] = Run(own.path, own.read_settings() if own.holds_run else plan.jobs[0].settings, result)
+    return [runs[number] for number in sorted(runs)]
 
-    with own_hydra(), _command_line(arguments):
-        hydra.main(str(CONF), "config", version_base="1.3")(main)()
 
-
-@contextmanager
-def _command_line(arguments: list[str]) -> Iterator[None]:
-    with (
-        mock.patch.object(sys, "argv", ["twinrun", *arguments]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # raise errors, in place of printing them and exiting
-        # Python 3.14 added this check, and Hydra 1.3's lazy help text fails it.
-        mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
-    ):
-        yield
+def _first_line(error: Exception) -> str:
+    text = str(error).strip().partition("\n")[0]
+    return text if isinstance(error, TwinrunError) else f"{type(error).__name__}: {text}"

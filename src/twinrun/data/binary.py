@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from twinrun.data.cells import clean, decimal_votes
+from twinrun.data.frames import frame_sheet
 from twinrun.data.layout import SAMPLE_ROWS, find_layout, is_remark
-from twinrun.data.sheet import Hints, Sheet, check_size, name_key, unique_names
+from twinrun.data.sheet import Hints, Sheet, check_size, name_key
 from twinrun.errors import TwinrunError, listing, suggest
 from twinrun.settings import DataSettings
 
@@ -98,11 +98,8 @@ def _narrow(cells: list[Any]) -> NDArray[Any]:
 
 
 def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise TwinrunError("Parquet needs pyarrow. In twinrun's folder, run: pip install '.[parquet]'") from None
+    import pyarrow.parquet
+
     try:
         with path.open("rb") as file:
             stored = pyarrow.parquet.ParquetFile(file)
@@ -110,14 +107,4 @@ def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             frame = stored.read().to_pandas(ignore_metadata=True)
     except (pyarrow.ArrowException, OSError) as error:
         raise TwinrunError(f"{path.name} is not a readable Parquet file ({error}). Export it again.") from None
-    names = unique_names([clean(str(name)) for name in frame.columns])
-    columns = [_from_arrow(frame.iloc[:, index]) for index in range(len(names))]
-    return Sheet(path, names, columns, np.arange(1, len(frame) + 1), decimal=hints.decimal)
-
-
-def _from_arrow(series: "pd.Series[Any]") -> NDArray[Any]:
-    if isinstance(series.dtype, pd.DatetimeTZDtype):
-        series = series.dt.tz_convert(None)
-    if series.dtype.kind in "fiuM":
-        return series.to_numpy()
-    return np.asarray(series.astype(object).map(str, na_action="ignore"), object)
+    return frame_sheet(frame, path, hints)

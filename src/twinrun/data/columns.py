@@ -42,6 +42,8 @@ class RawColumn:
 
     def guess_kind(self) -> Kind:
         """Numbers with a few stray words are still numbers, and reading them then names the first word."""
+        if self.name in self.sheet.categorical:
+            return "categorical"
         if self.raw.dtype.kind != "O":
             return "date" if self.raw.dtype.kind == "M" else "numeric"
         counts = np.bincount(self._codes + 1)[1:]
@@ -62,6 +64,10 @@ class RawColumn:
         measured = sum(values) > sum(others) and len(values) > 3 and cells.decimal_votes(text for text, _ in texts)
         stray = measured or sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
         return best if stray else "categorical"
+
+    def as_written(self) -> list[str]:
+        texts = [cell if isinstance(cell, str) else _text(cell) for cell in self._distinct]
+        return [texts[code] if code >= 0 else "" for code in self._codes]
 
     def distinct_count(self) -> int:
         return len(self._distinct)

@@ -1,9 +1,12 @@
-"""Read a new file's columns as those that a model was trained on."""
+"""Read a new table's columns as those that a model was trained on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from twinrun.data.columns import RawColumn
-from twinrun.data.encoder import Encoder, label_key
+from twinrun.data.encoder import ColumnEncoder, Encoder, label_key
 from twinrun.data.reader import read_sheet
 from twinrun.data.sheet import Hints, Sheet
 from twinrun.data.table import Column
@@ -11,32 +14,47 @@ from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 
 
-def read_features(path: Path, encoder: Encoder, settings: DataSettings) -> tuple[list[Column], list[str]]:
-    """Return the columns in the encoder's order, and notes on how the file was read."""
-    known = encoder.conventions
-    names = tuple(feature.name for feature in encoder.features)
-    hints = Hints(
-        names=names if known.header else (),
-        text=tuple(feature.name for feature in encoder.features if feature.kind == "categorical"),
-        labels=frozenset(label_key(label) for feature in encoder.features for label in feature.categories),
-        decimal=None if known.decimal == "auto" else known.decimal,
-        delimiter=known.delimiter,
-    )
-    sheet = read_sheet(path, settings, hints)
-    if not sheet.header or not known.header:
-        _name_by_position(sheet, encoder)
-    places = {name: sheet.find(name) for name in names}
-    if missing := [repr(name) for name, place in places.items() if place is None]:
-        raise TwinrunError(
-            f"{path.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model needs. "
-            f"Add or rename {'them' if len(missing) > 1 else 'it'}; the file has {listing(map(repr, sheet.names), 20)}."
+class MatchedSheet:
+    """A table to predict. `keep` names columns, such as ids, that are wanted as they are written."""
+
+    def __init__(
+        self, source: Path | pd.DataFrame, encoder: Encoder, settings: DataSettings, keep: Sequence[str] = ()
+    ) -> None:
+        known = encoder.conventions
+        categorical = [column.name for column in (*encoder.features, encoder.target) if column.kind == "categorical"]
+        hints = Hints(
+            names=tuple(feature.name for feature in encoder.features) if known.header else (),
+            text=(*categorical, *keep),
+            labels=frozenset(label_key(label) for feature in encoder.features for label in feature.categories),
+            decimal=None if known.decimal == "auto" else known.decimal,
+            delimiter=known.delimiter,
         )
-    order = None if known.date_order == "auto" else known.date_order
-    columns = [
-        RawColumn(sheet, sheet.require(name, "the run"), settings, order, known.units.get(name, "")).read(feature.kind)
-        for name, feature in zip(names, encoder.features, strict=True)
-    ]
-    return columns, sheet.notes
+        self.sheet, self.encoder, self.settings = read_sheet(source, settings, hints), encoder, settings
+        if not self.sheet.header or not known.header:
+            _name_by_position(self.sheet, encoder)
+        self.kept = [self.sheet.require(name, "--keep") for name in keep]
+
+    def features(self) -> list[Column]:
+        """Return the columns in the encoder's order."""
+        sheet = self.sheet
+        if missing := [repr(feature.name) for feature in self.encoder.features if sheet.find(feature.name) is None]:
+            raise TwinrunError(
+                f"{sheet.path.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model "
+                f"needs. Add or rename {'them' if len(missing) > 1 else 'it'}; "
+                f"it has {listing(map(repr, sheet.names), 20)}."
+            )
+        return list(map(self._read, self.encoder.features))
+
+    def target(self) -> Column | None:
+        return None if self.sheet.find(self.encoder.target.name) is None else self._read(self.encoder.target)
+
+    def as_written(self, index: int) -> list[str]:
+        return RawColumn(self.sheet, index, self.settings).as_written()
+
+    def _read(self, column: ColumnEncoder) -> Column:
+        known, index = self.encoder.conventions, self.sheet.require(column.name, "the run")
+        order = None if known.date_order == "auto" else known.date_order
+        return RawColumn(self.sheet, index, self.settings, order, known.units.get(column.name, "")).read(column.kind)
 
 
 def _name_by_position(sheet: Sheet, encoder: Encoder) -> None:

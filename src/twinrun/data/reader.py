@@ -1,8 +1,11 @@
-"""Open a file of any supported kind as a Sheet."""
+"""Open a DataFrame, or a file of any supported kind, as a Sheet."""
 
 from pathlib import Path
 
+import pandas as pd
+
 from twinrun.data.binary import read_parquet, read_workbook
+from twinrun.data.frames import read_frame
 from twinrun.data.sheet import Hints, Sheet
 from twinrun.data.summaries import drop_summaries
 from twinrun.data.text import read_text
@@ -10,7 +13,13 @@ from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 
 
-def read_sheet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
+def read_sheet(source: Path | pd.DataFrame, settings: DataSettings, hints: Hints) -> Sheet:
+    return (
+        read_frame(source, settings, hints) if isinstance(source, pd.DataFrame) else _read_file(source, settings, hints)
+    )
+
+
+def _read_file(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "is not a plain file" if path.exists() else "does not exist"
         raise TwinrunError(f"{path} {problem}. Give the path of a CSV, text, xlsx or Parquet file.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from twinrun.data.columns import RawColumn
@@ -23,11 +24,10 @@ _NAMELESS = re.compile(r"column 0|(?i:unnamed: \d+)|__index_level_\d+__")
 _DATE_NAME = re.compile(r"(?i:(?<!up)(?<!candi)date(?![a-z])|datum|fecha|^(birth)?day$)|Date")
 
 
-def read_table(settings: DataSettings) -> Table:
-    assert settings.path is not None
+def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
     named = (settings.target,) if settings.target else ()
     text = settings.categorical + (named if settings.task == "classification" else ())
-    sheet = read_sheet(Path(settings.path), settings, Hints(named, text))
+    sheet = read_sheet(source, settings, Hints(named, text))
     sheet.trim()
     if settings.target is None:
         raise TwinrunError(f"Which column is to be predicted? Add data.target=COLUMN, from: {listing(sheet.names, 30)}")
@@ -40,6 +40,7 @@ def read_table(settings: DataSettings) -> Table:
         sheet.keep(target.present)
         target = replace(target, values=target.values[target.present])
     _check_target(target, sheet)
+    split_by = _read_split_column(sheet, settings, target_index)
 
     features, ignored, date_order = [], {}, None
     units: dict[str, str] = {}
@@ -47,6 +48,9 @@ def read_table(settings: DataSettings) -> Table:
         if index == target_index:
             continue
         raw, role = RawColumn(sheet, index, settings, date_order), chosen.get(index)
+        if role is None and settings.group and split_by and name == split_by.name:
+            ignored[name] = "data.group"  # the groups that are scored are new to the model
+            continue
         found = "data.ignore" if role == "ignore" else _read_feature(raw, role)
         if isinstance(found, Column):
             features.append(found)
@@ -62,10 +66,37 @@ def read_table(settings: DataSettings) -> Table:
         )
     sheet.notes += [f"{name!r} is in {unit}" for name, unit in units.items()]
     conventions = Conventions(
-        tuple(sheet.names), sheet.header, sheet.decimal or "auto", date_order or "auto", sheet.delimiter, units
+        tuple(sheet.names),
+        sheet.header,
+        sheet.decimal or "auto",
+        date_order or "auto",
+        sheet.delimiter,
+        units,
+        sheet.dtypes.get(target.name, ""),
     )
     warnings = find_warnings(features, target)
-    return Table(sheet.path.name, features, target, conventions, True, ignored, sheet.notes, warnings)
+    return Table(sheet.path.name, features, target, conventions, True, ignored, sheet.notes, warnings, split_by)
+
+
+def _read_split_column(sheet: Sheet, settings: DataSettings, target_index: int) -> Column | None:
+    setting, name = ("data.group", settings.group) if settings.group else ("data.order_by", settings.order_by)
+    if name is None:
+        return None
+    raw = RawColumn(sheet, sheet.require(name, setting), settings)
+    if raw.index == target_index:
+        raise TwinrunError(f"{setting} names the target, {name!r}. Give the column by which the rows belong together.")
+    kind = "categorical" if settings.group else "date" if raw.clock_forms() else raw.guess_kind()
+    if settings.order_by and kind == "categorical":
+        raise TwinrunError(
+            f"data.order_by needs numbers or dates, and {raw.name!r} holds words. Choose another column."
+        )
+    column = raw.read(kind)
+    if not column.present.all():
+        raise TwinrunError(
+            f"Line {sheet.lines[column.present.argmin()]} of {sheet.path.name} has no value for {raw.name!r}, "
+            f"so {setting} cannot place it. Fill it in, or remove the row."
+        )
+    return column
 
 
 def _chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> dict[int, Kind | Literal["ignore"]]:

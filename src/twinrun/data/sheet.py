@@ -39,6 +39,8 @@ class Sheet:
     decimal: Decimal | None = None
     notes: list[str] = field(default_factory=list)
     delimiter: str = ""
+    dtypes: dict[str, str] = field(default_factory=dict)  # by name, where the source has typed columns
+    categorical: set[str] = field(default_factory=set)  # the columns that a DataFrame declares so
 
     def find(self, name: str) -> int | None:
         """Match a name exactly, then in any letter case, then by its letters and digits alone."""

@@ -1,17 +1,23 @@
 """From data settings to a Table."""
 
+from pathlib import Path
+
 import numpy as np
 
 from twinrun.data.table import Column, Conventions, Table
 from twinrun.settings import DataSettings
 
+STORED_FRAME = "DataFrame.parquet"  # the file in which a run or a sweep keeps the DataFrame that it was given
+
 
 def load_table(settings: DataSettings) -> Table:
-    if settings.name == "iris":
+    if settings.path is None:
         return _iris()
+    from twinrun.data.frames import load_frame
     from twinrun.data.roles import read_table
 
-    return read_table(settings)
+    path = Path(settings.path)
+    return read_table(load_frame(path) if path.name == STORED_FRAME else path, settings)
 
 
 def _iris() -> Table:

@@ -1,53 +1,66 @@
-"""A seed's training and validation rows, encoded."""
+"""A seed's training, validation and test rows, encoded."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.data.encoder import Encoder
+from twinrun.data.partition import Partition, partition_rows
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError, list_setting
 from twinrun.settings import Settings
 
 
+class Examples(NamedTuple):
+    x: NDArray[np.float32]  # (rows, inputs)
+    y: NDArray[Any]  # class numbers of shape (rows,), or scaled values of shape (rows, 1)
+
+
 @dataclass(frozen=True)
 class Split:
     encoder: Encoder
-    x_train: NDArray[np.float32]  # (rows, inputs)
-    y_train: NDArray[Any]
-    x_val: NDArray[np.float32]
-    y_val: NDArray[Any]
+    rows: Partition
+    train: Examples
+    val: Examples
+    test: Examples
 
-    def baseline(self) -> dict[str, float]:
-        """Score the model that ignores its inputs: it predicts the mean, or the classes' shares."""
+    def class_counts(self) -> NDArray[np.intp]:
+        """Count the training rows of each class."""
+        return np.bincount(self.train.y, minlength=self.encoder.outputs)
+
+    def baseline_output(self) -> NDArray[np.float64]:
+        """The output of the model that ignores its inputs: the mean, or the logarithms of the classes' shares."""
         if not self.encoder.classes:
-            errors = self.y_val - self.y_train.mean(dtype=np.float64)
-            mse = float(np.mean(errors**2)) * self.encoder.target.scale**2
+            return np.asarray(self.train.y.mean(axis=0, dtype=np.float64))
+        return np.log(np.maximum(self.class_counts(), 0.5) / len(self.train.y))
+
+    def baseline(self, examples: Examples) -> dict[str, float]:
+        """Score that model."""
+        output, y = self.baseline_output(), examples.y
+        if not self.encoder.classes:
+            mse = float(np.mean((y - output) ** 2)) * self.encoder.target.scale**2
             return {"mse": mse, "rmse": math.sqrt(mse)}
-        counts = np.bincount(self.y_train, minlength=self.encoder.outputs)
-        shares = np.maximum(counts, 0.5) / counts.sum()
-        return {
-            "accuracy": float(np.mean(self.y_val == counts.argmax())),
-            "log_loss": float(-np.log(shares[self.y_val]).mean()),
-        }
+        right, classes = y == output.argmax(), len(np.unique(y))
+        scores = {"accuracy": right.mean(), "log_loss": -output[y].mean(), "balanced_accuracy": right.any() / classes}
+        return {name: float(score) for name, score in scores.items()} | ({"auc": 0.5} if classes > 1 else {})
 
 
-def count_training_rows(table: Table, settings: Settings) -> int:
-    """Return how many rows train, after checking that the settings leave something to do."""
+def checked_partition(table: Table, settings: Settings) -> Partition:
+    """Divide the rows, and check that the settings fit the table and leave something to do."""
     data = settings.data
-    rows = math.floor(data.train_size * table.rows)
-    if not 0 < rows < table.rows:
+    rows = partition_rows(table, data, settings.seed)
+    if not settings.updates(len(rows.train)):
         raise TwinrunError(
-            f"data.train_size={data.train_size} of {table.rows} rows leaves none to train or to validate on. "
-            "Choose a value nearer to 0.8."
-        )
-    if not settings.updates(rows):
-        raise TwinrunError(
-            f"data.drop_last=true drops every row, as {rows} training rows do not fill a batch of "
+            f"data.drop_last=true drops every row, as {len(rows.train)} training rows do not fill a batch of "
             f"{data.batch_size} on each device. Lower data.batch_size, or set data.drop_last=false."
+        )
+    if data.class_weight and table.task != "classification":
+        raise TwinrunError(
+            f"data.class_weight is for classes, and {table.target.name!r} is read as numbers. "
+            "Remove it, or set data.task=classification."
         )
     if (cells := table.rows * table.width) > data.max_cells:
         widest = max(table.features, key=lambda column: len(column.labels))
@@ -58,33 +71,12 @@ def count_training_rows(table: Table, settings: Settings) -> int:
     return rows
 
 
-def split_rows(table: Table, train_size: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    from sklearn.model_selection import train_test_split
-
-    rows = np.arange(table.rows)
-    if table.task == "regression":
-        train, val = train_test_split(rows, train_size=train_size, random_state=seed)
-        return train, val
-
-    # A class's only row goes to training, so that the other classes can still be stratified.
-    codes = table.target.values
-    alone = np.bincount(codes)[codes] == 1
-    total = math.floor(train_size * table.rows)
-    wanted, classes = total - int(alone.sum()), len(table.target.labels) - int(alone.sum())
-    if not 0 < classes <= min(wanted, table.rows - total):
-        train, val = train_test_split(rows, train_size=train_size, random_state=seed)
-        return train, val
-    train, val = train_test_split(rows[~alone], train_size=wanted, random_state=seed, stratify=codes[~alone])
-    return np.concatenate([train, rows[alone]]), val
-
-
 def make_split(table: Table, settings: Settings) -> Split:
-    count_training_rows(table, settings)
-    return encode_split(table, *split_rows(table, settings.data.train_size, settings.seed))
+    return encode_split(table, checked_partition(table, settings))
 
 
-def encode_split(table: Table, train: NDArray[np.intp], val: NDArray[np.intp]) -> Split:
-    encoder = Encoder.fit(table, np.sort(train))
-    order = np.concatenate([train, val])
+def encode_split(table: Table, rows: Partition) -> Split:
+    encoder = Encoder.fit(table, np.sort(rows.train))
+    order, cuts = np.concatenate(rows), np.cumsum([len(rows.train), len(rows.val)])
     x, y = encoder.encode(table.features, order), encoder.encode_target(table.target, order)
-    return Split(encoder, x[: len(train)], y[: len(train)], x[len(train) :], y[len(train) :])
+    return Split(encoder, rows, *map(Examples, np.split(x, cuts), np.split(y, cuts)))

@@ -37,6 +37,7 @@ class Conventions:
     date_order: Literal["auto"] | DateOrder = "auto"
     delimiter: str = ""
     units: dict[str, str] = field(default_factory=dict)  # column -> what stood beside its numbers
+    target_dtype: str = ""  # pandas' name for it, where the table had typed columns
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Table:
     ignored: dict[str, str] = field(default_factory=dict)  # column -> reason
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    split_by: Column | None = None  # the column of data.group or data.order_by
 
     @property
     def rows(self) -> int:
@@ -67,7 +69,7 @@ class Table:
     def digest(self) -> str:
         """A checksum of the content, which saving the file in another dialect leaves alone."""
         digest = hashlib.sha256()
-        for column in (*self.features, self.target):
+        for column in filter(None, (*self.features, self.target, self.split_by)):
             digest.update(repr((column.kind, column.labels)).encode())
             digest.update(np.where(column.present, column.values, np.inf).tobytes())
         return digest.hexdigest()

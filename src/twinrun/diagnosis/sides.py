@@ -12,6 +12,7 @@ from twinrun.trace.launch import Command, record
 from twinrun.trace.recording.session import Options
 from twinrun.trace.trace import Trace
 from twinrun.training.folder import RunFolder
+from twinrun.training.trust import require_trust
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Side:
     notes: list[str] = field(default_factory=list)
 
     @staticmethod
-    def parse(text: str) -> "Side":
+    def parse(text: str, trust: bool = False) -> "Side":
         if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
             return Side(text, Command.parse(text))
         path = Path(text)
@@ -33,6 +34,7 @@ class Side:
         if not RunFolder(path).holds_run:
             raise TwinrunError(f"{text} is neither a run folder nor a trace. Give a folder that train or record made.")
         run = RunFolder(path)
+        require_trust(run.read_settings(), trust, text, "add --trust")
         if not run.read_result().losses:
             raise TwinrunError(
                 f"The run {text} has not finished an epoch. Continue it with: twinrun train resume={text}"

@@ -1,23 +1,30 @@
-"""What `twinrun train` says about a table, a run and a sweep."""
+"""What `twinrun train` and `twinrun predict` say about a table and a run."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import numpy as np
 
-from twinrun.config.sweep import Job
 from twinrun.data.table import Table
 from twinrun.errors import listing
-from twinrun.files import save_csv
 from twinrun.report.text import columns, paragraph
-from twinrun.training.result import LOSS, METRICS, Result
+from twinrun.training.result import HIGHER_IS_BETTER
 from twinrun.training.runs import Run
 
-NAMES = {"mse": "MSE", "rmse": "RMSE", "accuracy": "accuracy", "log_loss": "log loss"}
+NAMES = {
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+}
 _MUCH_WORSE = 1.5
 
 
 def describe_table(table: Table) -> str:
     task = table.task + (f", {len(table.target.labels)} classes" if table.target.labels else "")
     lines = [paragraph(f"{table.name}: {table.rows:,} rows; target {table.target.name!r} ({task})")]
+    if labels := table.target.labels:
+        counts = zip(labels, np.bincount(table.target.values), strict=True)
+        lines.append(paragraph(listing((f"{label} ({count:,})" for label, count in counts), 20), f"  {'classes':<13}"))
     for kind in ("numeric", "categorical", "date"):
         names = [c.name + (f" ({len(c.labels)})" if c.labels else "") for c in table.features if c.kind == kind]
         if names:
@@ -37,58 +44,47 @@ def summarise_run(run: Run) -> str:
     rows = []
     if result.best_epoch is not None:
         guess = "always the mean" if result.task == "regression" else "always the majority class"
-        exact = ", ".join(f"{score:.6g}" for score in result.best.values())
+        exact = f" ({result.best['mse']:.6g}, {result.best['rmse']:.6g})" if result.task == "regression" else ""
         rows += [
-            ("best", _scores(result.best), f"epoch {result.best_epoch} ({exact})"),
-            ("final", _scores(result.final), f"epoch {len(result.losses) - 1}"),
-            ("baseline", _scores(result.baseline), guess),
+            ("best", describe_scores(result.best), f"epoch {result.best_epoch}{exact}"),
+            ("final", describe_scores(result.final), f"epoch {result.epochs[-1]}"),
+            ("baseline", describe_scores(result.baseline), guess),
         ]
-    facts = [("updates", f"{result.updates:,} in {result.seconds:.1f} s"), ("folder", str(run.folder))]
-    if result.losses and result.losses[-1] > _MUCH_WORSE * min(result.losses):
-        facts.insert(0, ("note", "the loss rose well above its best, as in overfitting; predict uses the best epoch"))
-    return "\n".join([*([columns(rows)] if rows else []), *(f"{name:<10}{value}" for name, value in facts)])
+    if result.test:
+        rows += [
+            ("test", describe_scores(result.test), f"{result.split['test']:,} unseen rows"),
+            ("baseline", describe_scores(result.test_baseline), "on those rows"),
+        ]
+    facts = [paragraph(text, f"{kind:<10}") for kind, text in _remarks(run)]
+    facts += [f"{'updates':<10}{result.updates:,} in {result.seconds:.1f} s", f"{'folder':<10}{run.folder}"]
+    return "\n".join([*([columns(rows)] if rows else []), *facts])
 
 
-def _scores(scores: dict[str, float]) -> str:
+def describe_scores(scores: dict[str, float]) -> str:
     def rounded(name: str, score: float) -> str:
-        if name == "accuracy":
+        if name in HIGHER_IS_BETTER:
             return f"{score:.3f}"
         return f"{score:.2f}" if 0.01 <= score < 1e9 else f"{score:.3g}"
 
     return ", ".join(f"{NAMES[name]} {rounded(name, score)}" for name, score in scores.items())
 
 
-def summarise_sweep(folder: Path, jobs: Sequence[Job], runs: Sequence[Run]) -> str:
-    """Save sweep.csv and sweep.png, and return the same table as text."""
-    metrics = list(dict.fromkeys(name for run in runs if run.result.best for name in METRICS[run.result.task]))
-    header = ["job", *jobs[0].varied, "updates", *(f"best_{name}" for name in metrics), "seconds", "status"]
-    saved, shown, reasons = [], [], []
-    for number, (job, run) in enumerate(zip(jobs, runs, strict=True)):
-        result = run.result
-        scores = [result.best.get(name, "") for name in metrics]
-        start = [number, *job.varied.values(), result.updates]
-        saved.append([*start, *scores, round(result.seconds, 3), result.status, result.reason, run.folder.name])
-        shown.append(
-            [
-                *start,
-                *(f"{s:.6g}" if s != "" else "-" for s in scores),
-                f"{result.seconds:.1f}",
-                result.status,
-            ]
-        )
-        if result.reason:
-            reasons.append(paragraph(result.reason, f"job {number} {result.status}: "))
-    save_csv(folder / "sweep.csv", [*header, "reason", "folder"], saved)
-    _plot_sweep(folder, {f"{n} {job.name}": run.result for n, (job, run) in enumerate(zip(jobs, runs, strict=True))})
-    return "\n".join([columns([header, *shown]), *reasons, f"folder  {folder} (sweep.csv, sweep.png)"])
-
-
-def _plot_sweep(folder: Path, results: dict[str, Result]) -> None:
-    from twinrun.plots import draw_curves, new_figure, save_png
-
-    results = {name: result for name, result in results.items() if result.losses}
-    loss = "validation " + " / ".join(sorted({LOSS[result.task] for result in results.values()}))
-    figure, (left, right) = new_figure(2)
-    draw_curves(left, {name: (range(len(r.losses)), r.losses) for name, r in results.items()}, "epoch", loss)
-    draw_curves(right, {name: (r.history["updates"], r.losses) for name, r in results.items()}, "update", loss)
-    save_png(figure, folder / "sweep.png")
+def _remarks(run: Run) -> list[tuple[str, str]]:
+    result, settings = run.result, run.settings
+    if settings.trainer.fast_dev_run:
+        return [("note", "trainer.fast_dev_run only tries the code: it saves no model, and the scores mean nothing")]
+    remarks = []
+    scores, baseline = (result.test, result.test_baseline) if result.test else (result.best, result.baseline)
+    if result.beats_baseline is False:
+        rows = f"{result.split['test']:,} test rows" if result.test else f"{result.split['val']:,} validation rows"
+        remarks.append(("warning", f"the model is no better than the baseline, as far as its {rows} can show"))
+    elif "accuracy" in scores and not settings.data.class_weight and scores["accuracy"] < baseline["accuracy"] + 1e-6:
+        advice = "if a rare class matters, try data.class_weight=balanced"
+        remarks.append(("warning", f"its accuracy is no better than the baseline's; {advice}"))
+    if result.losses and result.losses[-1] > _MUCH_WORSE * min(result.losses):
+        remarks.append(("note", "the loss rose well above its best, as in overfitting; predict uses the best epoch"))
+    schedule = settings.scheduler or {}
+    end = schedule.get("T_max") if schedule.get("interval", "epoch") == "epoch" else None
+    if isinstance(end, int) and result.losses and result.epochs[-1] > end:
+        remarks.append(("note", f"the cosine schedule ended at epoch {end}, and then the learning rate rose again"))
+    return remarks

@@ -6,6 +6,7 @@ from twinrun.report.run import NAMES
 from twinrun.report.text import columns, paragraph
 from twinrun.study.statistics import Comparison, Scale
 from twinrun.study.summary import Study
+from twinrun.training.result import HIGHER_IS_BETTER
 
 _AS_FACTOR = 4  # x5 reads better than +400%
 
@@ -19,7 +20,7 @@ def amount(change: float, study: Study, signed: bool = True, as_factor: bool = F
     change = change if signed else abs(change)
     if study.scale.ratios:
         return f"x{change + 1:.3g}" if as_factor or change >= _AS_FACTOR else f"{change:{sign}.1%}"
-    is_share = study.metric == "accuracy" and study.engine != "scripts"  # a script may print a percentage
+    is_share = study.metric in HIGHER_IS_BETTER and study.engine != "scripts"  # a script may print a percentage
     return f"{100 * change:{sign}.1f} points" if is_share else f"{change:{sign}.3g}"
 
 
@@ -108,11 +109,9 @@ def table(study: Study) -> list[list[str]]:
 
 
 def small_print(study: Study) -> list[str]:
-    epoch = "last" if study.score == "final" else "best"
+    source = {"final": "the last evaluation", "best": "the best evaluation", "test": "the best epoch, on the test rows"}
     engine = "" if study.engine == "scripts" else f", {study.engine} engine"
-    facts = (
-        f"{len(study.seeds):,} paired seeds{engine}, {study.seconds:.1f} s. Scores are from the {epoch} evaluation; "
-    )
+    facts = f"{len(study.seeds):,} paired seeds{engine}, {study.seconds:.1f} s. Scores are from {source[study.score]}; "
     facts += f"changes within {_margin(study.scale, study)} count as none."
     if len(study.comparisons) > 1:
         facts += " The intervals are widened to hold all at once."

@@ -1,11 +1,14 @@
 """From two runs to the arms that show which of their differences matter."""
 
+import filecmp
 import math
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
-from twinrun.data.split import count_training_rows
+from twinrun.data.sources import STORED_FRAME
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings, spell
+from twinrun.settings import Settings, name_of
 from twinrun.study.blocks import Tables
 from twinrun.study.plan import Arm
 
@@ -17,15 +20,17 @@ def attribution_arms(names: tuple[str, str], a: Settings, b: Settings, tables: T
         notes.append(
             f"The runs' seeds differ ({a.seed} and {b.seed}). That is chance, and the spread over seeds shows its size."
         )
-    b = b.changed({"seed": a.seed})
+    # Neither the logger nor the place of a table has a part in training.
+    b = b.changed({"seed": a.seed} | ({"data.path": a.data.path} if _same_frame(a, b) else {}))
+    a, b = (replace(settings, logger=Settings().logger) for settings in (a, b))
     changes = {key: new for key, (_, new) in a.differences(b).items()}
     arms = [Arm(names[0], a), Arm(names[1], b)]
     for key in changes:
-        applied = _alone(a, key, changes, tables)
-        name = " ".join(f"{own}={spell(value)}" for own, value in applied.items())
-        arms.append(Arm(name, a.changed(applied), keys=tuple(applied)))
+        keys = _alone(a, b, key, tables)
+        name = " ".join(f"{own}={name_of(changes[own])}" for own in keys)
+        arms.append(Arm(name, a.adopting(b, keys), keys=keys))
 
-    rows_a, rows_b = (count_training_rows(tables.of(settings), settings) for settings in (a, b))
+    rows_a, rows_b = map(tables.training_rows, (a, b))
     if (updates := a.updates(rows_a)) != b.updates(rows_b):
         epochs = max(b.trainer.max_epochs, math.ceil(updates / b.updates_per_epoch(rows_b)))
         verb = "stopped at" if updates < b.updates(rows_b) else "continued to"
@@ -34,13 +39,18 @@ def attribution_arms(names: tuple[str, str], a: Settings, b: Settings, tables: T
     return arms, notes
 
 
-def _alone(a: Settings, key: str, changes: dict[str, object], tables: Tables) -> dict[str, object]:
+def _same_frame(a: Settings, b: Settings) -> bool:
+    """Each run has its own copy of a DataFrame."""
+    paths = [Path(settings.data.path or "") for settings in (a, b)]
+    return all(path.name == STORED_FRAME for path in paths) and filecmp.cmp(paths[0], paths[1], shallow=False)
+
+
+def _alone(a: Settings, b: Settings, key: str, tables: Tables) -> tuple[str, ...]:
     """Some changes cannot stand alone: momentum needs SGD. They bring along the fewest others that they need."""
-    group = [other for other in changes if other != key and other.partition(".")[0] == key.partition(".")[0]]
+    others = [other for other in a.differences(b) if other != key]
+    group = [other for other in others if other.partition(".")[0] == key.partition(".")[0]]
     for companions in ([], *([other] for other in group), group):
-        applied = {own: changes[own] for own in (key, *companions)}
         with suppress(TwinrunError):
-            settings = a.changed(applied)
-            count_training_rows(tables.of(settings), settings)
-            return applied
-    return {key: changes[key]} | changes
+            tables.training_rows(a.adopting(b, (key, *companions)))
+            return (key, *companions)
+    return (key, *others)

@@ -7,19 +7,19 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from twinrun.data.sources import load_table
-from twinrun.data.split import count_training_rows
+from twinrun.data.split import checked_partition
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
 from twinrun.study.engines.choice import count_weights
 from twinrun.study.plan import Plan
-from twinrun.study.problems import Curves, Problems, stack_problems
-from twinrun.study.store import SEEDS_WITH_CURVES, Scores, stack_curves
+from twinrun.study.problems import Outcomes, Problems, at_best_epoch, stack_problems
+from twinrun.study.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
 
 _BLOCK_BYTES = 100_000_000
 _BLOCK_WORK = 3e9  # multiply-adds: a second or less, so that progress shows and little is lost
+_OF_BATCHING = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "passes_per_epoch")
 
 
 class Tables:
@@ -29,11 +29,18 @@ class Tables:
         self._read: dict[DataSettings, Table] = {}
 
     def of(self, settings: Settings) -> Table:
-        training = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "passes_per_epoch", "train_size")
-        key = replace(settings.data, **{name: getattr(DataSettings(), name) for name in training})
+        key = _without(settings.data, *_OF_BATCHING, "train_size", "test_size", "class_weight")
         if key not in self._read:
             self._read[key] = load_table(key)
         return self._read[key]
+
+    def training_rows(self, settings: Settings) -> int:
+        """Count them at the settings' own seed, and check that the settings fit the table."""
+        return len(checked_partition(self.of(settings), settings).train)
+
+
+def _without(settings: DataSettings, *names: str) -> DataSettings:
+    return replace(settings, **{name: getattr(DataSettings(), name) for name in names})
 
 
 class Worker:
@@ -56,7 +63,7 @@ class Worker:
         if self.plan.engine in ("lightning", "scripts"):
             return 1
         work = sum(
-            s.updates(count_training_rows(t, s)) * min(s.data.batch_size, t.rows) * count_weights(s, t)
+            s.updates(self.tables.training_rows(s)) * min(s.data.batch_size, t.rows) * count_weights(s, t)
             for s, t in self.arms
         )
         floats = max(3 * t.rows * t.width + 5 * count_weights(s, t) for s, t in self.arms)
@@ -67,68 +74,60 @@ class Worker:
     def score(self, seeds: Sequence[int]) -> Scores:
         if self.plan.engine == "scripts":
             return self._run_scripts(seeds[0])
-        problems: dict[tuple[int, float], list[Problems]] = {}
-        trained: dict[Settings, Curves] = {}
+        problems: dict[DataSettings, list[Problems]] = {}
+        trained: dict[Settings, Scores] = {}
         for settings, table in self.arms:
             if settings not in trained:
-                trained[settings] = self._train(settings, table, seeds, problems)
-        final, best, curves = [], [], []
-        for settings, _ in self.arms:
-            loss, accuracy = trained[settings].loss, trained[settings].accuracy
-            series = accuracy if self.plan.metric == "accuracy" and accuracy is not None else loss
-            series = np.sqrt(series) if self.plan.metric == "rmse" else series
-            final.append(series[:, -1])
-            best.append(series[np.arange(len(seeds)), loss.argmin(axis=1)])  # as in a run, the loss picks the epoch
-            curves.append(series)
-        updates = [
-            [settings.updates(count_training_rows(table, settings))] * len(seeds) for settings, table in self.arms
-        ]
-        return self._scores(seeds, final, best, updates, curves)
+                trained[settings] = self._in_metric(self._train(settings, table, seeds, problems))
+        return self._side_by_side([trained[settings] for settings, _ in self.arms])
 
     def _train(
-        self, settings: Settings, table: Table, seeds: Sequence[int], problems: dict[tuple[int, float], list[Problems]]
-    ) -> Curves:
+        self, settings: Settings, table: Table, seeds: Sequence[int], problems: dict[DataSettings, list[Problems]]
+    ) -> list[Outcomes]:
         if self.plan.engine == "lightning":
             from twinrun.study.engines.lightning import train_seed
 
-            return train_seed(table, replace(settings, seed=seeds[0]))
+            return [train_seed(table, replace(settings, seed=seeds[0]))]
         if self.plan.engine == "kernel":
             from twinrun.study.engines.kernel import train_seeds
         else:
             from twinrun.study.engines.batched import train_seeds
-        key = id(table), settings.data.train_size
+        key = _without(settings.data, *_OF_BATCHING)
         if key not in problems:
-            problems[key] = list(stack_problems(table, settings.data.train_size, seeds))
-        parts = [train_seeds(group, settings, self._stop) for group in problems[key]]
-        order = np.concatenate([group.seeds for group in problems[key]]).argsort()
-        accuracies = [part.accuracy for part in parts if part.accuracy is not None]
-        return Curves(
-            np.vstack([part.loss for part in parts])[order], np.vstack(accuracies)[order] if accuracies else None
-        )
+            problems[key] = list(stack_problems(table, settings.data, seeds))
+        return [train_seeds(group, settings, self._stop) for group in problems[key]]
+
+    def _in_metric(self, groups: list[Outcomes]) -> Scores:
+        """Return one arm's scores, in the order of the seeds."""
+        metric, seeds = self.plan.metric, np.concatenate([group.seeds for group in groups])
+        parts = [
+            (
+                group.val[metric][:, -1],
+                at_best_epoch(group.val[metric], group.losses),
+                group.test.get(metric, np.full(len(group.seeds), np.nan)),
+                np.full(len(group.seeds), group.updates),
+            )
+            for group in groups
+        ]
+        order = seeds.argsort()
+        final, best, test, updates = (np.concatenate(part)[None, order] for part in zip(*parts, strict=True))
+        return Scores(seeds[order], final, best, test, updates, [stack_curves([g.val[metric] for g in groups])[order]])
 
     def _run_scripts(self, seed: int) -> Scores:
         from twinrun.study.engines.scripts import run_seed
 
-        final, best, updates, curves = [], [], [], []
+        arms = []
         for arm in self.plan.arms:
-            values, count, source = run_seed(self.plan, arm, seed, self.folder / "logs", self._cancel)
+            values, updates, source = run_seed(self.plan, arm, seed, self.folder / "logs", self._cancel)
             self.sources.setdefault(arm.name, source)
             series = np.array([values if np.isfinite(values).all() else [np.nan]])
-            final.append(series[:, -1])
-            best.append(series.max(axis=1) if self.plan.higher_is_better else series.min(axis=1))
-            updates.append([count])
-            curves.append(series)
-        return self._scores([seed], final, best, updates, curves)
+            best = series.max() if self.plan.higher_is_better else series.min()
+            final, best, test, count = (np.array([[cell]]) for cell in (series[0, -1], best, np.nan, updates))
+            arms.append(Scores(np.array([seed]), final, best, test, count, [stack_curves([series])]))
+        return self._side_by_side(arms)
 
-    def _scores(
-        self,
-        seeds: Sequence[int],
-        final: list[NDArray[np.float64]],
-        best: list[NDArray[np.float64]],
-        updates: list[list[int]],
-        curves: list[NDArray[np.float64]],
-    ) -> Scores:
-        kept = sum(seed < self.plan.first_seed + SEEDS_WITH_CURVES for seed in seeds)
-        with np.errstate(over="ignore"):
-            stacked = [stack_curves([series[:kept]]) for series in curves]
-        return Scores(np.array(seeds), np.array(final), np.array(best), np.array(updates), stacked)
+    def _side_by_side(self, arms: list[Scores]) -> Scores:
+        seeds = arms[0].seeds
+        kept = int((seeds < self.plan.first_seed + SEEDS_WITH_CURVES).sum())
+        columns = {name: np.vstack([getattr(arm, name) for arm in arms]) for name in BY_ARM_AND_SEED}
+        return Scores(seeds, curves=[arm.curves[0][:kept] for arm in arms], **columns)

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from twinrun.data.split import count_training_rows
+from twinrun.data.split import make_split
 from twinrun.errors import TwinrunError
 from twinrun.settings import MAX_SEED
 from twinrun.study.attribution import attribution_arms
@@ -16,20 +16,22 @@ from twinrun.study.engines.scripts import command_of, compile_metric, names_a_ga
 from twinrun.study.plan import Arm, Plan, Score
 from twinrun.study.store import StudyFolder
 from twinrun.training.folder import RunFolder
-from twinrun.training.result import METRICS
-from twinrun.training.runs import check_table
+from twinrun.training.result import HIGHER_IS_BETTER, METRICS
+from twinrun.training.runs import check_run, check_table
+from twinrun.training.trust import require_trust
 
 MOST_SEEDS = 10_000_000
 
 
 @dataclass(frozen=True)
-class Wishes:
+class StudyOptions:
     seeds: int | None = None
     engine: str = "auto"
     score: Score | None = None
     margin: float | None = None
     metric: str | None = None
     higher_is_better: bool = False
+    trust: bool = False
 
     def __post_init__(self) -> None:
         if self.seeds is not None and not 2 <= self.seeds <= MOST_SEEDS:
@@ -38,29 +40,36 @@ class Wishes:
             )
         if self.margin is not None and not 0 < self.margin < 1:
             raise TwinrunError(f"--margin {self.margin} is not possible. Give a fraction between 0 and 1: 0.05 is 5%.")
-        if self.engine not in ("auto", "kernel", "batched", "lightning") or self.score not in (None, "final", "best"):
-            raise TwinrunError("The engine must be auto, kernel, batched or lightning, and the score final or best.")
+        if self.engine not in ("auto", "kernel", "batched", "lightning"):
+            raise TwinrunError("The engine must be auto, kernel, batched or lightning.")
+        if self.score not in (None, *get_args(Score)):
+            raise TwinrunError("The score must be final, best or test.")
 
 
-def plan_settings(arms: Sequence[Arm], wishes: Wishes, tables: Tables, notes: Sequence[str] = ()) -> Plan:
+def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, notes: Sequence[str] = ()) -> Plan:
     loaded = [(arm.settings, tables.of(arm.settings)) for arm in arms if arm.settings]
-    for settings, table in loaded:
-        count_training_rows(table, settings)
+    for settings, _ in loaded:
+        tables.training_rows(settings)
+        if settings.trainer.fast_dev_run:
+            raise TwinrunError("trainer.fast_dev_run gives no score to compare. Remove it.")
+    _check_score(options.score, arms)
     (first, table), *others = loaded
     if any(other.task != table.task for _, other in others):
         raise TwinrunError(
             "Some arms classify and others regress, so their scores cannot be compared. Set one data.task."
         )
-    metric = wishes.metric or METRICS[table.task][0]
-    if metric not in METRICS[table.task] or (wishes.higher_is_better and metric != "accuracy"):
+    metric = options.metric or METRICS[table.task][0]
+    if metric not in METRICS[table.task] or (options.higher_is_better and metric not in HIGHER_IS_BETTER):
         raise TwinrunError(
             "A pattern in --metric, and --higher-is-better, are for scripts. "
             f"Here --metric can be {' or '.join(METRICS[table.task])}."
         )
     if any(other.target.name != table.target.name for _, other in others):
         notes = [*notes, "The arms predict different targets, so their scores may not be comparable."]
-    engine = choose_engine(wishes.engine, loaded)
-    count = wishes.seeds or (20 if engine == "lightning" else 200)
+    engine = choose_engine(options.engine, loaded, metric)
+    for settings, own in loaded if engine == "lightning" else ():
+        check_run(settings, own, make_split(own, settings))
+    count = options.seeds or (20 if engine == "lightning" else 200)
     if first.seed + count - 1 > MAX_SEED:
         raise TwinrunError(f"{count:,} seeds from seed={first.seed} pass the largest, {MAX_SEED}. Lower seed.")
     digests = tuple(table.digest for _, table in loaded)
@@ -70,15 +79,15 @@ def plan_settings(arms: Sequence[Arm], wishes: Wishes, tables: Tables, notes: Se
         count,
         engine,
         metric,
-        metric == "accuracy",
-        wishes.score or "final",
-        wishes.margin,
+        metric in HIGHER_IS_BETTER,
+        options.score or "final",
+        options.margin,
         digests,
         notes=tuple(notes),
     )
 
 
-def plan_pair(a: str, b: str, wishes: Wishes, tables: Tables) -> Plan:
+def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
     """Two run folders make an attribution. Anything else is run as scripts."""
     folders = [Path(text) for text in (a, b) if Path(text[:255]).is_dir()]
     for path in folders:
@@ -87,46 +96,59 @@ def plan_pair(a: str, b: str, wishes: Wishes, tables: Tables) -> Plan:
     runs = [RunFolder.open(path) for path in folders]
     stored = [run.read_settings() for run in runs]
     for run, settings in zip(runs, stored, strict=True):
+        require_trust(settings, options.trust, run.path, "add --trust")
         check_table(run.read_result(), tables.of(settings), settings)
     if len(runs) == 2:
         arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
-        return replace(plan_settings(arms, wishes, tables, notes), attribution=True)
+        return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
-    if wishes.engine != "auto":
+    _check_score(options.score, [Arm(a, command=a)])
+    if options.engine != "auto":
         raise TwinrunError("--engine is for settings and run folders; scripts run as they are. Remove it.")
-    if wishes.metric:
-        compile_metric(wishes.metric)
-    elif wishes.higher_is_better:
+    if options.metric:
+        compile_metric(options.metric)
+    elif options.higher_is_better:
         raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
     return Plan(
         (Arm(a, command=a), Arm(b, command=b)),
         0,
-        wishes.seeds or 20,
+        options.seeds or 20,
         "scripts",
-        wishes.metric or "",
-        wishes.higher_is_better or names_a_gain(wishes.metric or ""),
-        wishes.score or "final",
-        wishes.margin,
+        options.metric or "",
+        options.higher_is_better or names_a_gain(options.metric or ""),
+        options.score or "final",
+        options.margin,
         (_script_digest(a), _script_digest(b)),
         str(Path.cwd()),
     )
 
 
-def plan_to_resume(path: Path, wishes: Wishes, tables: Tables) -> Plan:
+def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
     """The earlier seeds must have seen the same tables and scripts as the later ones will."""
     if not StudyFolder(path).holds_study:
         raise TwinrunError(f"{path} holds no study. Give the folder that `twinrun compare` printed.")
     plan = StudyFolder(path).read_plan()
-    if wishes.engine not in ("auto", plan.engine) or wishes.metric not in (None, plan.metric):
+    if options.engine not in ("auto", plan.engine) or options.metric not in (None, plan.metric):
         raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
     if plan.directory and Path(plan.directory) != Path.cwd():
         raise TwinrunError(f"This study's scripts run in {plan.directory}. Continue it from there.")
+    _check_score(options.score, plan.arms)
     for arm, digest in zip(plan.arms, plan.digests, strict=True):
+        run = RunFolder(Path((arm.command or "")[:255]))
+        if settings := arm.settings or (run.holds_run and run.read_settings()):
+            require_trust(settings, options.trust, path, "add --trust")
         if digest != (tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")):
             what = arm.settings.data.path if arm.settings else arm.command
             raise TwinrunError(f"{what} has changed since the study began. Restore it, or start a new study.")
-    changes: dict[str, Any] = {"seed_count": wishes.seeds, "score": wishes.score, "margin": wishes.margin}
+    changes: dict[str, Any] = {"seed_count": options.seeds, "score": options.score, "margin": options.margin}
     return replace(plan, **{name: value for name, value in changes.items() if value})
+
+
+def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
+    if score == "test" and not all(arm.settings and arm.settings.data.test_size for arm in arms):
+        raise TwinrunError(
+            "--score test needs test rows in every arm. Compare settings or runs with data.test_size=0.2."
+        )
 
 
 def _script_digest(text: str) -> str:

@@ -7,7 +7,7 @@ from twinrun.settings import Settings
 
 FORMAT = 1
 Engine = Literal["kernel", "batched", "lightning", "scripts"]
-Score = Literal["final", "best"]
+Score = Literal["final", "best", "test"]
 
 
 @dataclass(frozen=True)

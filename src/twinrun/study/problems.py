@@ -1,89 +1,101 @@
-"""Many seeds' splits, stacked for the engines that train them together."""
+"""Many seeds' splits, stacked for the engines that train them together, and the scores that come back."""
 
-import math
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.data.encoder import Encoder
-from twinrun.data.split import encode_split, split_rows
+from twinrun.data.partition import Partition, partition_rows
+from twinrun.data.split import encode_split
 from twinrun.data.table import Table
-from twinrun.settings import Settings
+from twinrun.settings import DataSettings, Settings
 
 Floats = NDArray[np.float32]
-_local = threading.local()
+
+
+class Stack(NamedTuple):
+    x: Floats  # (seeds, rows, inputs)
+    y: Floats  # (seeds, rows): scaled values, or class numbers
+
+    def of(self, seeds: NDArray[np.intp]) -> "Stack":
+        return Stack(self.x[seeds], self.y[seeds])
 
 
 @dataclass(frozen=True)
 class Problems:
-    """Seeds whose inputs have one width. That can vary, as a rare category may be missing from the training rows."""
+    """Seeds whose splits have one shape. A rare category may be missing from the training rows, and groups vary."""
 
     seeds: NDArray[np.uint32]
     outputs: int
-    x_train: Floats  # (seeds, rows, inputs)
-    y_train: Floats  # (seeds, rows): scaled values, or class numbers
-    x_val: Floats
-    y_val: Floats
     scales: NDArray[np.float64]  # of each seed's target
+    train: Stack
+    val: Stack
+    test: Stack
 
     def sizes(self, settings: Settings) -> NDArray[np.int64]:
-        return np.array([self.x_train.shape[2], *settings.model.hidden, self.outputs], np.int64)
+        return np.array([self.train.x.shape[2], *settings.mlp.hidden, self.outputs], np.int64)
 
 
 @dataclass(frozen=True)
-class Curves:
-    """Validation scores after each epoch, as (seeds, epochs). A run that diverged is NaN throughout."""
+class Outcomes:
+    """Each metric's scores, by name. A run that diverged is NaN throughout."""
 
-    loss: NDArray[np.float64]
-    accuracy: NDArray[np.float64] | None = None
+    seeds: Sequence[int]
+    updates: int
+    losses: NDArray[np.float64]  # (seeds, epochs): the validation loss that picks the best epoch
+    val: dict[str, NDArray[np.float64]]  # (seeds, epochs)
+    test: dict[str, NDArray[np.float64]]  # (seeds,): at the best epoch; empty without test rows
 
     @staticmethod
-    def of(
-        problems: Problems, loss: NDArray[np.floating], correct: NDArray[np.floating], sound: NDArray[np.bool_]
-    ) -> "Curves":
-        """From sums over the validation rows, in the scaled units of training."""
-        rows = problems.y_val.shape[1]
-        spoilt = np.where(sound & np.isfinite(loss).all(axis=1), 0, np.nan)[:, None]
-        with np.errstate(invalid="ignore"):
-            scaled = loss.astype(np.float64) / rows * problems.scales[:, None] ** 2 + spoilt
-        return Curves(scaled, correct.astype(np.float64) / rows + spoilt if problems.outputs > 1 else None)
+    def of(problems: Problems, updates: int, sums: NDArray[np.floating], sound: NDArray[np.bool_]) -> "Outcomes":
+        """`sums` is (4, seeds, epochs): the validation rows' loss and hits, and the test rows', in scaled units."""
+        spoilt = np.where(sound & np.isfinite(sums[0]).all(axis=1), 0, np.nan)[:, None]
+
+        def scores(loss: NDArray[np.floating], hits: NDArray[np.floating], rows: int) -> dict[str, NDArray[np.float64]]:
+            with np.errstate(invalid="ignore"):
+                mean = loss.astype(np.float64) / rows * problems.scales[:, None] ** 2 + spoilt
+            if problems.outputs == 1:
+                return {"mse": mean, "rmse": np.sqrt(mean)}
+            return {"log_loss": mean, "accuracy": hits.astype(np.float64) / rows + spoilt}
+
+        val = scores(sums[0], sums[1], problems.val.y.shape[1])
+        losses, test_rows = val["mse" if problems.outputs == 1 else "log_loss"], problems.test.y.shape[1]
+        test = scores(sums[2], sums[3], test_rows) if test_rows else {}
+        at_best = {name: at_best_epoch(series, losses) for name, series in test.items()}
+        return Outcomes(problems.seeds.tolist(), updates, losses, val, at_best)
 
 
-def stack_problems(table: Table, train_size: float, seeds: Sequence[int]) -> Iterator[Problems]:
-    splits = [_split_rows(table, train_size, seed) for seed in seeds]
-    if not table.scaled:  # no seed changes the encoding, so the rows are encoded once
-        everything = slice(None)
-        encoder = Encoder.fit(table, everything)
-        x, y = encoder.encode(table.features), encoder.encode_target(table.target, everything)[:, 0]
-        train, val = (np.array(rows) for rows in zip(*splits, strict=True))
-        parts = x.take(train, axis=0), y[train], x.take(val, axis=0), y[val]
-        yield Problems(np.array(seeds, np.uint32), 1, *parts, np.ones(len(seeds)))
+def at_best_epoch(series: NDArray[np.float64], losses: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(series[np.arange(len(series)), losses.argmin(axis=1)])
+
+
+def stack_problems(table: Table, settings: DataSettings, seeds: Sequence[int]) -> Iterator[Problems]:
+    partitions = [partition_rows(table, settings, seed) for seed in seeds]
+    if not table.scaled:
+        yield _unscaled(table, partitions, seeds)
         return
-    encoded = {seed: encode_split(table, *rows) for seed, rows in zip(seeds, splits, strict=True)}
-    for width in sorted({split.encoder.inputs for split in encoded.values()}):
-        alike = {seed: split for seed, split in encoded.items() if split.encoder.inputs == width}
-        group = list(alike.values())
-        yield Problems(
-            np.array(list(alike), np.uint32),
-            group[0].encoder.outputs,
-            np.stack([split.x_train for split in group]),
-            np.stack([split.y_train.ravel() for split in group]).astype(np.float32),
-            np.stack([split.x_val for split in group]),
-            np.stack([split.y_val.ravel() for split in group]).astype(np.float32),
-            np.array([split.encoder.target.scale for split in group]),
+    by_shape: dict[tuple[int, ...], list[int]] = {}
+    splits = {seed: encode_split(table, rows) for seed, rows in zip(seeds, partitions, strict=True)}
+    for seed, split in splits.items():
+        by_shape.setdefault((split.encoder.inputs, *map(len, split.rows)), []).append(seed)
+    for alike in by_shape.values():
+        group = [splits[seed] for seed in alike]
+        stacks = (
+            Stack(np.stack([x for x, _ in parts]), np.stack([y.ravel() for _, y in parts]).astype(np.float32))
+            for parts in zip(*((split.train, split.val, split.test) for split in group), strict=True)
         )
+        scales = np.array([split.encoder.target.scale for split in group])
+        yield Problems(np.array(alike, np.uint32), group[0].encoder.outputs, scales, *stacks)
 
 
-def _split_rows(table: Table, train_size: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """scikit-learn's plain split, without its checks, which take as long as the kernel's whole training."""
-    if table.task == "classification":
-        return split_rows(table, train_size, seed)
-    if not hasattr(_local, "random"):
-        _local.random = np.random.RandomState()
-    _local.random.seed(seed)
-    order = _local.random.permutation(table.rows)
-    held_out = table.rows - math.floor(train_size * table.rows)
-    return order[held_out:], order[:held_out]
+def _unscaled(table: Table, partitions: list[Partition], seeds: Sequence[int]) -> Problems:
+    """No seed changes the encoding, so the rows are encoded once."""
+    everything = slice(None)
+    encoder = Encoder.fit(table, everything)
+    x, y = encoder.encode(table.features), encoder.encode_target(table.target, everything)[:, 0]
+    indices = map(np.array, zip(*partitions, strict=True))
+    stacks = (Stack(x.take(rows, axis=0), y[rows]) for rows in indices)
+    return Problems(np.array(seeds, np.uint32), 1, np.ones(len(seeds)), *stacks)

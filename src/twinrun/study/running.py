@@ -73,7 +73,7 @@ def _one_torch_thread(needed: bool) -> Iterator[None]:
 
 
 def _worth_processes(worker: Worker, seeds: int) -> bool:
-    if any(settings.trainer.devices > 1 or settings.trainer.accelerator != "cpu" for settings, _ in worker.arms):
+    if any(settings.trainer.distributed or settings.trainer.accelerator != "cpu" for settings, _ in worker.arms):
         return False
     return seeds * sum(s.updates(int(table.rows * s.data.train_size)) for s, table in worker.arms) > _WORTH_PROCESSES
 

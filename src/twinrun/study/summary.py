@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.errors import listing
+from twinrun.settings import DataSettings
 from twinrun.study.plan import FORMAT, Engine, Plan, Score
 from twinrun.study.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
 from twinrun.study.store import Scores
@@ -41,10 +42,10 @@ class Study:
 
 
 def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
-    scores = stored.final if plan.score == "final" else stored.best
+    scores = getattr(stored, plan.score)
     scale = Scale.of(scores, plan.higher_is_better, plan.margin)
     first = plan.arms[0].settings
-    ratio = (1 - first.data.train_size) / first.data.train_size if first else None
+    ratio = _held_out_ratio(first.data, plan.score) if first else None
     # An attribution may hold one set of settings twice, and that is one comparison.
     count = len({(arm.settings, arm.command) for arm in plan.arms[1:]})
     comparisons = [
@@ -90,6 +91,11 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
         round(seconds, 3),
         folder,
     )
+
+
+def _held_out_ratio(data: DataSettings, score: Score) -> float:
+    scored = data.test_size / (1 - data.test_size) if score == "test" else 1 - data.train_size
+    return scored / data.train_size
 
 
 def _arm(name: str, scores: Floats, updates: NDArray[np.int64]) -> ArmResult:

@@ -1,4 +1,4 @@
-"""Reading and writing checkpoints, which hold tensors and plain data only."""
+"""Reading and writing checkpoints, which hold tensors and plain data only, unless the user's code adds more."""
 
 import zipfile
 from pathlib import Path
@@ -9,15 +9,16 @@ import torch
 from twinrun.errors import TwinrunError
 from twinrun.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft, draft.open("wb") as stream:
         torch.save(checkpoint | {"twinrun_format": FORMAT}, stream)
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, trusted: bool = False) -> dict[str, Any]:
     advice = "Restore it from a copy, or train again."
     if not path.is_file():
         raise TwinrunError(f"The checkpoint {path} is missing. {advice}")
@@ -25,7 +26,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:  # torch.load skips the checksums, and would load flipped bits
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
-        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=not trusted)
         version = checkpoint["twinrun_format"]
     except Exception as error:  # torch raises many types, depending on where the damage lies
         raise TwinrunError(f"The checkpoint {path} is damaged or not twinrun's. {advice}") from error

@@ -1,98 +1,129 @@
-"""The LightningDataModule: which rows go into which update."""
+"""The LightningDataModule: from a table to batches."""
 
-from collections.abc import Iterator
+import os
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler
 
-from twinrun.data.split import Split
+from twinrun.data.roles import read_table
+from twinrun.data.sources import STORED_FRAME, load_table
+from twinrun.data.split import Examples, Split, make_split
+from twinrun.errors import TwinrunError
+from twinrun.files import plain
 from twinrun.settings import Settings
-
-Batch = tuple[Tensor, ...]
-
-
-class Rows(TensorDataset):
-    def __getitems__(self, rows: list[int]) -> Batch:
-        """DataLoader calls this once per batch, in place of indexing row by row and stacking."""
-        index = torch.from_numpy(np.array(rows))
-        return tuple(tensor.index_select(0, index) for tensor in self.tensors)
+from twinrun.training.loaders import Batch, BatchedTensors, EpochLoader, PassSampler, SliceLoader, already_collated
 
 
-def _as_is(batch: Batch) -> Batch:
-    return batch
+class TabularDataModule(LightningDataModule):
+    """Read a table, split its rows, and encode them with what the training rows show.
 
+    Args:
+        source: A file or a DataFrame. Without one it is iris, as in the post.
+        target: The column to predict.
+        batch_size: 32 unless given, and 5 for iris.
+        seed: Decides the split. The row order comes from torch's generator.
+        **settings: Any other `data.*` setting, such as `shuffle=False` or `test_size=0.2`.
+    """
 
-class SplitDataModule(LightningDataModule):
-    def __init__(self, split: Split, settings: Settings) -> None:
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | pd.DataFrame | None = None,
+        target: str | int | None = None,
+        batch_size: int | None = None,
+        seed: int = 12345,
+        **settings: Any,
+    ) -> None:
         super().__init__()
-        self.settings = settings
-        self.train_rows = Rows(torch.from_numpy(split.x_train), torch.from_numpy(split.y_train))
-        self.val_rows = (torch.from_numpy(split.x_val), torch.from_numpy(split.y_val))
+        self.frame = source if isinstance(source, pd.DataFrame) else None
+        source = STORED_FRAME if isinstance(source, pd.DataFrame) else source and os.fspath(source)
+        self.batch_size = batch_size = batch_size if batch_size is not None else 32 if source else 5
+        self.save_hyperparameters()
+        given = {"name": "table" if source else "iris", "path": source, "target": target, "batch_size": batch_size}
+        self.settings = Settings.parse({"seed": seed, "data": given | settings})
 
-    def train_dataloader(self) -> "Epoch":
-        return Epoch(self)
+    @classmethod
+    def from_split(cls, settings: Settings, split: Split) -> "TabularDataModule":
+        """For a table that has been read and split already."""
+        arguments = plain(settings.data)
+        module = cls(arguments.pop("path"), seed=settings.seed, **arguments)
+        module.split = split
+        return module
 
-    def val_dataloader(self) -> "Validation":
-        return Validation(self.val_rows)
+    def setup(self, stage: str) -> None:
+        if stage == "test" and not len(self.split.test.y):
+            raise TwinrunError("There are no test rows. Keep some with test_size, as in test_size=0.2.")
+        self.train_set, self.val_set, self.test_set = map(_dataset, (self.split.train, self.split.val, self.split.test))
 
-    def one_pass(self, number: int) -> Iterator[Batch]:
-        """Go over the training rows once, in this epoch's pass `number`."""
-        data, shard = self.settings.data, self._shard(number)
-        if data.loader == "dataloader":
-            # It draws from the global generator, as a plain script's does. A private generator or
-            # persistent workers would change the order.
-            yield from DataLoader(
-                self.train_rows,
-                batch_size=data.batch_size,
-                shuffle=data.shuffle and shard is None,
-                sampler=shard,
-                drop_last=data.drop_last,
-                num_workers=data.num_workers,
-                collate_fn=_as_is,  # type: ignore[arg-type]
-            )
-            return
-        x, y = self.train_rows.tensors
-        if shard is not None or data.shuffle:
-            order = torch.randperm(len(x)) if shard is None else torch.tensor(list(shard))
-            x, y = x[order], y[order]
-        for start in range(0, data.updates_per_pass(len(x)) * data.batch_size, data.batch_size):
-            yield x[start : start + data.batch_size], y[start : start + data.batch_size]
+    @cached_property
+    def split(self) -> Split:
+        table = load_table(self.settings.data) if self.frame is None else read_table(self.frame, self.settings.data)
+        return make_split(table, self.settings)
 
-    def _shard(self, number: int) -> DistributedSampler[int] | None:
-        """Return this process's rows under DDP. The sampler that Lightning injects would always shuffle."""
-        if self.trainer is None or self.trainer.world_size == 1:
+    @property
+    def inputs(self) -> int:
+        return self.split.encoder.inputs
+
+    @property
+    def outputs(self) -> int:
+        """The number of classes, or 1 for regression."""
+        return self.split.encoder.outputs
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.split.encoder.classes
+
+    @property
+    def class_weights(self) -> Tensor | None:
+        if self.settings.data.class_weight is None:
             return None
-        data = self.settings.data
-        shard = DistributedSampler[int](self.train_rows, shuffle=data.shuffle, seed=self.settings.seed)
-        shard.set_epoch(self.trainer.current_epoch * data.passes_per_epoch + number)
-        return shard
+        counts = torch.from_numpy(self.split.class_counts())
+        return torch.where(counts > 0, counts.sum() / (counts.count_nonzero() * counts), 1)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        data, sampler = self.settings.data, None
+        shuffle = data.shuffle and not getattr(self.trainer, "overfit_batches", 0)
+        if self.trainer and self.trainer.world_size > 1:  # the sampler that Lightning injects would always shuffle
+            sampler = PassSampler(self.train_set, data.passes_per_epoch, shuffle=shuffle, seed=self.settings.seed)
+        return (SliceLoader if data.loader == "slices" else EpochLoader)(
+            self.train_set,
+            data.passes_per_epoch,
+            batch_size=self.batch_size,
+            shuffle=shuffle and sampler is None,
+            sampler=sampler,
+            drop_last=data.drop_last,
+            num_workers=data.num_workers,
+        )
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return _in_one_batch(self.val_set)
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return _in_one_batch(self.test_set)
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        """Every row, in the table's order."""
+        split, order = self.split, np.concatenate(self.split.rows).argsort()
+        x, y = (np.concatenate(parts)[order] for parts in zip(split.train, split.val, split.test, strict=True))
+        return _in_one_batch(_dataset(Examples(x, y)))
 
 
-class Epoch:
-    """All the batches between two validations. Nothing is drawn until the first one is asked for."""
-
-    def __init__(self, module: SplitDataModule) -> None:
-        self.module = module
-
-    def __len__(self) -> int:
-        return self.module.settings.updates_per_epoch(len(self.module.train_rows))
-
-    def __iter__(self) -> Iterator[Batch]:
-        for number in range(self.module.settings.data.passes_per_epoch):
-            yield from self.module.one_pass(number)
+def _dataset(examples: Examples) -> BatchedTensors:
+    return BatchedTensors(*map(torch.from_numpy, examples))
 
 
-class Validation:
-    """All validation rows as one batch. A DataLoader, even unshuffled, would draw from the global generator."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield self.batch
+def _in_one_batch(dataset: BatchedTensors) -> DataLoader[Batch]:
+    return DataLoader(
+        dataset,
+        batch_size=len(dataset),
+        collate_fn=already_collated,
+        # Under DDP every process scores all rows. Lightning's sampler would repeat some to even out the shares.
+        sampler=DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False),
+        # Even unshuffled, a DataLoader draws a seed, which from the global generator would change the training order.
+        generator=torch.Generator(),
+    )

@@ -1,40 +1,30 @@
-"""Start the processes of a DDP run.
+"""Train with DDP, from a child process: python -m twinrun.training.ddp RUN PARENT [bar]
 
-Lightning's launcher would rerun the user's whole command in each, a sweep or a notebook included.
-These read their settings from the run folder instead.
+Lightning's launcher starts the other ranks by running its process's command again. In the user's own process, that
+would be a whole sweep or a notebook. This command only reads the run folder.
 """
 
 import os
-import socket
-import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
+from twinrun.cores import available_cores
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 from twinrun.signals import child_process, deferred_signals, end_with_parent
 from twinrun.training.folder import RunFolder
+from twinrun.training.home import working_folder
 from twinrun.training.result import Result
+
+_PLACE_IN_ANOTHER_JOB = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 def fit_in_processes(folder: RunFolder, processes: int, show_bar: bool) -> Result:
-    command = [sys.executable, "-m", __name__, str(folder.path), str(os.getpid())]
+    command = [sys.executable, "-m", __name__, str(folder.path.absolute()), str(os.getpid()), *["bar"] * show_bar]
     with deferred_signals() as signals:
-        with ExitStack() as stack:
-            shared = _rendezvous(processes)
-            ranks = [
-                stack.enter_context(
-                    child_process(
-                        [*command, *(["bar"] if show_bar and rank == 0 else [])],
-                        env=shared | {"LOCAL_RANK": str(rank)},
-                        stdout=subprocess.DEVNULL,  # gloo announces its connections there
-                    )
-                )
-                for rank in range(processes)
-            ]
-            while not signals and ranks[0].poll() is None and not any(rank.poll() for rank in ranks):
+        with child_process(command, env=_environment(folder, processes), cwd=working_folder()) as first_rank:
+            while not signals and first_rank.poll() is None:
                 time.sleep(0.05)
         result = folder.read_result()
         if result.status == "running":
@@ -44,36 +34,24 @@ def fit_in_processes(folder: RunFolder, processes: int, show_bar: bool) -> Resul
     return result
 
 
-def _rendezvous(processes: int) -> dict[str, str]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+def _environment(folder: RunFolder, processes: int) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _PLACE_IN_ANOTHER_JOB}
     defaults = {
-        "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // processes)),
+        "OMP_NUM_THREADS": str(max(1, available_cores() // processes)),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
-    place = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "WORLD_SIZE": str(processes),
-        "NODE_RANK": "0",
-    }
-    return defaults | os.environ | place
+    earlier = folder.read_environment()
+    return defaults | inherited | ({"OMP_NUM_THREADS": str(earlier.threads)} if earlier else {})
 
 
 def _run_rank(path: str, parent: str, *flags: str) -> None:
-    end_with_parent(int(parent))
+    if "LOCAL_RANK" not in os.environ:  # the other ranks are this one's children, and end with it
+        end_with_parent(int(parent))
     from twinrun.training.fit import fit
 
     folder = RunFolder(Path(path))
     settings = folder.read_settings()
-    fit(
-        folder,
-        settings,
-        make_split(load_table(settings.data), settings),
-        folder.read_result(),
-        "bar" in flags,
-    )
+    fit(folder, settings, make_split(load_table(settings.data), settings), folder.read_result(), "bar" in flags)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The files of a run folder."""
 
 import platform
+import shutil
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import yaml
 
 from twinrun.data import encoder
+from twinrun.data.sources import STORED_FRAME
 from twinrun.errors import TwinrunError
-from twinrun.files import plain, read_document, to_json, write_text
+from twinrun.files import atomic, plain, read_document, to_json, write_text
 from twinrun.settings import Settings
 from twinrun.training import result
 
@@ -63,7 +65,26 @@ class RunFolder:
         return self.path / "last.ckpt"
 
     def read_settings(self) -> Settings:
-        return read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
+        settings = read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
+        return self._with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
+
+    def keep_frame(self, settings: Settings) -> Settings:
+        """If the table is a stored DataFrame, copy it here, and return settings that read the copy."""
+        own = self._with_own_frame(settings)
+        if own != settings:
+            with atomic(self.path / STORED_FRAME) as draft:
+                shutil.copyfile(str(settings.data.path), draft)
+        return own
+
+    def _with_own_frame(self, settings: Settings) -> Settings:
+        if Path(settings.data.path or "").name != STORED_FRAME:
+            return settings
+        return settings.changed({"data.path": str((self.path / STORED_FRAME).absolute())})
+
+    def clear_logs(self) -> None:
+        for pattern in ("events.out.tfevents.*", "hparams.yaml"):
+            for file in self.path.glob(pattern):
+                file.unlink()
 
     def write_settings(self, settings: Settings) -> None:
         text = yaml.safe_dump(plain(_StoredSettings(FORMAT, settings)), sort_keys=False, allow_unicode=True)

@@ -1,145 +1,122 @@
-"""The LightningModule: the MLP, its loss and its metrics."""
+"""The LightningModule: a network, its loss, its scores and its optimizer."""
 
-import inspect
-import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
-import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torchmetrics import MeanMetric, MeanSquaredError, Metric
-from torchmetrics.classification import MulticlassAccuracy
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from twinrun.model import build_mlp, build_optimizer
+from twinrun.errors import TwinrunError
+from twinrun.files import plain
 from twinrun.settings import Settings
-from twinrun.training.datamodule import Batch
+from twinrun.training.components import build_network, build_optimizer, build_scheduler
+from twinrun.training.datamodule import TabularDataModule
+from twinrun.training.loaders import Batch
+from twinrun.training.metrics import MeanLoss, scores_for, set_scale
+from twinrun.training.trust import require_trust
 
 
-class Diverged(Exception):
-    """The loss is no longer a finite number."""
+class TabularModule(LightningModule):
+    """Regression if there is one output, and else classification. The defaults are the post's MLP for iris.
 
-    def __init__(self, what: str, value: float, update: int) -> None:
-        super().__init__(f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at update {update}.")
+    It logs `train/*`, `val/*` and `test/*` in the target's units. `val/loss` is the one to monitor for either task.
 
+    Args:
+        inputs, outputs: The DataModule's.
+        model, optimizer, scheduler: The settings of these config groups, such as `optimizer={"lr": 0.003}`.
+        net: A network to use in place of `model`. Checkpoints hold only its weights, so pass it again to load one.
+        target_scale, target_shift: Undo the scaling of the target. A TabularDataModule sets them.
+        trust: Whether a `_target_` in the settings may be imported.
+        settings: What checkpoints of format 1 hold in place of `model` and `optimizer`.
+    """
 
-class Learner(LightningModule):
-    """One output means regression. `target_scale` turns its errors back into the target's units."""
-
-    def __init__(self, inputs: int, outputs: int, target_scale: float, settings: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        inputs: int = 4,
+        outputs: int = 1,
+        model: Mapping[str, Any] | None = None,
+        optimizer: Mapping[str, Any] | None = None,
+        scheduler: Mapping[str, Any] | None = None,
+        *,
+        net: nn.Module | None = None,
+        target_scale: float = 1.0,
+        target_shift: float = 0.0,
+        trust: bool = True,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)  # plain data only, or weights_only=True could not load them
-        self.settings = Settings.parse(settings)
-        self.mlp = build_mlp(inputs, outputs, self.settings.model)
+        groups = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+        self.settings = Settings.parse({**(settings or {}), **{name: dict(g) for name, g in groups.items() if g}})
+        require_trust(self.settings, trust, "The checkpoint", "pass trust=True")
+        # Checkpoints must hold plain data only, or weights_only=True could not load them.
+        model, optimizer, scheduler = (plain(self.settings)[name] for name in groups)
+        self.save_hyperparameters(ignore=["net", "trust", "settings"])
+
         self.regression = outputs == 1
-        self.criterion = functional.mse_loss if self.regression else functional.cross_entropy
-        self.units = {"mse": target_scale**2, "rmse": target_scale}
+        self.mlp = build_network(inputs, outputs, self.settings) if net is None else net  # checkpoints use this name
+        self.class_weights: Tensor | None
+        self.register_buffer("class_weights", None, persistent=False)
+        self.train_loss, self.val_loss = MeanLoss(), MeanLoss()
+        self.val_scores, self.test_scores = (scores_for(outputs, prefix=prefix) for prefix in ("val/", "test/"))
 
-        # Under DDP every process scores all validation rows, so there is nothing to synchronise.
-        metrics: dict[str, Metric]
-        if self.regression:
-            metrics = {
-                "mse": MeanSquaredError(sync_on_compute=False),
-                "rmse": MeanSquaredError(squared=False, sync_on_compute=False),
-            }
-        else:
-            metrics = {
-                "accuracy": MulticlassAccuracy(outputs, average="micro", sync_on_compute=False),
-                "log_loss": MeanMetric(nan_strategy="disable", sync_on_compute=False),
-            }
-        self.metrics = torch.nn.ModuleDict(metrics)
-        self.history: dict[str, list[float]] = {}
-        self._generators: dict[str, Tensor] = {}
-        self._loss_sum, self._rows_seen = 0.0, 0
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Self:
+        """As in Lightning, but a checkpoint is data: the code that it names is imported only with `trust=True`."""
+        return super().load_from_checkpoint(*arguments, trust=trust, **options)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets `_current_fx_name` some thirty times a step, and nn.Module searches each value for parameters.
-        if name in ("_current_fx_name", "_loss_sum", "_rows_seen"):
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, TabularDataModule):
+            if (data.inputs, data.outputs) != (self.hparams["inputs"], self.hparams["outputs"]):
+                raise TwinrunError(f"This table needs TabularModule(inputs={data.inputs}, outputs={data.outputs}).")
+            target = data.split.encoder.target
+            self.hparams.update(target_scale=target.scale, target_shift=target.shift)
+            self.class_weights = self.train_loss.class_weights = self.val_loss.class_weights = data.class_weights
+        set_scale(self, self.hparams["target_scale"])
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.mlp(x)
-        return output
+        return output.reshape(len(x), self.hparams["outputs"])  # a loss would broadcast (rows,) against (rows, 1)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         x, y = batch
-        loss = self.criterion(self.mlp(x), y)
-        # Summed by hand: `self.log` in every step would add a third to the run's time.
-        value = loss.item()
-        if self.trainer.world_size > 1:  # all processes must agree on when to stop
-            value = float(self.trainer.strategy.reduce(loss.detach().clone()))
-        if not math.isfinite(value):
-            raise Diverged("loss", value, self.global_step + 1)
-        self._loss_sum += value * len(x)
-        self._rows_seen += len(x)
-        return loss
+        output = self(x)
+        self.train_loss.update(output.detach().float(), y)
+        if self.regression:
+            return functional.mse_loss(output, y)
+        return functional.cross_entropy(output, y, self.class_weights)
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        # Trainer(max_steps=...) would stop without validating the last, partial epoch.
-        limit = self.settings.trainer.max_steps
-        if limit and self.global_step >= limit:
-            self.trainer.should_stop = True
+    def on_train_epoch_end(self) -> None:
+        self.log("train/mse" if self.regression else "train/log_loss", self.train_loss)
 
-    def validation_step(self, batch: Batch) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
         x, y = batch
-        output = self.mlp(x)
-        loss_name = "mse" if self.regression else "log_loss"
-        scores = {f"train/{loss_name}": self._loss_sum / self._rows_seen * self.units.get(loss_name, 1)}
-        for name, metric in self.metrics.items():
-            assert isinstance(metric, Metric)
-            metric.reset()
-            if name == "log_loss":
-                metric.update(functional.cross_entropy(output, y, reduction="none"))
-            else:
-                metric.update(output, y)
-            score = scores[f"val/{name}"] = float(metric.compute()) * self.units.get(name, 1)
-            if not math.isfinite(score):
-                raise Diverged("validation loss", score, self.global_step)
-        for tag, score in (scores | {"updates": self.global_step}).items():
-            self.history.setdefault(tag, []).append(score)
-        self._loss_sum, self._rows_seen = 0.0, 0
+        output = self(x).float()
+        self.val_loss.update(output, y)
+        self.val_scores.update(output, y)
+        self.log("val/loss", self.val_loss, prog_bar=True)
+        self.log_dict(self.val_scores)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return build_optimizer(self.mlp.parameters(), self.settings.optimizer)
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        x, y = batch
+        self.test_scores.update(self(x).float(), y)
+        self.log_dict(self.test_scores)
 
-    # The next three do what Lightning's own do, without the layers for clipping, precision and nested batches.
+    def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
+        """Return values in the target's units, or each class's probability."""
+        output: Tensor = self(batch if isinstance(batch, Tensor) else batch[0]).float()
+        if self.regression:
+            return output * float(self.hparams["target_scale"]) + float(self.hparams["target_shift"])
+        return output.softmax(dim=1)
 
-    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
-        optimizer_closure()
-        try:
-            optimizer.optimizer.step()
-        except RuntimeError as error:
-            if "overflow" not in str(error):
-                raise
-            raise Diverged("step size", math.inf, self.global_step + 1) from None
-
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
-        for weight in optimizer.param_groups[0]["params"]:
-            weight.grad = None
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch if device.type == "cpu" else tuple(tensor.to(device) for tensor in batch)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["history"] = self.history
-        checkpoint["generators"] = {"cpu": torch.get_rng_state()}
-        if self.device.type == "cuda":
-            checkpoint["generators"]["cuda"] = torch.cuda.get_rng_state(self.device)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint.get("history", {})  # best.ckpt has only the weights
-        self._generators = checkpoint.get("generators", {})
-
-    def on_train_start(self) -> None:
-        # The next epoch's row order and dropout masks come from these.
-        generators = self._generators
-        if "cpu" in generators:
-            torch.set_rng_state(generators["cpu"])
-        if "cuda" in generators and self.device.type == "cuda":
-            torch.cuda.set_rng_state(generators["cuda"], self.device)
-
-
-# Lightning inspects this signature in every step, and `inspect` takes a stored one as it is.
-Learner.training_step.__signature__ = inspect.signature(Learner.training_step)  # type: ignore[attr-defined]
+    def configure_optimizers(self) -> Any:
+        optimizer = build_optimizer(self.parameters(), self.settings)
+        if self.settings.scheduler is None:
+            return optimizer
+        scheduler, interval = build_scheduler(optimizer, self.settings.scheduler)
+        config = {"scheduler": scheduler, "interval": interval}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            config |= {"monitor": "val/loss", "frequency": self.trainer.check_val_every_n_epoch or 1}
+        return {"optimizer": optimizer, "lr_scheduler": config}

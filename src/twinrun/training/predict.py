@@ -1,22 +1,28 @@
 """Apply a run's best weights to a table. Needs the run folder and nothing else."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from twinrun.data.encoder import ColumnEncoder, label_key
-from twinrun.data.matching import read_features
+from twinrun.data.encoder import ColumnEncoder, Encoder, label_key
+from twinrun.data.labels import typed_labels
+from twinrun.data.matching import MatchedSheet
 from twinrun.data.table import Column
 from twinrun.errors import TwinrunError, listing
-from twinrun.model import build_mlp
 from twinrun.settings import FILE_SETTINGS, Settings
 from twinrun.training.checkpoints import read_checkpoint
+from twinrun.training.components import build_network
 from twinrun.training.folder import RunFolder
+from twinrun.training.result import METRICS
+from twinrun.training.trust import require_trust
 
 _CELLS_AT_ONCE = 10_000_000
 _FAR = 30  # standard deviations
@@ -30,53 +36,115 @@ class Predictions:
     classes: tuple[str, ...]
     probabilities: NDArray[np.float64] | None  # (rows, classes); None for regression
     notes: list[str]
+    score: dict[str, float] = field(default_factory=dict)  # on the rows that hold the target
+    scored_rows: int = 0
+    kept: pd.DataFrame | None = field(default=None, compare=False, repr=False)  # the input's index and kept columns
+    target_dtype: str = ""
 
     @property
     def header(self) -> list[str]:
-        return ["prediction", *(f"probability_{label}" for label in self.classes)]
+        kept = () if self.kept is None else map(str, self.kept.columns)
+        return [*kept, "prediction", *(f"probability_{label}" for label in self.classes)]
 
     def rows(self) -> Iterator[Sequence[object]]:
+        kept = None if self.kept is None else self.kept.to_numpy()
         for row, value in enumerate(self.values):
-            yield ([value] if self.probabilities is None else [value, *self.probabilities[row].round(9).tolist()])
+            probabilities = () if self.probabilities is None else self.probabilities[row].round(9).tolist()
+            yield [*(() if kept is None else kept[row]), value, *probabilities]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the columns of `header`, on the input's index, with labels in the target's own type."""
+        columns: list[Any] = [self.values]
+        if self.probabilities is not None:
+            labels = typed_labels(self.classes, self.target_dtype)
+            columns = [labels[self.probabilities.argmax(axis=1)], *self.probabilities.T]
+        own = pd.DataFrame(dict(zip(self.header[-len(columns) :], columns, strict=True)))
+        return own if self.kept is None else pd.concat([self.kept, own.set_axis(self.kept.index)], axis="columns")
 
 
-def predict_file(run: Path, file: Path, reading: Mapping[str, Any]) -> Predictions:
+def predict_table(
+    run: Path, source: Path | pd.DataFrame, reading: Mapping[str, Any], keep: Sequence[str], trust: bool
+) -> Predictions:
     """`reading` holds settings such as data.delimiter, for a file that needs them."""
     folder = RunFolder.open(run)
-    settings, checkpoint, encoder = (
-        folder.read_settings(),
-        read_checkpoint(folder.best),
-        folder.read_encoder(),
-    )
-    if wrong := [key for key in reading if key.removeprefix("data.") not in FILE_SETTINGS]:
-        raise TwinrunError(f"predict does not take {wrong[0]}. It takes data.{', data.'.join(FILE_SETTINGS)}.")
+    settings, encoder = folder.read_settings(), folder.read_encoder()
+    require_trust(settings, trust, run, "add trust=true")
+    if wrong := [key for key in reading if key not in [f"data.{name}" for name in FILE_SETTINGS]]:
+        raise TwinrunError(
+            f"predict does not take {wrong[0]}. It takes trust and data.{', data.'.join(FILE_SETTINGS)}."
+        )
     # The new file may come from elsewhere, so its dialect is found afresh.
     inherited = {"data.missing": settings.data.missing, "data.max_cells": settings.data.max_cells}
-    columns, notes = read_features(file, encoder, Settings().changed({**inherited, **reading}).data)
+    table = MatchedSheet(source, encoder, Settings().changed({**inherited, **reading}).data, keep)
+    columns, notes = table.features(), table.sheet.notes
     notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _surprises(*pair))]
 
-    with torch.device("meta"):  # no initial weights are drawn, so the caller's generator is left alone
-        model = build_mlp(encoder.inputs, encoder.outputs, settings.model).eval()
-    try:
-        model.load_state_dict({k.removeprefix("mlp."): v for k, v in checkpoint["state_dict"].items()}, assign=True)
-    except RuntimeError:
-        raise TwinrunError(f"{folder.best} is from another run than its folder. Restore the right one.") from None
-    rows, step = (
-        len(columns[0].values),
-        max(1, _CELLS_AT_ONCE // max(encoder.inputs, *settings.model.hidden, 1)),
-    )
-    blocks = ([replace(c, values=c.values[at : at + step]) for c in columns] for at in range(0, rows, step))
-    with torch.no_grad(), np.errstate(over="ignore"):
-        parts = [model(torch.from_numpy(encoder.encode(block))) for block in blocks]
-    output = torch.cat(parts).double()
+    with torch.random.fork_rng(devices=[]):
+        output = _outputs(_best_network(folder, settings, encoder, trust), encoder, columns)
     if not (finite := output.isfinite().all(dim=1)).all():
-        row = int(finite.int().argmin()) + 1
-        raise TwinrunError(f"Row {row:,} of {file.name} has a number too large for the model. Mend or remove it.")
+        row, name = int(finite.int().argmin()) + 1, table.sheet.path.name
+        raise TwinrunError(f"Row {row:,} of {name} has a number too large for the model. Mend or remove it.")
 
+    score, scored_rows = _score(table, output, notes)
+    if isinstance(source, pd.DataFrame):
+        kept = source.iloc[:, table.kept]
+    else:
+        texts = {table.sheet.names[index]: table.as_written(index) for index in table.kept}
+        kept = pd.DataFrame(texts, index=range(len(output)))
+    rest = notes, score, scored_rows, kept, encoder.conventions.target_dtype
     if encoder.classes:
         labels = [encoder.classes[code] for code in output.argmax(dim=1).tolist()]
-        return Predictions(labels, encoder.classes, output.softmax(dim=1).numpy(), notes)
-    return Predictions((output[:, 0] * encoder.target.scale + encoder.target.shift).tolist(), (), None, notes)
+        return Predictions(labels, encoder.classes, output.softmax(dim=1).numpy(), *rest)
+    return Predictions((output[:, 0] * encoder.target.scale + encoder.target.shift).tolist(), (), None, *rest)
+
+
+def _best_network(folder: RunFolder, settings: Settings, encoder: Encoder, trust: bool) -> nn.Module:
+    weights = read_checkpoint(folder.best, trust)["state_dict"]
+    torch.default_generator.manual_seed(settings.seed)  # a custom model may draw tensors that it does not save
+    network = build_network(encoder.inputs, encoder.outputs, settings)
+    try:
+        network.load_state_dict({name.removeprefix("mlp."): tensor for name, tensor in weights.items()})
+    except RuntimeError:
+        raise TwinrunError(
+            f"{folder.best} does not fit the run's model. It is from another run, or the model's code has changed. "
+            "Restore the right one."
+        ) from None
+    return network.eval()
+
+
+def _outputs(network: nn.Module, encoder: Encoder, columns: list[Column]) -> Tensor:
+    widest = max(encoder.inputs, *(size for weight in network.parameters() for size in weight.shape), 1)
+    step = max(1, _CELLS_AT_ONCE // widest)
+    starts = range(0, len(columns[0].values), step)
+    blocks = ([replace(column, values=column.values[at : at + step]) for column in columns] for at in starts)
+    with torch.no_grad(), np.errstate(over="ignore"):
+        parts = [network(torch.from_numpy(encoder.encode(block))).reshape(-1, encoder.outputs) for block in blocks]
+    return torch.cat(parts).double()
+
+
+def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[str, float], int]:
+    """Score the rows that hold the target. A target that cannot be read is no reason to withhold the predictions."""
+    encoder = table.encoder
+    try:
+        target = table.target()
+    except TwinrunError as error:
+        notes.append(f"there is no score, as the target cannot be read. {error}")
+        return {}, 0
+    if target is None:
+        return {}, 0
+    if encoder.classes:
+        filled, target = target.present, replace(target, values=encoder.target.places(target)[target.values])
+        if unseen := int((filled & ~target.present).sum()):
+            notes.append(f"the score leaves out {unseen:,} of the rows, whose class training did not see")
+    if not (rows := np.flatnonzero(target.present)).size:
+        return {}, 0
+    from twinrun.training.metrics import scores_for, set_scale
+
+    metrics = scores_for(encoder.outputs)
+    set_scale(metrics, encoder.target.scale)
+    metrics.update(output[rows].float(), torch.from_numpy(encoder.encode_target(target, rows)))
+    scores, names = metrics.compute(), METRICS["classification" if encoder.classes else "regression"]
+    return {name: score for name in names if math.isfinite(score := float(scores[name]))}, len(rows)
 
 
 def _surprises(feature: ColumnEncoder, column: Column) -> str | None:

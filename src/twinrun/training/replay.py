@@ -1,6 +1,6 @@
 """Repeat a stored run without touching its folder, for the recorder: python -m twinrun.training.replay RUN
 
-It prints one line if the replay does not match the stored history.
+The caller has checked that the run is trusted. It prints one line if the replay does not match the stored history.
 """
 
 import sys
@@ -19,7 +19,7 @@ def replay(folder: RunFolder) -> str | None:
     table = load_table(settings.data)
     check_table(stored, table, settings)
     if stored.status in ("running", "interrupted"):
-        settings = settings.changed({"trainer.max_epochs": len(stored.losses)})
+        settings = settings.changed({"trainer.max_epochs": stored.epochs[-1] + 1})
     result = Result(task=table.task)
     fit_in_memory(settings, make_split(table, settings), result, environment.threads if environment else None)
     for epoch, (then, now) in enumerate(zip(stored.losses, result.losses + [None] * len(stored.losses), strict=False)):

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from twinrun.files import exclusive, make_folder
 from twinrun.settings import Settings, spell
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
-from twinrun.training.result import LOSS, DataSummary, Result
+from twinrun.training.result import LOSS, Result
+from twinrun.training.trust import require_trust
 
 CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path", "data.num_workers")
 
@@ -30,55 +31,79 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Audience:
+class RunListener:
     """Who is told about a run while it goes."""
 
     show_bar: bool = False
     on_table: Callable[[Table], None] = lambda table: None
     on_folder: Callable[[Path], None] = lambda folder: None
+    on_job: Callable[[int, str], None] = lambda number, name: None
 
 
-def start_run(
-    settings: Settings, path: Path, audience: Audience, *, numbered: bool = False, job: int | None = None
-) -> Run:
+def start_run(settings: Settings, path: Path, listener: RunListener, result: Result | None = None) -> Run:
+    """`result` may come with the run's place in a sweep."""
     choose_device(settings.trainer)
     table = load_table(settings.data)
     split = make_split(table, settings)
-    audience.on_table(table)
-    folder = RunFolder(make_folder(path, numbered=numbered))
+    listener.on_table(table)
+    check_run(settings, table, split)
+    folder, result = RunFolder(make_folder(path)), result or Result()
     with exclusive(folder.path):
-        _refuse_to_overwrite(folder)
-        result = Result(task=table.task, baseline=split.baseline(), data=DataSummary.of(table), job=job)
+        refuse_to_overwrite(folder)
+        result.describe(table, split)
+        settings = folder.keep_frame(settings)
         folder.write_settings(settings)  # from here on, the folder can be resumed
-        return _train(folder, settings, split, result, audience)
+        return _train(folder, settings, split, result, listener)
 
 
-def resume_run(path: Path, changes: Mapping[str, Any], audience: Audience, copy_to: Path | None = None) -> Run:
+def resume_run(
+    path: Path,
+    changes: Mapping[str, Any],
+    listener: RunListener,
+    *,
+    trust: bool = False,
+    copy_to: Path | None = None,
+    place: Result | None = None,
+) -> Run:
+    """With `copy_to`, a copy continues, and takes its place in a sweep from `place`."""
     folder = RunFolder.open(path)
     with exclusive(folder.path):
         stored = folder.read_settings()
+        require_trust(stored, trust, path, "add trust=true")
         settings = _settings_to_resume(stored, changes)
         choose_device(settings.trainer)
         table = load_table(settings.data)
         split = make_split(table, settings)
         result = folder.read_result() if (path / "result.json").exists() else Result()
         check_table(result, table, settings)
-        _check_checkpoints(folder, result, settings)
-        result.task, result.baseline, result.data = table.task, split.baseline(), DataSummary.of(table)
-        if copy_to is None or copy_to.resolve() == path.resolve():
-            if result.status == "completed" and settings == stored and (path / "curve.png").exists():
-                return Run(path, settings, result)
+        _check_checkpoints(folder, result, settings, trust)
+        in_place = copy_to is None or copy_to.resolve() == path.resolve()
+        if in_place and result.status == "completed" and settings == stored and (path / "curve.png").exists():
+            return Run(path, settings, result)
+        check_run(settings, table, split)
+        result.describe(table, split)
+        if place:
+            result = replace(result, job=place.job, varied=place.varied)
+        if copy_to is None or in_place:
             folder.write_settings(settings)
-            return _train(folder, settings, split, result, audience)
+            return _train(folder, settings, split, result, listener)
 
         copy = RunFolder(make_folder(copy_to))
         with exclusive(copy.path):
-            _refuse_to_overwrite(copy)
+            refuse_to_overwrite(copy)
             for file in path.iterdir():
                 if file.is_file() and not file.name.startswith("."):
                     shutil.copyfile(file, copy.path / file.name)
+            settings = copy.keep_frame(settings)
             copy.write_settings(settings)
-            return _train(copy, settings, split, result, audience)
+            return _train(copy, settings, split, result, listener)
+
+
+def check_run(settings: Settings, table: Table, split: Split) -> None:
+    from twinrun.training import trainer  # importing Lightning takes seconds, so it comes after the quick checks
+
+    trainer.check_settings(settings)
+    trainer.check_against_table(settings, split, table.task)
 
 
 def check_table(result: Result, table: Table, settings: Settings) -> None:
@@ -89,20 +114,22 @@ def check_table(result: Result, table: Table, settings: Settings) -> None:
         )
 
 
-def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, audience: Audience) -> Run:
-    audience.on_folder(folder.path)
-    result.status, result.reason = "running", None
+def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, listener: RunListener) -> Run:
+    from twinrun.training.ddp import fit_in_processes
+    from twinrun.training.fit import fit
+
+    listener.on_folder(folder.path)
+    result.status, result.reason, result.test, result.beats_baseline = "running", None, {}, None
+    if not folder.last.exists():  # it was stopped before its first checkpoint, and starts over
+        result.history, result.updates = {}, 0
     try:
         folder.write_result(result)
         folder.write_encoder(split.encoder)
-        if settings.trainer.devices > 1:
-            from twinrun.training.ddp import fit_in_processes
-
-            result = fit_in_processes(folder, settings.trainer.devices, audience.show_bar)
+        folder.clear_logs()  # they may run past last.ckpt, and are written again from its history
+        if settings.trainer.distributed:
+            result = fit_in_processes(folder, settings.trainer.devices, listener.show_bar)
         else:
-            from twinrun.training.fit import fit  # importing Lightning takes seconds, so it comes last
-
-            fit(folder, settings, split, result, audience.show_bar)
+            fit(folder, settings, split, result, listener.show_bar)
     except BaseException as error:
         if (folder.path / "result.json").exists() and (stored := folder.read_result()).status == "running":
             stored.status = "failed" if isinstance(error, Exception) else "interrupted"
@@ -118,16 +145,19 @@ def _plot(folder: RunFolder, result: Result) -> None:
 
     if result.best_epoch is None:
         return
-    loss, epochs = LOSS[result.task], range(len(result.losses))
+    loss, epochs = LOSS[result.task], result.epochs
     figure, (axes,) = new_figure()
-    curves = {"training": (epochs, result.history[f"train/{loss}"]), "validation": (epochs, result.losses)}
+    curves = {
+        "training": (epochs, result.history[f"train/{loss}"]),
+        "validation": (epochs, result.history[f"val/{loss}"]),
+    }
     draw_curves(axes, curves, "epoch", loss)
     axes.plot(result.best_epoch, result.best[loss], "o", color="C1")
     axes.set_title(f"best {loss} {result.best[loss]:.4g} at epoch {result.best_epoch}")
     save_png(figure, folder.path / "curve.png")
 
 
-def _refuse_to_overwrite(folder: RunFolder) -> None:
+def refuse_to_overwrite(folder: RunFolder) -> None:
     if folder.holds_run or any(path.exists() for path in (folder.best, folder.last, folder.path / "result.json")):
         raise TwinrunError(
             f"{folder.path} already holds a run. Choose another hydra.run.dir, or continue it with resume={folder.path}"
@@ -145,12 +175,13 @@ def _settings_to_resume(stored: Settings, changes: Mapping[str, Any]) -> Setting
     return settings
 
 
-def _check_checkpoints(folder: RunFolder, result: Result, settings: Settings) -> None:
+def _check_checkpoints(folder: RunFolder, result: Result, settings: Settings, trust: bool) -> None:
     from twinrun.training.checkpoints import read_checkpoint
 
-    if not result.losses and not folder.last.exists():
+    if not folder.last.exists() and (len(set(result.epochs)) < 2 and result.status != "completed"):
         return  # it was stopped in its first epoch, and starts over
-    read_checkpoint(folder.last)
-    read_checkpoint(folder.best)
-    if settings.trainer.max_epochs < len(result.losses):
-        raise TwinrunError(f"The run has already made {len(result.losses)} epochs. Raise trainer.max_epochs.")
+    last = read_checkpoint(folder.last, trust)
+    if last["history"]:
+        read_checkpoint(folder.best, trust)
+    if settings.trainer.max_epochs <= last["epoch"]:
+        raise TwinrunError(f"The run has already made {last['epoch'] + 1} epochs. Raise trainer.max_epochs.")

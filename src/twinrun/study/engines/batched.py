@@ -8,25 +8,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from twinrun.model import ACTIVATIONS, build_optimizer
+from twinrun.model import ACTIVATIONS, build_update_rule
 from twinrun.settings import Settings
 from twinrun.study.engines.kernel import lane_groups, schedule_of, start_lanes
 from twinrun.study.kernel.draws import next_order
-from twinrun.study.problems import Curves, Problems
+from twinrun.study.problems import Outcomes, Problems
 from twinrun.training.devices import choose_device
 
 
-def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Curves:
-    device, (count, rows) = choose_device(settings.trainer), problems.y_train.shape
+def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Outcomes:
+    device, (count, rows) = choose_device(settings.trainer), problems.train.y.shape
     # With whole groups of lanes, no seed falls into the tail of a vectorised loop, which rounds differently.
     groups = lane_groups(-(-count // 16) * 16).clip(max=count - 1)
     shufflers, weights = zip(*(start_lanes(problems, settings, lanes) for lanes in groups), strict=True)
     layers = _split_layers(torch.from_numpy(np.hstack(weights)).T.to(device), problems.sizes(settings).tolist())
-    optimizer = build_optimizer([tensor for layer in layers for tensor in layer], settings.optimizer, fused=True)
-    activation = ACTIVATIONS[settings.model.activation]()
-    x, y, x_val, y_val = (
-        torch.from_numpy(part[groups.ravel()]).to(device)
-        for part in (problems.x_train, problems.y_train, problems.x_val, problems.y_val)
+    optimizer = build_update_rule([tensor for layer in layers for tensor in layer], settings.update_rule, fused=True)
+    activation = ACTIVATIONS[settings.mlp.activation]()
+    (x, y), *held_out = (
+        [torch.from_numpy(part).to(device) for part in stack.of(groups.ravel())]
+        for stack in (problems.train, problems.val, problems.test)
     )
 
     def predict(values: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_])
 
     schedule, seeds = schedule_of(settings, rows), torch.arange(len(x), device=device)[:, None]
     training = torch.zeros(len(x), device=device)
-    losses, correct = [], []
+    sums = []
     for update in range(schedule.updates):
         begin = update % schedule.updates_per_pass * schedule.batch_size
         if begin == 0:
@@ -52,13 +52,11 @@ def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_])
         training += loss.detach()
         if (update + 1) % schedule.updates_per_epoch == 0 or update + 1 == schedule.updates or stop[0]:
             with torch.no_grad():
-                output = predict(x_val)
-                losses.append(_losses(output, y_val).sum(dim=1))
-                correct.append((output.argmax(dim=2) == y_val).sum(dim=1))
+                sums.append(torch.cat([_loss_and_hits(predict(own_x), own_y) for own_x, own_y in held_out]))
         if stop[0]:
             break
-    sums = [torch.stack(part, dim=1)[:count].cpu().numpy() for part in (losses, correct)]
-    return Curves.of(problems, sums[0], sums[1], training.isfinite()[:count].cpu().numpy())
+    by_epoch = torch.stack(sums, dim=2)[:, :count].cpu().numpy()
+    return Outcomes.of(problems, schedule.updates, by_epoch, training.isfinite()[:count].cpu().numpy())
 
 
 def _split_layers(flat: Tensor, sizes: list[int]) -> list[tuple[Tensor, Tensor]]:
@@ -70,6 +68,10 @@ def _split_layers(flat: Tensor, sizes: list[int]) -> list[tuple[Tensor, Tensor]]
         weight, bias = (part.clone(memory_format=torch.contiguous_format) for part in (matrix[:, :-1], matrix[:, -1:]))
         layers.append((weight.requires_grad_(), bias.requires_grad_()))
     return layers
+
+
+def _loss_and_hits(output: Tensor, targets: Tensor) -> Tensor:
+    return torch.stack([_losses(output, targets).sum(dim=1), (output.argmax(dim=2) == targets).sum(dim=1)])
 
 
 def _losses(output: Tensor, targets: Tensor) -> Tensor:

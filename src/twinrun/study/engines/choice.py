@@ -1,41 +1,67 @@
 """Which engine can run a study's settings, and which is fastest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings
+from twinrun.settings import FILE_SETTINGS, Settings, name_of
 from twinrun.study.plan import Engine
 from twinrun.training.devices import choose_device
 
 # Past this, a group of lanes outgrows the caches and torch's matrix products win. See docs/benchmarks.md.
 MOST_KERNEL_WEIGHTS = 100_000
 
+# These settings act before any engine does, in reading and splitting the table.
+_OF_THE_TABLE = (
+    *("name", "path", "target", "task", "ignore", "numeric", "categorical", "dates", *FILE_SETTINGS),
+    *("train_size", "test_size", "group", "order_by"),
+)
+_ANY = None
+# What the kernel and the batched engine honour: each setting with its values. They refuse every other change from
+# the defaults, so a new setting, or a new value of one, goes to Lightning until it is listed here.
+_HONOURED: Mapping[str, Collection[object] | None] = {
+    **{f"data.{name}": _ANY for name in _OF_THE_TABLE},
+    **{f"data.{name}": _ANY for name in ("shuffle", "batch_size", "drop_last", "passes_per_epoch")},
+    "seed": _ANY,
+    "data.loader": ("dataloader", "slices"),
+    "model.hidden": _ANY,
+    "model.activation": ("leaky_relu", "relu", "tanh"),
+    "optimizer.name": ("adam", "adamw", "sgd"),
+    "optimizer.lr": _ANY,
+    "optimizer.weight_decay": _ANY,
+    "optimizer.momentum": _ANY,
+    "trainer.max_epochs": _ANY,
+    "trainer.max_steps": _ANY,
+    "trainer.accelerator": ("cpu", "gpu", "auto"),
+}
+_METRICS = ("mse", "rmse", "accuracy", "log_loss")
 
-def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]]) -> Engine:
+
+def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: str) -> Engine:
     obstacles = {
-        engine: next((o for s, _ in arms if (o := _obstacle(engine, s))), None) for engine in ("kernel", "batched")
+        engine: next((o for s, _ in arms if (o := _obstacle(engine, s, metric))), None)
+        for engine in ("kernel", "batched")
     }
     if obstacle := obstacles.get(wanted):
         raise TwinrunError(f"The {wanted} engine cannot run {obstacle}. Use --engine auto, which picks one that can.")
+    if wanted == "lightning" or obstacles["batched"]:
+        return "lightning"
     small = all(count_weights(settings, table) <= MOST_KERNEL_WEIGHTS for settings, table in arms)
-    if wanted == "kernel" or (wanted == "auto" and small and not obstacles["kernel"]):
-        return "kernel"
-    return "batched" if wanted in ("batched", "auto") and not obstacles["batched"] else "lightning"
+    return "kernel" if wanted == "kernel" or (wanted == "auto" and small and not obstacles["kernel"]) else "batched"
 
 
 def count_weights(settings: Settings, table: Table) -> int:
-    sizes = [table.width, *settings.model.hidden, len(table.target.labels) or 1]
+    sizes = [table.width, *settings.mlp.hidden, len(table.target.labels) or 1]
     return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
 
 
-def _obstacle(engine: str, settings: Settings) -> str | None:
+def _obstacle(engine: str, settings: Settings, metric: str) -> str | None:
     on_gpu = choose_device(settings.trainer) == "cuda"  # raises if the GPU is missing
-    if settings.model.dropout:
-        return "model.dropout, as it cannot draw torch's masks"
-    if settings.trainer.devices > 1:
-        return f"trainer.devices={settings.trainer.devices}"
-    if settings.data.num_workers:
-        return "data.num_workers, as it has no DataLoader"
+    if metric not in _METRICS:
+        return f"--metric {metric}"
+    for key, (_, value) in Settings().differences(settings).items():
+        values = _HONOURED.get(key, ())
+        if values is not _ANY and value not in values:
+            return f"{key}={name_of(value)}"
     return "on a GPU" if on_gpu and engine == "kernel" else None

@@ -10,33 +10,35 @@ from numpy.typing import NDArray
 from twinrun.settings import OptimizerSettings, Settings
 from twinrun.study.kernel import draws
 from twinrun.study.kernel.network import Floats, Network, Rule
-from twinrun.study.kernel.training import Rows, Schedule, Scratch, train
+from twinrun.study.kernel.training import TOTALS, Schedule, Scratch, train
 from twinrun.study.kernel.vectors import LANES, ROWS
-from twinrun.study.problems import Curves, Problems
+from twinrun.study.problems import Outcomes, Problems
 
 
-def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Curves:
-    count, rows = problems.y_train.shape
+def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Outcomes:
+    count, rows = problems.train.y.shape
     schedule = schedule_of(settings, rows)
+    held_out = max(problems.val.y.shape[1], problems.test.y.shape[1])
+    in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
     histories = []
     for lanes in lane_groups(count):
         shuffler, weights = start_lanes(problems, settings, lanes)
-        history = np.zeros((math.ceil(schedule.updates / schedule.updates_per_epoch), 3, LANES), float32)
-        in_order = np.repeat(np.arange(problems.y_val.shape[1], dtype=np.int32)[:, None], LANES, axis=1)
+        history = np.zeros((math.ceil(schedule.updates / schedule.updates_per_epoch), TOTALS, LANES), float32)
         train(
-            _network(problems.sizes(settings), settings.model.activation, weights),
-            _rule(settings.optimizer),
+            _network(problems.sizes(settings), settings.mlp.activation, weights),
+            _rule(settings.update_rule),
             schedule,
             shuffler,
-            Rows(problems.x_train[lanes], problems.y_train[lanes]),
-            Rows(problems.x_val[lanes], problems.y_val[lanes]),
-            Scratch(_zeros(1, ROWS), _zeros(1, ROWS), _zeros(3), in_order),
+            problems.train.of(lanes),
+            problems.val.of(lanes),
+            problems.test.of(lanes),
+            Scratch(_zeros(1, ROWS), _zeros(1, ROWS), _zeros(TOTALS), in_order),
             history,
             stop,
         )
         histories.append(history)
-    training, loss, correct = np.concatenate(histories, axis=2)[:, :, :count].transpose(1, 2, 0)
-    return Curves.of(problems, loss, correct, np.isfinite(training).all(axis=1))
+    totals = np.concatenate(histories, axis=2)[:, :, :count].transpose(1, 2, 0)
+    return Outcomes.of(problems, schedule.updates, totals[1:], np.isfinite(totals[0]).all(axis=1))
 
 
 def schedule_of(settings: Settings, rows: int) -> Schedule:
@@ -55,7 +57,7 @@ def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp])
     """Return the seeds' generators, having drawn the initial weights from them, and those weights."""
     data, sizes = settings.data, problems.sizes(settings)
     kind = draws.FIXED if not data.shuffle else draws.SLICES if data.loader == "slices" else draws.LOADER
-    shuffler = draws.new_shuffler(problems.seeds[lanes], kind, problems.y_train.shape[1])
+    shuffler = draws.new_shuffler(problems.seeds[lanes], kind, problems.train.y.shape[1])
     weights = _zeros(sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes)))
     draws.draw_weights(shuffler.main, sizes, weights)
     return shuffler, weights

@@ -8,21 +8,26 @@ import numpy as np
 from twinrun.data.split import make_split
 from twinrun.data.table import Table
 from twinrun.settings import Settings
-from twinrun.study.problems import Curves
+from twinrun.study.problems import Outcomes
 from twinrun.training.fit import fit_in_memory
-from twinrun.training.result import Result
-from twinrun.training.runs import Audience, start_run
+from twinrun.training.result import METRICS, Result
+from twinrun.training.runs import RunListener, start_run
 
 
-def train_seed(table: Table, settings: Settings) -> Curves:
-    if settings.trainer.devices > 1:  # DDP's processes meet through a folder
+def train_seed(table: Table, settings: Settings) -> Outcomes:
+    if settings.trainer.distributed:  # DDP's processes meet through a folder
         with tempfile.TemporaryDirectory() as folder:
-            result = start_run(settings, Path(folder), Audience()).result
+            result = start_run(settings, Path(folder), RunListener()).result
     else:
         result = Result(task=table.task)
-        fit_in_memory(settings, make_split(table, settings), result, threads=1)
+        fit_in_memory(settings, make_split(table, settings), result, threads=1, test=bool(settings.data.test_size))
     if result.status != "completed":
-        failed = np.full((1, 1), np.nan)
-        return Curves(failed, failed)
-    accuracy = result.history.get("val/accuracy")
-    return Curves(np.array([result.losses]), np.array([accuracy]) if accuracy else None)
+        result = Result(task=table.task)
+    failed, names = [np.nan], METRICS[table.task]
+    return Outcomes(
+        [settings.seed],
+        result.updates,
+        np.array([result.losses or failed]),
+        {name: np.array([result.history.get(f"val/{name}", failed * len(result.losses or failed))]) for name in names},
+        {name: np.array([result.test.get(name, np.nan)]) for name in names},
+    )

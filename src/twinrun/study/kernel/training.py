@@ -22,11 +22,10 @@ from twinrun.study.kernel.vectors import (
     store,
     tile,
 )
+from twinrun.study.problems import Stack
 
-
-class Rows(NamedTuple):
-    x: Floats  # (LANES, rows, inputs)
-    y: Floats  # (LANES, rows): scaled values, or class numbers
+TOTALS = 5  # the training loss; the validation rows' loss and hits; the test rows' loss and hits
+TRAINING, VALIDATION, TEST = 0, 1, 3  # where each begins
 
 
 class Schedule(NamedTuple):
@@ -39,8 +38,8 @@ class Schedule(NamedTuple):
 class Scratch(NamedTuple):
     targets: Floats  # (1, ROWS, LANES)
     shares: Floats  # (1, ROWS, LANES): each row's share of the mean loss, and 0 for the padding of a tile
-    totals: Floats  # (3, LANES): training loss, validation loss, validation accuracy
-    in_order: NDArray[np.int32]  # (validation rows, LANES)
+    totals: Floats  # (TOTALS, LANES)
+    in_order: NDArray[np.int32]  # (rows, LANES), for the validation and the test rows
 
 
 @compiled
@@ -49,13 +48,14 @@ def train(
     rule: Rule,
     schedule: Schedule,
     shuffler: Shuffler,
-    rows: Rows,
-    held_out: Rows,
+    rows: Stack,
+    val: Stack,
+    test: Stack,
     scratch: Scratch,
     history: Floats,
     stop: NDArray[np.bool_],
 ) -> None:
-    """Fill `history`, of shape (epochs, 3, LANES), with `scratch.totals` after each epoch."""
+    """Fill `history`, of shape (epochs, TOTALS, LANES), with `scratch.totals` after each epoch."""
     epoch, decayed1, decayed2 = 0, 1.0, 1.0
     for update in range(schedule.updates):
         batch = update % schedule.updates_per_pass
@@ -73,12 +73,13 @@ def train(
         for first in range(begin, end, ROWS):
             gather(net, scratch, rows, shuffler.order, first, end, 1 / (end - begin))
             forward(net)
-            score(net, scratch, False)
+            score(net, scratch, TRAINING)
             backward(net, now, first == begin, first + ROWS >= end)
 
         if (update + 1) % schedule.updates_per_epoch == 0 or update + 1 == schedule.updates:
-            validate(net, scratch, held_out)
-            for total in range(3):
+            evaluate(net, scratch, val, VALIDATION)
+            evaluate(net, scratch, test, TEST)
+            for total in range(TOTALS):
                 for lane in range(LANES):
                     history[epoch, total, lane] = scratch.totals[total, lane]
                 store(scratch.totals, total, 0)
@@ -88,17 +89,17 @@ def train(
 
 
 @compiled
-def validate(net: Network, scratch: Scratch, held_out: Rows) -> None:
-    count = len(scratch.in_order)
+def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> None:
+    count = held_out.y.shape[1]
     for first in range(0, count, ROWS):
         gather(net, scratch, held_out, scratch.in_order, first, count, 1.0)
         forward(net)
-        score(net, scratch, True)
+        score(net, scratch, total)
 
 
 @compiled
 def gather(
-    net: Network, scratch: Scratch, rows: Rows, order: NDArray[np.int32], first: int, end: int, share: float
+    net: Network, scratch: Scratch, rows: Stack, order: NDArray[np.int32], first: int, end: int, share: float
 ) -> None:
     """Load each lane's next rows. Past `end`, the last row comes again, and counts for nothing."""
     values, x, y = net.values, rows.x, rows.y
@@ -114,10 +115,10 @@ def gather(
 
 
 @compiled
-def score(net: Network, scratch: Scratch, validating: bool) -> None:
+def score(net: Network, scratch: Scratch, total: int) -> None:
     """Add the tile's loss to its total, and set the deltas of the outputs."""
     classes, totals = net.sizes[-1], scratch.totals
-    outputs, total = len(net.values) - classes, int(validating)
+    outputs = len(net.values) - classes
     targets, shares = load(scratch.targets, 0), load(scratch.shares, 0)
     if classes == 1:
         error = load(net.values, outputs) - targets
@@ -142,10 +143,10 @@ def score(net: Network, scratch: Scratch, validating: bool) -> None:
         probability = load(net.deltas, outputs + label) / normaliser
         store(net.deltas, outputs + label, (probability - matches(targets, label)) * shares)
     # In training the loss only has to show whether it is finite, which spares the logarithm.
-    loss = (highest - correct) + (log(normaliser) if validating else normaliser)
+    loss = (highest - correct) + (normaliser if total == TRAINING else log(normaliser))
     store(totals, total, dot(loss, shares, load(totals, total)))
-    if validating:
-        store(totals, 2, dot(matches(targets, predicted), shares, load(totals, 2)))
+    if total != TRAINING:
+        store(totals, total + 1, dot(matches(targets, predicted), shares, load(totals, total + 1)))
 
 
 @inlined

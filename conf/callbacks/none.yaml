@@ -1,0 +1,1 @@
+# No callbacks beyond those that keep the run's folder.

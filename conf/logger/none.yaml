@@ -1,0 +1,1 @@
+# No logs. The history is still in result.json.

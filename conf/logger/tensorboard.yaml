@@ -1,0 +1,2 @@
+tensorboard:
+  _target_: lightning.pytorch.loggers.TensorBoardLogger

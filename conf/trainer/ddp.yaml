@@ -1,0 +1,5 @@
+defaults:
+  - default
+
+accelerator: auto
+devices: 2

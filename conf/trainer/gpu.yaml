@@ -1,0 +1,4 @@
+defaults:
+  - default
+
+accelerator: gpu

@@ -1,0 +1,79 @@
+"""Plan again the sweep that wrote a folder, from the command that Hydra keeps in its multirun.yaml."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from twinrun import trees
+from twinrun.config.app import App
+from twinrun.config.compose import Composer
+from twinrun.config.grid import SweepPlan, plan_sweep
+from twinrun.config.overrides import key_of, literal
+from twinrun.data.sources import STORED_FRAME
+from twinrun.errors import TwinrunError
+from twinrun.training.trust import foreign_code, refuse_code
+
+# The parts of Hydra's own config that import or run what they name.
+_RUNS_CODE = ("callbacks", "job.env_set", "launcher.setup", "hydra_logging.root", "job_logging.root")
+
+
+def holds_sweep(folder: Path) -> bool:
+    return (folder / "multirun.yaml").is_file()
+
+
+def plan_stored_sweep(folder: Path, trust: bool) -> SweepPlan:
+    app, overrides, home = _read_command(folder / "multirun.yaml")
+    replaced = {"trust": str(trust), "hydra.sweep.dir": literal(str(folder))}
+    if (folder / STORED_FRAME).exists():
+        replaced["data.path"] = literal(str((folder / STORED_FRAME).absolute()))
+    overrides = [override for override in overrides if key_of(override) not in replaced]
+    if not trust:  # composing would already import a package on the search path
+        refuse_code(_search_path(app, overrides), folder, "add trust=true")
+    plan = plan_sweep(Composer(app), [*overrides, *(f"++{key}={value}" for key, value in replaced.items())])
+    if not plan.is_grid:
+        raise TwinrunError(f"A sweeper plugin chose the jobs of {folder}. Resume them one by one, or sweep again.")
+    if plan.jobs[0].settings.data.path and "data.path" not in replaced and home != Path.cwd():
+        raise TwinrunError(f"This sweep looks for its table from {home}. Continue it from there.")
+    if not trust:
+        in_jobs = [name for job in plan.jobs for name in (*foreign_code(job.settings), *_in_hydra(job.hydra))]
+        refuse_code(in_jobs + _in_hydra(OmegaConf.to_container(plan.config.hydra)), folder, "add trust=true")
+    return replace(plan, continued=True)
+
+
+def _read_command(file: Path) -> tuple[App, list[str], Path]:
+    try:
+        stored = yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]
+        sources = {source["provider"]: Path(source["path"]) for source in stored["runtime"]["config_sources"]}
+        app = App(sources.get("command-line"), stored["job"]["config_name"])
+        return app, stored["overrides"]["task"] + stored["overrides"]["hydra"], Path(stored["runtime"]["cwd"])
+    except (yaml.YAMLError, ValueError, TypeError, KeyError):
+        raise TwinrunError(f"{file} is damaged. Resume the jobs one by one, or start a new sweep.") from None
+
+
+def _search_path(app: App, overrides: list[str]) -> list[str]:
+    """Hydra takes `hydra.searchpath` from the overrides, or from the primary config."""
+    named = [override for override in overrides if key_of(override).strip() == "hydra.searchpath"]
+    return named + ([f"--config-name {app.config_name}"] if app.config_name != "config" and _sets_path(app) else [])
+
+
+def _sets_path(app: App) -> bool:
+    file = (app.config_dir or Path()) / f"{str(app.config_name).removesuffix('.yaml')}.yaml"
+    return file.exists() and OmegaConf.select(OmegaConf.load(file), "hydra.searchpath") is not None
+
+
+def _in_hydra(config: Any) -> list[str]:
+    """Hydra itself takes the launcher's and the sweeper's own `_target_` only from among its plugins."""
+    return [
+        f"hydra.{key}={value}"
+        for key, value in trees.walk(config)
+        if value is not None
+        and (key.startswith(_RUNS_CODE) or "_target_" in key.split(".")[2:] or _is_computed(key, value))
+    ]
+
+
+def _is_computed(key: str, value: object) -> bool:
+    """A resolver can make a node with a `_target_`."""
+    return key.startswith(("launcher.", "sweeper.")) and "${oc." in "".join(str(value).split())

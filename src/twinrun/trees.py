@@ -1,0 +1,48 @@
+"""Nested dicts whose values go by dotted keys, as settings do on the command line."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Tree = Mapping[str, Any]
+
+
+def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        flat |= flatten(value, f"{key}.") if isinstance(value, Mapping) and value else {key: value}
+    return flat
+
+
+def walk(value: object, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield every scalar under its dotted key, also from within lists."""
+    if isinstance(value, Mapping | list | tuple):
+        for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from walk(inner, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, value
+
+
+def locate(tree: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """Return the dict that holds a dotted key, making it if need be, and the key's last name."""
+    *groups, name = key.split(".")
+    for group in groups:
+        if not isinstance(tree.get(group), dict):
+            tree[group] = {}
+        tree = tree[group]
+    return tree, name
+
+
+def differences(a: Tree, b: Tree, prefix: str = "") -> dict[str, tuple[Any, Any]]:
+    """Return the values that differ, with None for a missing one.
+
+    Two nodes with different `_target_`s are one difference, as the arguments of one mean nothing to the other.
+    """
+    found: dict[str, tuple[Any, Any]] = {}
+    for name in {**a, **b}:
+        ours, theirs = a.get(name), b.get(name)
+        if isinstance(ours, Mapping) and isinstance(theirs, Mapping) and ours.get("_target_") == theirs.get("_target_"):
+            found |= differences(ours, theirs, f"{prefix}{name}.")
+        elif ours != theirs or (name in a) != (name in b):
+            found[f"{prefix}{name}"] = ours, theirs
+    return found
