@@ -4,6 +4,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from conftest import ROOT, finish, start, wait_until
@@ -35,6 +37,34 @@ def test_unequal_updates_are_said_first_and_keys_expand(cli):
         for passes in (1, 3)
         for hidden in ("[4]", "[8,8]")
     ]
+
+
+@pytest.fixture
+def claims():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=300), "fraud": random.random(300) < 0.03})
+    frame = frame.assign(cost=frame.x + random.normal(0, 0.1, 300), age=random.normal(size=300))
+    frame.assign(patient_id=random.integers(0, 40, 300), day=pd.date_range("2020", periods=300)).to_csv("t.csv")
+    return ("compare", "data=table", "data.path=t.csv", "model.hidden=[]", "trainer.max_epochs=30")
+
+
+def test_arms_that_are_no_better_than_the_baseline_get_a_warning_and_no_advice(cli, claims):
+    said = " ".join(cli(*claims, "data.target=fraud", "data.shuffle=false,true").out.split())
+    assert said.startswith("warning: data.shuffle=false, data.shuffle=true do no better than the baseline")
+    assert "no practical difference" in said
+    assert "Use either" not in said
+    assert all(words in said for words in ("rows are independent", "data.group=patient_id", "data.order_by=day"))
+
+    found = cli(*claims, "data.target=cost", "data.order_by=day", "optimizer.lr=1e-9,0.01", "--json").json
+    assert [arm["beats_baseline"] for arm in found["arms"]] == [False, True]
+    assert found["split_hints"] == {}
+
+
+def test_different_targets_get_no_preference(cli, claims):
+    outcome = cli(*claims, "data.target=cost,age", "--seeds", "32", "--out", "study")
+    assert "cannot be compared" in " ".join(outcome.out.split())
+    assert "Prefer" not in outcome.out
+    assert json.loads(Path("study/compare.json").read_text())["comparisons"][0]["verdict"] == "inconclusive"
 
 
 def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):

@@ -68,10 +68,42 @@ def test_diverged_runs_weigh_on_the_verdict():
     assert compare_scores("arm", arm * np.nan, arm * np.nan, LOSS).verdict == "inconclusive"
 
 
-@given(st.lists(st.floats(0, 1e30), min_size=2, max_size=9))
-def test_identical_arms_are_equivalent_even_at_zero_loss(scores):
-    found = compare_scores("arm", np.array(scores), np.array(scores), LOSS)
-    assert (found.change, found.interval, found.verdict, found.win_rate) == (0, (0, 0), "equivalent", 0.5)
+@given(st.lists(st.floats(0, 1e30), min_size=2, max_size=20))
+def test_a_few_tied_seeds_prove_nothing_and_200_do_even_at_zero_loss(scores):
+    few, many = (compare_scores("arm", own, own, LOSS) for own in (np.array(scores), np.resize(scores, 200)))
+    assert (few.change, few.verdict, few.win_rate) == (0, "inconclusive", 0.5)
+    assert many.verdict == "equivalent"
+    enough = np.resize(scores, few.seeds_needed)
+    assert compare_scores("arm", enough, enough, LOSS).verdict == "equivalent"
+
+
+def rows_changed(rows, lost, won):
+    return lambda random, seeds: (random.binomial(rows, won, seeds) - random.binomial(rows, lost, seeds)) / rows
+
+
+def now_and_then(share, size):
+    return lambda random, seeds: (random.random(seeds) < share) * size(random, seeds)
+
+
+@pytest.mark.parametrize(
+    ("draw", "scale", "truth"),
+    [
+        (rows_changed(30, lost=0.011, won=0), ACCURACY, "worse"),
+        (rows_changed(30, lost=0.02, won=0.029), ACCURACY, "equivalent"),
+        (rows_changed(1000, lost=0, won=0.0105), ACCURACY, "better"),
+        (now_and_then(0.1, lambda random, seeds: 0.11), ACCURACY, "better"),
+        (now_and_then(0.5, lambda random, seeds: 0.019), ACCURACY, "equivalent"),
+        (now_and_then(0.3, lambda random, seeds: random.exponential(0.18, seeds)), LOSS, "worse"),
+        (lambda random, seeds: random.normal(0.05, 0.03, seeds), LOSS, "worse"),
+    ],
+)
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 20])
+def test_a_verdict_is_wrong_at_most_5_times_in_100_where_the_truth_is_near_the_margin(draw, scale, truth, seeds):
+    random, baseline = np.random.default_rng(seeds), np.full(seeds, 0.5)
+    changes = (draw(random, seeds) for _ in range(400))
+    arms = (baseline * np.exp(change) if scale.ratios else baseline + change for change in changes)
+    verdicts = [compare_scores("arm", baseline, arm, scale).verdict for arm in arms]
+    assert np.mean([verdict not in (truth, "inconclusive") for verdict in verdicts]) <= 0.05
 
 
 def test_a_zero_loss_is_better_than_any_other():

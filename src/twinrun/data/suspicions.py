@@ -1,13 +1,17 @@
 """Warnings about a table that reads well but would give a misleading score."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.data.table import Column
+from twinrun.data.table import Column, Table
 from twinrun.errors import listing
 
 _SAMPLE = 5000
 _GIVEAWAY = 0.99  # the share of the target that one column must explain
+_NAMES_A_TIME = re.compile(r"(?i:(.*[\s_.-])?(year|yr|time|timestamp))")
+_NAMES_A_GROUP = re.compile(r"(?i:(.*[\s_.-])?(id|group|subject|patient|user|customer|site))|.*[a-z](Id|ID)")
 
 
 def find_warnings(features: list[Column], target: Column) -> list[str]:
@@ -28,6 +32,22 @@ def find_warnings(features: list[Column], target: Column) -> list[str]:
             "if they are not known beforehand, add them to data.ignore"
         )
     return warnings
+
+
+def split_hints(table: Table) -> dict[str, str]:
+    """Return data.group and data.order_by, each with a column which suggests that the rows are not independent."""
+    hints: dict[str, str] = {}
+    for column in () if table.split_by else table.features:
+        if column.kind == "date" or (column.kind == "numeric" and _NAMES_A_TIME.fullmatch(column.name)):
+            hints.setdefault("data.order_by", column.name)
+        elif _could_be_groups(column):
+            hints.setdefault("data.group", column.name)
+    return hints
+
+
+def _could_be_groups(column: Column) -> bool:
+    names_things = len(column.labels) >= 20 or _NAMES_A_GROUP.fullmatch(column.name)
+    return bool(names_things) and 5 <= len(np.unique(column.values)) <= len(column.values) / 2
 
 
 def _explains(column: Column, target: Column, rows: NDArray[np.intp]) -> float:

@@ -64,7 +64,7 @@ def save_study(found: Study, scores: Scores) -> None:
         time_sentence=f"The study holds {len(found.seeds) * len(found.arms):,} runs, with {updates:,} updates in all.",
         times=[["arm", "updates per run", "share of all updates"]]
         + [[a.name, f"{a.updates:,}", f"{len(found.seeds) * a.updates / (updates or 1):.0%}"] for a in found.arms],
-        warnings=found.warnings,
+        cautions=found.warnings,
         notes=study.small_print(found),
     )
 

@@ -1,6 +1,7 @@
 """What `twinrun compare` says."""
 
 import re
+import shlex
 
 from twinrun.report.run import NAMES
 from twinrun.report.text import columns, paragraph
@@ -49,15 +50,15 @@ def answer(study: Study) -> list[str]:
         "Changed alone, {} makes none.": ("equivalent",),
         "More seeds are needed to judge {}.": ("inconclusive",),
     }
-    findings = []
+    findings, comparable = [], [comparison for comparison in study.attribution if comparison.comparable]
     for template, verdicts in groups.items():
-        if keys := [f"{_changed(c)} ({amount(c.change, study)})" for c in study.attribution if c.verdict in verdicts]:
+        if keys := [f"{_changed(c)} ({amount(c.change, study)})" for c in comparable if c.verdict in verdicts]:
             findings.append(template.format(" or ".join(keys) if "none" in template else " and ".join(keys)))
-    if study.adds_up is False:
+    if study.adds_up is False and study.comparisons[0].comparable:
         findings.append("The single changes do not add up to the whole: these settings act together.")
     if findings:
         sentences.append(" ".join(findings))
-    if equal := study.at_equal_updates:
+    if (equal := study.at_equal_updates) and equal.comparable:
         how = {"equivalent": "is no better and no worse than A", "inconclusive": "cannot yet be told from A"}
         sentences.append(
             f"{equal.arm} {how.get(equal.verdict, f'is {equal.verdict} than A')} ({amount(equal.change, study)})."
@@ -74,20 +75,27 @@ def _changed(comparison: Comparison) -> str:
 def _sentence(comparison: Comparison, study: Study) -> str:
     name, baseline, metric = comparison.arm, study.arms[0].name, metric_name(study)
     effect = f"the {metric} changes by {amount(comparison.change, study)} ({span(comparison.interval, study)})"
+    if not comparison.comparable:
+        return f"{name} and {baseline} predict different targets, so their scores cannot be compared."
     if all(arm.failed == len(study.seeds) for arm in study.arms if arm.name in (name, baseline)):
         return f"Neither {name} nor {baseline} finished on any seed. Try a lower learning rate."
     failures = [(arm.name, arm.failed) for arm in study.arms if arm.name in (name, baseline) and arm.failed]
     if failures:
         counts = " and ".join(f"{arm} diverged or failed on {failed:,}" for arm, failed in failures)
         effect = f"{counts} of {len(study.seeds):,} seeds, and counting those, {effect}"
+    useless = all(arm.beats_baseline is False for arm in study.arms if arm.name in (name, baseline))
     if comparison.verdict == "equivalent":
-        return f"{name} makes no practical difference against {baseline}: {effect}. Use either."
+        advice = "Neither beats the baseline." if useless else "Use either."
+        return f"{name} makes no practical difference against {baseline}: {effect}. {advice}"
     if comparison.verdict != "inconclusive":
-        advice = f"Prefer {name if comparison.verdict == 'better' else baseline}."
+        winner = name if comparison.verdict == "better" else baseline
+        advice = "Neither beats the baseline." if useless else f"Prefer {winner}."
         return f"{name} is {comparison.verdict} than {baseline}: {effect}. {advice}"
     start = f"It is not settled whether {name} matters against {baseline}: {effect}."
     if comparison.seeds_needed is None:
-        return f"{start} See the warning below."
+        return f"{start} See the warning."
+    if comparison.change == 0:
+        start += f" The {len(study.seeds)} seeds tie, but one that does not could still turn up."
     if comparison.seeds_needed > 100_000:
         return f"{start} That is so near the margin that more seeds will hardly settle it."
     return f"{start} About --seeds {comparison.seeds_needed} should settle it."
@@ -102,6 +110,8 @@ def table(study: Study) -> list[list[str]]:
         row += [f"{arm.median:.4g}", f"{arm.spread[0]:.3g} to {arm.spread[1]:.3g}"] if arm.spread else ["-", "-"]
         if comparison is None:
             rows.append([*row, "", "", "", "baseline"])
+        elif not comparison.comparable:
+            rows.append([*row, "", "", "", "another target"])
         else:
             change, interval = amount(comparison.change, study), span(comparison.interval, study)
             rows.append([*row, change, interval, f"{comparison.win_rate:.0%}", comparison.verdict])
@@ -120,12 +130,15 @@ def small_print(study: Study) -> list[str]:
         for c in study.comparisons[: 1 if study.attribution is not None else None]
         if c.new_data_interval
     ]
-    scope = f"This holds for this table. For new data of its kind, the interval is: {'; '.join(wide)}."
-    return [
-        scope if wide else "This holds for the scripts' own data; new data would add to the uncertainty.",
-        facts,
-        *study.notes,
-    ]
+    scope = "This holds for this table."
+    if study.engine == "scripts":
+        scope = "This holds for the scripts' own data; new data would add to the uncertainty."
+    if wide:
+        scope += f" For new data of its kind, if the rows are independent, the interval is: {'; '.join(wide)}."
+    for setting, column in study.split_hints.items() if wide else ():
+        tie = "belong together" if setting == "data.group" else "follow each other in time"
+        scope += f" If rows {tie} by {column!r}, they are not: add {shlex.quote(f'{setting}={column}')}."
+    return [scope, facts, *study.notes]
 
 
 def _margin(scale: Scale, study: Study) -> str:
@@ -135,4 +148,4 @@ def _margin(scale: Scale, study: Study) -> str:
 def describe_study(study: Study) -> str:
     warnings = [paragraph(warning, "warning: ") for warning in study.warnings]
     footer = "\n".join([*map(paragraph, small_print(study)), f"Report, plot and scores: {study.folder}"])
-    return "\n\n".join(["\n".join(map(paragraph, answer(study))), columns(table(study)), *warnings, footer])
+    return "\n\n".join([*warnings, "\n".join(map(paragraph, answer(study))), columns(table(study)), footer])

@@ -55,7 +55,7 @@ def conduct(
             raise
         scores = folder.load(plan.seeds)
     assert scores is not None
-    return summarise(plan, scores, time.perf_counter() - started, str(path)), scores
+    return summarise(plan, scores, tables, time.perf_counter() - started, str(path)), scores
 
 
 def _claim(folder: StudyFolder, plan: Plan) -> Plan:

@@ -64,8 +64,6 @@ def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, no
             "A pattern in --metric, and --higher-is-better, are for scripts. "
             f"Here --metric can be {' or '.join(METRICS[table.task])}."
         )
-    if any(other.target.name != table.target.name for _, other in others):
-        notes = [*notes, "The arms predict different targets, so their scores may not be comparable."]
     engine = choose_engine(options.engine, loaded, metric)
     for settings, own in loaded if engine == "lightning" else ():
         check_run(settings, own, make_split(own, settings))

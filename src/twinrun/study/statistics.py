@@ -11,6 +11,9 @@ from scipy import stats
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 Floats = NDArray[np.float64]
 CONFIDENCE = 0.95
+# Where seeds tie, those that were not run are taken to differ by up to this many margins.
+_REACH_OF_UNSEEN = 20
+_SAME = 1e-4  # of a margin: differences that are this close are one value, but for rounding
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Comparison:
     new_data_interval: tuple[float, float] | None = None
     seeds_needed: int | None = None  # about how many would settle an inconclusive one
     key: str | None = None  # in an attribution
+    comparable: bool = True  # false if the two arms predict different targets
 
 
 def differences(baseline: Floats, arm: Floats, scale: Scale) -> Floats:
@@ -65,12 +69,27 @@ def differences(baseline: Floats, arm: Floats, scale: Scale) -> Floats:
     return np.asarray(both[1] - both[0])
 
 
-def interval(paired: Floats, comparisons: int, extra_variance: float = 0) -> tuple[float, float]:
-    """A t interval, widened by Bonferroni's rule so that all `comparisons` hold together."""
-    count, mean = len(paired), float(paired.mean())
-    quantile = float(stats.t.ppf(1 - (1 - CONFIDENCE) / comparisons / 2, count - 1))
-    half = quantile * float(paired.std(ddof=1)) * math.sqrt(1 / count + extra_variance)
+def interval(paired: Floats, scale: Scale, comparisons: int, extra_variance: float = 0) -> tuple[float, float]:
+    """A t interval, widened by Bonferroni's rule so that all `comparisons` hold together, and widened for ties."""
+    mean, half = float(paired.mean()), _half_width(paired, len(paired), scale, comparisons, extra_variance)
     return mean - half, mean + half
+
+
+def _half_width(paired: Floats, seeds: int, scale: Scale, comparisons: int, extra_variance: float = 0) -> float:
+    """The half width after `seeds` seeds whose differences are distributed as these are.
+
+    Seeds with the same difference show no spread, and a t interval would take that for certainty. Yet after n of
+    them, a share of 1 - tail^(1/n) of all seeds may still differ, by an amount that none has shown. So the interval
+    widens by that share of a generous amount, and the less, the more seeds have shown a difference of their own.
+    """
+    tail = (1 - CONFIDENCE) / comparisons / 2
+    spread = float(stats.t.isf(tail, seeds - 1)) * float(paired.std(ddof=1)) * math.sqrt(1 / seeds + extra_variance)
+    margin = scale.bounds[1]
+    values, counts = np.unique(np.round(paired / ((margin or 1) * _SAME)), return_counts=True)
+    tied = (counts.max() - 1) / (len(paired) - 1)
+    usual = abs(values[counts.argmax()]) * margin * _SAME
+    reach = 2 * usual if usual > margin else _REACH_OF_UNSEEN * margin  # a clear gain could as well be a loss
+    return math.hypot(spread, (1 - tail ** (1 / seeds)) * reach * tied / math.sqrt(1 + (1 - tied) * seeds))
 
 
 def compare_scores(
@@ -78,7 +97,7 @@ def compare_scores(
 ) -> Comparison:
     """`held_out_ratio` is validation rows over training rows, for Nadeau and Bengio's interval for new data."""
     paired = differences(baseline, arm, scale)
-    low, high = interval(paired, comparisons)
+    low, high = interval(paired, scale, comparisons)
     verdict = _verdict(low, high, scale)
     failures = int(np.isnan(baseline).sum()), int(np.isnan(arm).sum())
     # However the averages fall, an arm that fails more often is not as good, and two failures are no tie.
@@ -89,7 +108,7 @@ def compare_scores(
     vetoed = blocked.get(verdict, verdict == "worse" and failures[0] > failures[1])
 
     gains = paired if scale.higher_is_better else -paired
-    wide = None if held_out_ratio is None else interval(paired, comparisons, held_out_ratio)
+    wide = None if held_out_ratio is None else interval(paired, scale, comparisons, held_out_ratio)
     return Comparison(
         name,
         scale.change(float(paired.mean())),
@@ -113,7 +132,8 @@ def _verdict(low: float, high: float, scale: Scale) -> Verdict:
 def _seeds_needed(paired: Floats, scale: Scale, comparisons: int) -> int:
     """Enough that, if the estimate stays where it is, the interval no longer reaches a margin."""
     room = max(min(abs(float(paired.mean()) - bound) for bound in scale.bounds), 1e-9)
-    quantile = float(stats.norm.ppf(1 - (1 - CONFIDENCE) / comparisons / 2))
-    needed = max(math.ceil((quantile * float(paired.std(ddof=1)) / room) ** 2) + 3, math.ceil(1.5 * len(paired)))
+    needed = math.ceil(1.5 * len(paired))
+    while _half_width(paired, needed, scale, comparisons) > 0.95 * room:
+        needed = math.ceil(1.1 * needed)
     unit = 10 ** max(len(str(needed)) - 2, 0)
     return int(-(-needed // unit) * unit)

@@ -1,15 +1,22 @@
 """What a study found: the content of compare.json."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.data.partition import partition_rows
+from twinrun.data.split import encode_split
+from twinrun.data.suspicions import split_hints
 from twinrun.errors import listing
-from twinrun.settings import DataSettings
+from twinrun.settings import DataSettings, Settings
+from twinrun.study.blocks import Tables
 from twinrun.study.plan import FORMAT, Engine, Plan, Score
 from twinrun.study.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
 from twinrun.study.store import Scores
+from twinrun.training.result import METRICS
+
+_SEEDS_FOR_BASELINE = 20  # each costs the encoding of a split
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class ArmResult:
     failed: int
     median: float | None
     spread: tuple[float, float] | None  # 95% of the finished runs lie within it
+    beats_baseline: bool | None = None  # the model that ignores its inputs, by more than the margin
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,10 @@ class Study:
     notes: list[str]
     seconds: float
     folder: str
+    split_hints: dict[str, str] = field(default_factory=dict)  # data.group or data.order_by -> a column that suits it
 
 
-def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
+def summarise(plan: Plan, stored: Scores, tables: Tables, seconds: float, folder: str) -> Study:
     scores = getattr(stored, plan.score)
     scale = Scale.of(scores, plan.higher_is_better, plan.margin)
     first = plan.arms[0].settings
@@ -53,12 +62,27 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
         for arm, own in zip(plan.arms[1:], scores[1:], strict=True)
     ]
     arms = [_arm(arm.name, own, updates) for arm, own, updates in zip(plan.arms, scores, stored.updates, strict=True)]
+    if first:
+        settings = [arm.settings for arm in plan.arms if arm.settings]
+        targets = [tables.of(own).target.name for own in settings]
+        comparisons = [
+            comparison if target == targets[0] else _incomparable(comparison)
+            for comparison, target in zip(comparisons, targets[1:], strict=True)
+        ]
+        arms = [
+            replace(arm, beats_baseline=_beats_baseline(plan, own, tables, series, scale))
+            for arm, own, series in zip(arms, settings, scores, strict=True)
+        ]
 
     warnings = [
         f"{arm.name} diverged or failed on {arm.failed:,} of {len(arm.scores):,} seeds. They count against it."
         for arm in arms
         if arm.failed
     ]
+    if weak := [arm.name for arm in arms if arm.beats_baseline is False]:
+        guess = "the mean" if plan.metric in METRICS["regression"] else "the majority class"
+        verb = "does" if len(weak) == 1 else "do"
+        warnings.append(f"{listing(weak, 4)} {verb} no better than the baseline, which always predicts {guess}.")
     if plan.engine == "scripts" and (
         stuck := [arm.name for arm in arms if len(set(arm.scores)) == 1 and not arm.failed]
     ):
@@ -67,7 +91,7 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
             "randomness, or it seeds in a way that twinrun cannot shift, or it prints too few digits."
         )
         if len(stuck) == len(arms):  # then there is one observation, and no evidence about chance
-            comparisons = [replace(comparison, verdict="inconclusive") for comparison in comparisons]
+            comparisons = [replace(comparison, verdict="inconclusive", seeds_needed=None) for comparison in comparisons]
 
     notes = list(plan.notes)
     if plan.score == "final" and (past := _past_their_best(plan, stored, scale)):
@@ -90,7 +114,23 @@ def summarise(plan: Plan, stored: Scores, seconds: float, folder: str) -> Study:
         notes,
         round(seconds, 3),
         folder,
+        split_hints(tables.of(first)) if first else {},
     )
+
+
+def _incomparable(comparison: Comparison) -> Comparison:
+    return replace(comparison, verdict="inconclusive", seeds_needed=None, new_data_interval=None, comparable=False)
+
+
+def _beats_baseline(plan: Plan, settings: Settings, tables: Tables, scores: Floats, scale: Scale) -> bool | None:
+    """Hold an arm's first finished runs against the model that ignores its inputs, on the same rows."""
+    table, finished = tables.of(settings), np.flatnonzero(np.isfinite(scores))[:_SEEDS_FOR_BASELINE]
+    if not len(finished):
+        return None
+    splits = (encode_split(table, partition_rows(table, settings.data, plan.seeds[index])) for index in finished)
+    baseline = [split.baseline(split.test if plan.score == "test" else split.val)[plan.metric] for split in splits]
+    change = differences(np.array(baseline), scores[finished], scale).mean()
+    return bool(change > scale.bounds[1] if scale.higher_is_better else change < scale.bounds[0])
 
 
 def _held_out_ratio(data: DataSettings, score: Score) -> float:
@@ -125,5 +165,5 @@ def _adds_up(plan: Plan, scores: Floats, scale: Scale) -> bool | None:
     rest = differences(scores[0], scores[1], scale) - sum(
         differences(scores[0], own, scale) for own in singles.values()
     )
-    low, high = interval(rest, 1)
+    low, high = interval(rest, scale, 1)
     return bool(low <= 0 <= high or scale.bounds[0] <= rest.mean() <= scale.bounds[1])
