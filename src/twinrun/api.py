@@ -149,6 +149,7 @@ def compare(
     from twinrun.study.conduct import conduct
     from twinrun.study.design import StudyOptions, plan_to_resume
     from twinrun.study.shards import Cluster
+    from twinrun.study.store import StudyFolder
 
     if launcher not in ("local", "slurm", "submitit_local"):
         raise TwinrunError(f"There is no launcher {launcher!r}. Choose local, slurm or submitit_local.")
@@ -156,6 +157,8 @@ def compare(
         raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
     if any(count is not None and count < 1 for count in (threads, shards)):
         raise TwinrunError("threads and shards must be at least 1.")
+    if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
+        engine = "lightning"
     options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
     if resume is None:
         plan = _plan(_app(config_dir, config_name), _texts(arguments), options, tables, say)

@@ -69,8 +69,9 @@ def test_different_targets_get_no_preference(cli, claims):
 
 def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
     noisy = ("optimizer.lr=0.05", "trainer.max_epochs=6")
-    found = cli("compare", "model.dropout=0.0,0.2", *noisy, "seed=3", "--seeds", "2", "--score", "best", "--json").json
-    assert found["engine"] == "lightning"
+    study = ("compare", "model.dropout=0.0,0.2", *noisy, "seed=3", "--seeds", "2", "--score", "best", "--out", "study")
+    found = cli(*study, "--engine", "lightning", "--json").json
+    assert cli(*study, "--json").json["arms"] == found["arms"]  # a study keeps its engine
     assert found["arms"][1]["scores"][1] == train(*noisy, "model.dropout=0.2", "seed=4")["best"]["mse"]
 
 
@@ -80,7 +81,9 @@ def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
         ("data.group=rent", "kernel"),
         ("data.order_by=id", "kernel"),
         ("data.class_weight=balanced", "lightning"),
-        ("scheduler=cosine", "lightning"),
+        ("scheduler=cosine", "kernel"),
+        ("scheduler=plateau model.dropout=0.1 trainer.gradient_clip_val=0.5", "kernel"),
+        ("scheduler=step scheduler.step_size=1 +scheduler.interval=step", "lightning"),
         ("callbacks=early_stopping callbacks.early_stopping.patience=0", "lightning"),
         ("trainer.accumulate_grad_batches=2", "lightning"),
     ],
@@ -104,7 +107,7 @@ def test_attribution_takes_a_component_as_one_change_and_leaves_out_the_logger(c
 
 @pytest.mark.exhaustive
 def test_lightning_gives_the_same_scores_in_processes(cli):
-    study = ("compare", "model.dropout=0.1,0.2", "--seeds", "3", "--json", "--threads")
+    study = ("compare", "model.dropout=0.1,0.2", "--engine", "lightning", "--seeds", "3", "--json", "--threads")
     assert cli(*study, "2").json["arms"] == cli(*study, "1").json["arms"]
 
 
@@ -131,9 +134,9 @@ def test_diverged_runs_are_counted(cli, engine):
         ("data.shuffle=false,true seed=4294967295", ["Lower seed"]),
         ("data.shuffle=false,true --metric loss", ["mse or rmse"]),
         ("data.shuffle=false,true hydra.run.dir=x", ["--out"]),
-        ("model.dropout=0.0,0.1 --engine kernel", ["model.dropout", "--engine auto"]),
+        ("model.dropout=0.0,0.1 --engine batched", ["model.dropout", "--engine auto"]),
         ("trainer.devices=1,2 --engine batched", ["trainer.devices=2"]),
-        ("scheduler=none,cosine --engine kernel", ["scheduler=CosineAnnealingLR"]),
+        ("scheduler=none,plateau --engine batched", ["scheduler=ReduceLROnPlateau"]),
         ("trainer.gradient_clip_val=null,1 --engine batched", ["trainer.gradient_clip_val=1"]),
         ("+trainer.limit_train_batches=1,2 --engine kernel", ["trainer.limit_train_batches=1"]),
         ("+trainer.limit_train_batchs=1,2", ["Did you mean"]),

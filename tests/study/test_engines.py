@@ -13,14 +13,20 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from twinrun.data.sources import load_table
+from twinrun.data.split import make_split
 from twinrun.model import build_mlp
 from twinrun.settings import ModelSettings, Settings
+from twinrun.study import schedules
 from twinrun.study.engines import batched, kernel, lightning
+from twinrun.study.engines.choice import choose_engine
 from twinrun.study.kernel import draws
 from twinrun.study.kernel.vectors import LANES
 from twinrun.study.problems import stack_problems
 
 GO = np.zeros(1, bool)
+COSINE = {"_target_": schedules.COSINE, "T_max": 2, "eta_min": 0.001}
+STEP = {"_target_": schedules.STEP, "step_size": 2, "gamma": 0.3}
+PLATEAU = {"_target_": schedules.PLATEAU, "factor": 0.5, "patience": 0}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +50,7 @@ def table_file(tmp_path_factory):
     loader=st.booleans(),
 )
 def test_draws_are_torchs_own(seed, hidden, rows, loader):
-    shuffler = draws.new_shuffler(np.full(LANES, seed, np.uint32), draws.LOADER if loader else draws.SLICES, rows)
+    shuffler = draws.new_shuffler(np.full(LANES, seed, np.uint32), True, loader, rows)
     torch.manual_seed(seed)
     layers = [layer for layer in build_mlp(3, 2, ModelSettings(hidden)) if isinstance(layer, torch.nn.Linear)]
     expected = torch.cat([torch.vstack([layer.weight.T, layer.bias]).flatten() for layer in layers]).detach()
@@ -71,6 +77,9 @@ def test_draws_are_torchs_own(seed, hidden, rows, loader):
             "data.passes_per_epoch": st.integers(1, 2),
             "model.hidden": st.lists(st.integers(1, 24), max_size=3),
             "model.activation": st.sampled_from(["leaky_relu", "relu", "tanh"]),
+            "model.dropout": st.sampled_from([0.0, 0.0, 0.3]),
+            "trainer.gradient_clip_val": st.sampled_from([None, None, 0.4]),
+            "scheduler": st.sampled_from([None, COSINE, STEP, PLATEAU]),
             "optimizer.name": st.sampled_from(["adam", "adamw", "sgd"]),
             "optimizer.weight_decay": st.sampled_from([0.0, 0.1]),
             "trainer.max_steps": st.none() | st.integers(1, 20),
@@ -86,13 +95,33 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
     table = load_table(chosen.data)
     expected = lightning.train_seed(table, chosen)
     (problems,) = stack_problems(table, chosen.data, [chosen.seed])
-    for engine in (kernel, batched):
+    assert choose_engine("auto", [(chosen, table)], "mse") == "kernel"
+    kernel_alone = chosen.mlp.dropout or chosen.trainer.gradient_clip_val or chosen.scheduler == PLATEAU
+    for engine in (kernel,) if kernel_alone else (kernel, batched):
         found = engine.train_seeds(problems, chosen, GO)
         assert found.updates == expected.updates
         assert found.test.keys() == (found.val.keys() if chosen.data.test_size else set())
         for ours, theirs in ((found.val, expected.val), (found.test, expected.test)):
             for name, scores in ours.items():
                 np.testing.assert_allclose(scores, theirs[name], rtol=1e-6 if name == "accuracy" else 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("engine", "changes"), [(kernel, {"model.dropout": 0.2, "scheduler": PLATEAU | {"patience": 1}}), (batched, {})]
+)
+def test_each_seed_has_its_own_plateaus_and_best_epoch(table_file, engine, changes):
+    data = {"data.name": "table", "data.path": table_file, "data.target": "class", "data.ignore": ["c"]}
+    chosen = Settings().changed(data | {"optimizer.lr": 0.03, "trainer.max_epochs": 12, "model.hidden": [9]} | changes)
+    table = load_table(chosen.data)
+    (problems,) = stack_problems(table, chosen.data, range(3))
+    found = engine.train_seeds(problems, chosen, GO, keep_weights=True)
+    assert len(set(found.losses.argmin(axis=1))) > 1
+    for seed in range(3):
+        own = chosen.changed({"seed": seed})
+        expected = lightning.train_split(make_split(table, own), own, table.task, keep_weights=True)
+        np.testing.assert_allclose(found.losses[seed], expected.losses[0], rtol=1e-4)
+        weights = {name: torch.from_numpy(array) for name, array in found.weights[seed].items()}
+        torch.testing.assert_close(weights, dict(expected.weights[0]), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("engine", ["kernel", "batched"])

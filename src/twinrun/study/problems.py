@@ -1,8 +1,9 @@
 """Many seeds' splits, stacked for the engines that train them together, and the scores that come back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,10 @@ from twinrun.data.encoder import Encoder
 from twinrun.data.partition import Partition, partition_rows
 from twinrun.data.split import encode_split
 from twinrun.data.table import Table
-from twinrun.settings import DataSettings, Settings
+from twinrun.settings import DataSettings, ModelSettings, Settings
 
 Floats = NDArray[np.float32]
+Weights = Mapping[str, Any]  # a network's state_dict, of arrays or tensors
 
 
 class Stack(NamedTuple):
@@ -48,9 +50,16 @@ class Outcomes:
     losses: NDArray[np.float64]  # (seeds, epochs): the validation loss that picks the best epoch
     val: dict[str, NDArray[np.float64]]  # (seeds, epochs)
     test: dict[str, NDArray[np.float64]]  # (seeds,): at the best epoch; empty without test rows
+    weights: Sequence[Weights] = ()  # by seed: at the best epoch, if they were asked for
 
     @staticmethod
-    def of(problems: Problems, updates: int, sums: NDArray[np.floating], sound: NDArray[np.bool_]) -> "Outcomes":
+    def of(
+        problems: Problems,
+        updates: int,
+        sums: NDArray[np.floating],
+        sound: NDArray[np.bool_],
+        weights: Sequence[Weights],
+    ) -> "Outcomes":
         """`sums` is (4, seeds, epochs): the validation rows' loss and hits, and the test rows', in scaled units."""
         spoilt = np.where(sound & np.isfinite(sums[0]).all(axis=1), 0, np.nan)[:, None]
 
@@ -65,7 +74,17 @@ class Outcomes:
         losses, test_rows = val["mse" if problems.outputs == 1 else "log_loss"], problems.test.y.shape[1]
         test = scores(sums[2], sums[3], test_rows) if test_rows else {}
         at_best = {name: at_best_epoch(series, losses) for name, series in test.items()}
-        return Outcomes(problems.seeds.tolist(), updates, losses, val, at_best)
+        return Outcomes(problems.seeds.tolist(), updates, losses, val, at_best, weights)
+
+
+def named_weights(flat: Floats, sizes: NDArray[np.int64], model: ModelSettings) -> Weights:
+    """From one seed's weights as the kernel lays them out to the state_dict of `build_mlp`."""
+    named, modules_per_layer = {}, 3 if model.dropout else 2
+    for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
+        own, flat = np.split(flat, [(fan_in + 1) * fan_out])
+        matrix, name = own.reshape(fan_in + 1, fan_out), layer * modules_per_layer
+        named |= {f"{name}.weight": matrix[:-1].T.copy(), f"{name}.bias": matrix[-1].copy()}
+    return named
 
 
 def at_best_epoch(series: NDArray[np.float64], losses: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -53,6 +53,11 @@ class StudyFolder:
     def holds_study(self) -> bool:
         return (self.path / "study.json").exists()
 
+    @property
+    def began_with_lightning(self) -> bool:
+        """Such a study goes on with it, even where a faster engine has since learnt its settings."""
+        return self.holds_study and any((self.path / "parts").glob("*.npz")) and self.read_plan().engine == "lightning"
+
     def read_plan(self) -> Plan:
         return read_document(self.path / "study.json", Plan, FORMAT)
 

@@ -75,8 +75,11 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
 
 def fit_in_memory(
     settings: Settings, split: Split, result: Result, threads: int | None = None, *, test: bool = False
-) -> None:
-    """Make the same run into `result`, and leave no files. With `test`, score the test rows too."""
+) -> TabularModule:
+    """Make the same run into `result`, and leave no files.
+
+    With `test`, the model that comes back has its best weights, and any test rows are scored.
+    """
     with isolated(settings, threads), deferred_signals() as signals, tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         callbacks = [StopWhenDue(signals, settings.trainer.max_steps), History(result)]
@@ -90,6 +93,7 @@ def fit_in_memory(
             result.status = "completed"
         except Diverged as error:
             result.status, result.reason = "failed", str(error)
+    return model
 
 
 def _new_model(settings: Settings, split: Split) -> TabularModule:

@@ -10,18 +10,22 @@ from torch.nn import functional
 
 from twinrun.model import ACTIVATIONS, build_update_rule
 from twinrun.settings import Settings
-from twinrun.study.engines.kernel import lane_groups, schedule_of, start_lanes
+from twinrun.study.engines.kernel import batching_of, lane_groups, start_lanes
 from twinrun.study.kernel.draws import next_order
-from twinrun.study.problems import Outcomes, Problems
+from twinrun.study.problems import Outcomes, Problems, named_weights
+from twinrun.study.schedules import schedule_of
 from twinrun.training.devices import choose_device
 
 
-def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Outcomes:
+def train_seeds(
+    problems: Problems, settings: Settings, stop: NDArray[np.bool_], keep_weights: bool = False
+) -> Outcomes:
     device, (count, rows) = choose_device(settings.trainer), problems.train.y.shape
     # With whole groups of lanes, no seed falls into the tail of a vectorised loop, which rounds differently.
     groups = lane_groups(-(-count // 16) * 16).clip(max=count - 1)
     shufflers, weights = zip(*(start_lanes(problems, settings, lanes) for lanes in groups), strict=True)
-    layers = _split_layers(torch.from_numpy(np.hstack(weights)).T.to(device), problems.sizes(settings).tolist())
+    best, sizes = torch.from_numpy(np.hstack(weights)).T.to(device), problems.sizes(settings)
+    layers = _split_layers(best, sizes.tolist())
     optimizer = build_update_rule([tensor for layer in layers for tensor in layer], settings.update_rule, fused=True)
     activation = ACTIVATIONS[settings.mlp.activation]()
     (x, y), *held_out = (
@@ -34,29 +38,35 @@ def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_])
             values = torch.baddbmm(bias, activation(values) if depth else values, weight)
         return values  # (seeds, rows, outputs)
 
-    schedule, seeds = schedule_of(settings, rows), torch.arange(len(x), device=device)[:, None]
-    training = torch.zeros(len(x), device=device)
-    sums = []
-    for update in range(schedule.updates):
-        begin = update % schedule.updates_per_pass * schedule.batch_size
+    batching, seeds = batching_of(settings, rows), torch.arange(len(x), device=device)[:, None]
+    rates = schedule_of(settings, settings.trainer.max_epochs).rates
+    training, lowest = torch.zeros(len(x), device=device), torch.full((len(x),), torch.inf, device=device)
+    sums: list[Tensor] = []
+    for update in range(batching.updates):
+        begin = update % batching.updates_per_pass * batching.batch_size
         if begin == 0:
             for shuffler in shufflers:
                 next_order(shuffler)
             order = torch.from_numpy(np.hstack([shuffler.order for shuffler in shufflers])).T.to(device)
             inputs, targets = x[seeds, order], y[seeds, order]
-        batch = slice(begin, begin + schedule.batch_size)
+        batch = slice(begin, begin + batching.batch_size)
         loss = _losses(predict(inputs[:, batch]), targets[:, batch]).mean(dim=1)
         optimizer.zero_grad()
         loss.sum().backward()  # the seeds share no weight, so each gets its own gradient
+        optimizer.param_groups[0]["lr"] = float(rates[len(sums)])
         optimizer.step()
         training += loss.detach()
-        if (update + 1) % schedule.updates_per_epoch == 0 or update + 1 == schedule.updates or stop[0]:
+        if (update + 1) % batching.updates_per_epoch == 0 or update + 1 == batching.updates or stop[0]:
             with torch.no_grad():
                 sums.append(torch.cat([_loss_and_hits(predict(own_x), own_y) for own_x, own_y in held_out]))
+                if keep_weights:
+                    now = torch.cat([tensor.flatten(1) for layer in layers for tensor in layer], dim=1)
+                    best, lowest = now.where((sums[-1][0] < lowest)[:, None], best), lowest.minimum(sums[-1][0])
         if stop[0]:
             break
     by_epoch = torch.stack(sums, dim=2)[:, :count].cpu().numpy()
-    return Outcomes.of(problems, schedule.updates, by_epoch, training.isfinite()[:count].cpu().numpy())
+    kept = [named_weights(flat.cpu().numpy(), sizes, settings.mlp) for flat in best[:count] if keep_weights]
+    return Outcomes.of(problems, batching.updates, by_epoch, training.isfinite()[:count].cpu().numpy(), kept)
 
 
 def _split_layers(flat: Tensor, sizes: list[int]) -> list[tuple[Tensor, Tensor]]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import FILE_SETTINGS, Settings, name_of
+from twinrun.study import schedules
 from twinrun.study.plan import Engine
 from twinrun.training.devices import choose_device
 
@@ -35,6 +36,7 @@ _HONOURED: Mapping[str, Collection[object] | None] = {
     "trainer.max_steps": _ANY,
     "trainer.accelerator": ("cpu", "gpu", "auto"),
 }
+_BY_THE_KERNEL_ALONE = {"model.dropout": _ANY, "trainer.gradient_clip_val": _ANY}
 _METRICS = ("mse", "rmse", "accuracy", "log_loss")
 
 
@@ -45,8 +47,10 @@ def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: s
     }
     if obstacle := obstacles.get(wanted):
         raise TwinrunError(f"The {wanted} engine cannot run {obstacle}. Use --engine auto, which picks one that can.")
-    if wanted == "lightning" or obstacles["batched"]:
+    if wanted == "lightning" or all(obstacles.values()):
         return "lightning"
+    if obstacles["batched"]:
+        return "kernel"
     small = all(count_weights(settings, table) <= MOST_KERNEL_WEIGHTS for settings, table in arms)
     return "kernel" if wanted == "kernel" or (wanted == "auto" and small and not obstacles["kernel"]) else "batched"
 
@@ -60,8 +64,12 @@ def _obstacle(engine: str, settings: Settings, metric: str) -> str | None:
     on_gpu = choose_device(settings.trainer) == "cuda"  # raises if the GPU is missing
     if metric not in _METRICS:
         return f"--metric {metric}"
+    honoured = {**_HONOURED, **(_BY_THE_KERNEL_ALONE if engine == "kernel" else {})}
+    if (scheduler := settings.scheduler) and schedules.is_known(scheduler):
+        # A plateau gives each seed its own rate, and torch's optimizers have one for a whole tensor.
+        honoured["scheduler"] = _ANY if engine == "kernel" or scheduler["_target_"] != schedules.PLATEAU else ()
     for key, (_, value) in Settings().differences(settings).items():
-        values = _HONOURED.get(key, ())
+        values = honoured.get(key, ())
         if values is not _ANY and value not in values:
             return f"{key}={name_of(value)}"
     return "on a GPU" if on_gpu and engine == "kernel" else None

@@ -7,43 +7,52 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from twinrun.settings import OptimizerSettings, Settings
+from twinrun.settings import Settings
 from twinrun.study.kernel import draws
 from twinrun.study.kernel.network import Floats, Network, Rule
-from twinrun.study.kernel.training import TOTALS, Schedule, Scratch, train
+from twinrun.study.kernel.training import TOTALS, Batching, Progress, Scratch, train
 from twinrun.study.kernel.vectors import LANES, ROWS
-from twinrun.study.problems import Outcomes, Problems
+from twinrun.study.problems import Outcomes, Problems, named_weights
+from twinrun.study.schedules import schedule_of
 
 
-def train_seeds(problems: Problems, settings: Settings, stop: NDArray[np.bool_]) -> Outcomes:
+def train_seeds(
+    problems: Problems, settings: Settings, stop: NDArray[np.bool_], keep_weights: bool = False
+) -> Outcomes:
     count, rows = problems.train.y.shape
-    schedule = schedule_of(settings, rows)
+    batching, sizes = batching_of(settings, rows), problems.sizes(settings)
+    epochs = math.ceil(batching.updates / batching.updates_per_epoch)
     held_out = max(problems.val.y.shape[1], problems.test.y.shape[1])
     in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
-    histories = []
+    histories, best_weights = [], []
     for lanes in lane_groups(count):
         shuffler, weights = start_lanes(problems, settings, lanes)
-        history = np.zeros((math.ceil(schedule.updates / schedule.updates_per_epoch), TOTALS, LANES), float32)
+        history = np.zeros((epochs, TOTALS, LANES), float32)
+        progress = _progress(len(weights) if keep_weights else 0)
         train(
-            _network(problems.sizes(settings), settings.mlp.activation, weights),
-            _rule(settings.update_rule),
-            schedule,
+            _network(sizes, settings, weights, rows),
+            _rule(settings),
+            batching,
+            schedule_of(settings, epochs),
             shuffler,
             problems.train.of(lanes),
             problems.val.of(lanes),
             problems.test.of(lanes),
             Scratch(_zeros(1, ROWS), _zeros(1, ROWS), _zeros(TOTALS), in_order),
+            progress,
             history,
             stop,
         )
         histories.append(history)
+        best_weights += list(progress.best_weights.T)
     totals = np.concatenate(histories, axis=2)[:, :, :count].transpose(1, 2, 0)
-    return Outcomes.of(problems, schedule.updates, totals[1:], np.isfinite(totals[0]).all(axis=1))
+    kept = [named_weights(flat, sizes, settings.mlp) for flat in best_weights[:count] if keep_weights]
+    return Outcomes.of(problems, batching.updates, totals[1:], np.isfinite(totals[0]).all(axis=1), kept)
 
 
-def schedule_of(settings: Settings, rows: int) -> Schedule:
+def batching_of(settings: Settings, rows: int) -> Batching:
     data = settings.data
-    return Schedule(
+    return Batching(
         data.batch_size, data.updates_per_pass(rows), settings.updates_per_epoch(rows), settings.updates(rows)
     )
 
@@ -56,25 +65,41 @@ def lane_groups(count: int) -> NDArray[np.intp]:
 def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp]) -> tuple[draws.Shuffler, Floats]:
     """Return the seeds' generators, having drawn the initial weights from them, and those weights."""
     data, sizes = settings.data, problems.sizes(settings)
-    kind = draws.FIXED if not data.shuffle else draws.SLICES if data.loader == "slices" else draws.LOADER
-    shuffler = draws.new_shuffler(problems.seeds[lanes], kind, problems.train.y.shape[1])
+    shuffler = draws.new_shuffler(
+        problems.seeds[lanes], data.shuffle, data.loader == "dataloader", problems.train.y.shape[1]
+    )
     weights = _zeros(sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes)))
     draws.draw_weights(shuffler.main, sizes, weights)
     return shuffler, weights
 
 
-def _network(sizes: NDArray[np.int64], activation: str, weights: Floats) -> Network:
+def _network(sizes: NDArray[np.int64], settings: Settings, weights: Floats, rows: int) -> Network:
+    activation, keep = settings.mlp.activation, 1 - settings.mlp.dropout
     slope = float32(0.01 if activation == "leaky_relu" else 0)
     gradients, means, squares = (_zeros(len(weights)) for _ in range(3))
     values, deltas = (_zeros(sizes.sum(), ROWS) for _ in range(2))
-    return Network(sizes, activation == "tanh", slope, weights, gradients, means, squares, values, deltas)
+    masks = _zeros(math.ceil(min(settings.data.batch_size, rows) / ROWS) * len(values) if keep < 1 else 0, ROWS)
+    return Network(sizes, activation == "tanh", slope, keep, weights, gradients, means, squares, values, deltas, masks)
 
 
-def _rule(settings: OptimizerSettings) -> Rule:
-    decoupled = settings.name == "adamw"
-    decay, shrink = (0, 1 - settings.lr * settings.weight_decay) if decoupled else (settings.weight_decay, 1)
+def _rule(settings: Settings) -> Rule:
+    optimizer, decoupled = settings.update_rule, settings.update_rule.name == "adamw"
     with np.errstate(over="ignore"):
-        return Rule(settings.name != "sgd", *map(float32, (settings.lr, 0, settings.momentum, decay, shrink)))
+        return Rule(
+            adam=optimizer.name != "sgd",
+            correction=float32(1),
+            epsilon=float32(0),
+            momentum=float32(optimizer.momentum),
+            decay=float32(0 if decoupled else optimizer.weight_decay),
+            decoupled_decay=float32(optimizer.weight_decay if decoupled else 0),
+            clip=float32(settings.trainer.gradient_clip_val or 0),
+            rates=_zeros(1),
+        )
+
+
+def _progress(weights: int) -> Progress:
+    lowest = np.full((1, LANES), np.inf, float32)
+    return Progress(lowest, _zeros(weights), np.full(LANES, np.inf), np.zeros(LANES, np.int64), np.ones(LANES))
 
 
 def _zeros(*shape: int) -> Floats:

@@ -1,4 +1,4 @@
-"""torch's random numbers, for many seeds at once: the same initial weights, and the same order of rows.
+"""torch's random numbers, for many seeds at once: the same initial weights, order of rows and dropout masks.
 
 torch's CPU generator is the Mersenne Twister MT19937. Asking torch for a run's shuffles would take
 longer than training it. tests/study/test_engines.py holds these functions to torch's own results.
@@ -10,10 +10,9 @@ import numpy as np
 from numpy import uint32
 from numpy.typing import NDArray
 
-from twinrun.study.kernel.vectors import LANES, compiled, inlined
+from twinrun.study.kernel.vectors import LANES, ROWS, compiled, inlined
 
 _WORDS, _REACH = 624, 397
-FIXED, SLICES, LOADER = range(3)  # how a pass gets its order
 
 
 class Twisters(NamedTuple):
@@ -22,21 +21,24 @@ class Twisters(NamedTuple):
     words: NDArray[np.uint32]  # (624, LANES)
     position: NDArray[np.int64]  # (1,)
     drawn: NDArray[np.uint32]  # (LANES,): the latest draw
+    earlier: NDArray[np.uint32]  # (LANES,): room to keep one, for numbers of 64 bits
 
 
 class Shuffler(NamedTuple):
-    kind: int
+    shuffle: bool
+    loader: bool  # whether the batches come from a DataLoader
     main: Twisters  # torch's global generator
     sampler: Twisters  # the one that a DataLoader's sampler seeds for each pass
     order: NDArray[np.int32]  # (rows, LANES)
 
 
-def new_shuffler(seeds: NDArray[np.uint32], kind: int, rows: int) -> Shuffler:
+def new_shuffler(seeds: NDArray[np.uint32], shuffle: bool, loader: bool, rows: int) -> Shuffler:
     main, sampler = (
-        Twisters(np.zeros((_WORDS, LANES), uint32), np.zeros(1, np.int64), np.zeros(LANES, uint32)) for _ in "ab"
+        Twisters(np.zeros((_WORDS, LANES), uint32), np.zeros(1, np.int64), *np.zeros((2, LANES), uint32)) for _ in "ab"
     )
     seed(main, seeds)
-    return Shuffler(kind, main, sampler, np.repeat(np.arange(rows, dtype=np.int32)[:, None], LANES, axis=1))
+    order = np.repeat(np.arange(rows, dtype=np.int32)[:, None], LANES, axis=1)
+    return Shuffler(shuffle, loader, main, sampler, order)
 
 
 @compiled
@@ -86,15 +88,39 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
 
 
 @compiled
+def draw_masks(
+    twisters: Twisters, sizes: NDArray[np.int64], rows: int, keep: float, masks: NDArray[np.float32]
+) -> None:
+    """Drop units of a batch as nn.Dropout does. `masks` is (tiles * units, ROWS, LANES), with the inputs among the units."""
+    units, start = sizes.sum(), sizes[0]
+    # torch makes a double of the low 53 bits of two draws, and keeps the unit if that is below `keep`.
+    limit, scale = np.int64(np.ceil(keep * 2.0**53)), np.float32(1) / np.float32(keep)
+    high = twisters.earlier
+    for layer in range(1, len(sizes) - 1):
+        for row in range(rows):
+            first = row // ROWS * units + start
+            for unit in range(first, first + sizes[layer]):
+                drawn = draw(twisters)
+                for lane in range(LANES):
+                    high[lane] = drawn[lane] & 0x1FFFFF
+                drawn = draw(twisters)
+                for lane in range(LANES):
+                    kept = (np.int64(high[lane]) << 32 | np.int64(drawn[lane])) < limit
+                    masks[unit, row % ROWS, lane] = scale if kept else 0
+        start += sizes[layer]
+
+
+@compiled
 def next_order(shuffler: Shuffler) -> None:
     """Put the next pass's rows into `shuffler.order`."""
-    if shuffler.kind == FIXED:
-        return
     source, order = shuffler.main, shuffler.order
-    if shuffler.kind == LOADER:
-        # The loader draws 64 bits for its workers, and its sampler 64 more, of which a seed keeps the low half.
-        for _ in range(4):
+    if shuffler.loader:
+        # The loader draws 64 bits for its workers, and a shuffling sampler 64 more, of which a seed keeps the low half.
+        for _ in range(4 if shuffler.shuffle else 2):
             draw(source)
+    if not shuffler.shuffle:
+        return
+    if shuffler.loader:
         seed(shuffler.sampler, source.drawn)
         source = shuffler.sampler
     rows = len(order)

@@ -6,8 +6,19 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from twinrun.study.kernel.draws import Shuffler, next_order
-from twinrun.study.kernel.network import BETA1, BETA2, EPSILON, Floats, Network, Rule, backward, forward
+from twinrun.study.kernel.draws import Shuffler, draw_masks, next_order
+from twinrun.study.kernel.network import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    NO_DROPOUT,
+    Floats,
+    Network,
+    Rule,
+    backward,
+    clipped_update,
+    forward,
+)
 from twinrun.study.kernel.vectors import (
     LANES,
     ROWS,
@@ -23,16 +34,27 @@ from twinrun.study.kernel.vectors import (
     tile,
 )
 from twinrun.study.problems import Stack
+from twinrun.study.schedules import Schedule
 
 TOTALS = 5  # the training loss; the validation rows' loss and hits; the test rows' loss and hits
 TRAINING, VALIDATION, TEST = 0, 1, 3  # where each begins
 
 
-class Schedule(NamedTuple):
+class Batching(NamedTuple):
     batch_size: int
     updates_per_pass: int
     updates_per_epoch: int
     updates: int
+
+
+class Progress(NamedTuple):
+    """What each lane's validation losses have led to so far."""
+
+    lowest: Floats  # (1, LANES)
+    best_weights: Floats  # those of the lowest loss, laid out as the network's; empty if they are not wanted
+    to_beat: NDArray[np.float64]  # (LANES,): ReduceLROnPlateau's own record, which a tiny gain does not move
+    stalled: NDArray[np.int64]  # (LANES,): epochs since then
+    reduction: NDArray[np.float64]  # (LANES,): the product of its factors
 
 
 class Scratch(NamedTuple):
@@ -46,39 +68,53 @@ class Scratch(NamedTuple):
 def train(
     net: Network,
     rule: Rule,
+    batching: Batching,
     schedule: Schedule,
     shuffler: Shuffler,
     rows: Stack,
     val: Stack,
     test: Stack,
     scratch: Scratch,
+    progress: Progress,
     history: Floats,
     stop: NDArray[np.bool_],
 ) -> None:
     """Fill `history`, of shape (epochs, TOTALS, LANES), with `scratch.totals` after each epoch."""
     epoch, decayed1, decayed2 = 0, 1.0, 1.0
-    for update in range(schedule.updates):
-        batch = update % schedule.updates_per_pass
+    for update in range(batching.updates):
+        if update % batching.updates_per_epoch == 0:
+            for lane in range(LANES):
+                rule.rates[0, lane] = schedule.rates[epoch] * progress.reduction[lane]
+        batch = update % batching.updates_per_pass
         if batch == 0:
             next_order(shuffler)
         now = rule
         if rule.adam:
             decayed1, decayed2 = decayed1 * BETA1 + 1e-300, decayed2 * BETA2 + 1e-300  # never denormal
             root = np.sqrt(1 - decayed2)
-            rate, epsilon = float32(rule.rate * root / (1 - decayed1)), float32(EPSILON * root)
-            now = Rule(True, rate, epsilon, rule.momentum, rule.decay, rule.shrink)
+            correction, epsilon = float32(root / (1 - decayed1)), float32(EPSILON * root)
+            now = Rule(
+                True, correction, epsilon, rule.momentum, rule.decay, rule.decoupled_decay, rule.clip, rule.rates
+            )
 
-        begin = batch * schedule.batch_size
-        end = min(begin + schedule.batch_size, len(shuffler.order))
+        begin = batch * batching.batch_size
+        end = min(begin + batching.batch_size, len(shuffler.order))
+        if net.keep < 1:
+            draw_masks(shuffler.main, net.sizes, end - begin, net.keep, net.masks)
         for first in range(begin, end, ROWS):
+            masks = (first - begin) // ROWS * len(net.values) if net.keep < 1 else NO_DROPOUT
             gather(net, scratch, rows, shuffler.order, first, end, 1 / (end - begin))
-            forward(net)
+            forward(net, masks)
             score(net, scratch, TRAINING)
-            backward(net, now, first == begin, first + ROWS >= end)
+            backward(net, now, masks, first == begin, first + ROWS >= end and not rule.clip)
+        if rule.clip:
+            clipped_update(net, now)
 
-        if (update + 1) % schedule.updates_per_epoch == 0 or update + 1 == schedule.updates:
+        if (update + 1) % batching.updates_per_epoch == 0 or update + 1 == batching.updates:
             evaluate(net, scratch, val, VALIDATION)
             evaluate(net, scratch, test, TEST)
+            keep_best(net, scratch, progress)
+            reduce_on_plateau(schedule, epoch, scratch, progress)
             for total in range(TOTALS):
                 for lane in range(LANES):
                     history[epoch, total, lane] = scratch.totals[total, lane]
@@ -89,11 +125,33 @@ def train(
 
 
 @compiled
+def keep_best(net: Network, scratch: Scratch, progress: Progress) -> None:
+    loss, lowest, best = load(scratch.totals, VALIDATION), load(progress.lowest, 0), progress.best_weights
+    for at in range(len(best)):
+        store(best, at, if_positive(lowest - loss, load(net.weights, at), load(best, at)))
+    store(progress.lowest, 0, if_positive(lowest - loss, loss, lowest))
+
+
+@compiled
+def reduce_on_plateau(schedule: Schedule, epoch: int, scratch: Scratch, progress: Progress) -> None:
+    """torch's ReduceLROnPlateau, with its default threshold and eps."""
+    for lane in range(LANES):
+        loss = scratch.totals[VALIDATION, lane]
+        progress.stalled[lane] += 1
+        if loss < progress.to_beat[lane] * (1 - 1e-4):
+            progress.to_beat[lane], progress.stalled[lane] = loss, 0
+        if progress.stalled[lane] > schedule.patience:
+            progress.stalled[lane] = 0
+            if schedule.rates[epoch] * progress.reduction[lane] * (1 - schedule.factor) > 1e-8:
+                progress.reduction[lane] *= schedule.factor
+
+
+@compiled
 def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> None:
     count = held_out.y.shape[1]
     for first in range(0, count, ROWS):
         gather(net, scratch, held_out, scratch.in_order, first, count, 1.0)
-        forward(net)
+        forward(net, np.int64(NO_DROPOUT))
         score(net, scratch, total)
 
 
