@@ -6,7 +6,7 @@ The names in `__all__` are the public API; docs/python.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from twinrun.api import compare, diff, predict, sweep, train
+from twinrun.api import compare, diff, predict, sweep, train, tune
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from twinrun.training.predict import Predictions
     from twinrun.training.result import Result
     from twinrun.training.runs import Run
+    from twinrun.tuning.result import Tuning
 
 __version__ = "0.2.0"
 __all__ = [
@@ -32,12 +33,14 @@ __all__ = [
     "Sweep",
     "TabularDataModule",
     "TabularModule",
+    "Tuning",
     "TwinrunError",
     "compare",
     "diff",
     "predict",
     "sweep",
     "train",
+    "tune",
 ]
 
 # Imported on first use: `import twinrun` must not cost the import of torch.
@@ -52,6 +55,7 @@ _TYPES = {
     "Sweep": "config.sweep",
     "TabularDataModule": "training.datamodule",
     "TabularModule": "training.module",
+    "Tuning": "tuning.result",
 }
 
 

@@ -1,4 +1,4 @@
-"""The public API: `twinrun.train`, `sweep`, `predict`, `diff` and `compare`. Trouble raises TwinrunError.
+"""The public API: `twinrun.train`, `sweep`, `predict`, `diff`, `compare` and `tune`. Trouble raises TwinrunError.
 
 Each function imports what it needs when it is called, so that none pays for another's libraries.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from twinrun.study.summary import Study
     from twinrun.training.predict import Predictions
     from twinrun.training.runs import Run
+    from twinrun.tuning.result import Tuning
 
 StrPath = str | os.PathLike[str]
 
@@ -78,8 +80,9 @@ def sweep(
 def predict(
     run: Run | StrPath, file: DataFrame | StrPath, *overrides: str, keep: Sequence[str] = (), trust: bool = False
 ) -> Predictions:
-    """Apply a run's best weights to a file or a DataFrame. Overrides such as "data.decimal=comma" say how to read it.
+    """Apply a run's best weights, or a search's ensemble, to a file or a DataFrame.
 
+    Overrides such as "data.decimal=comma" say how to read it.
     `keep` names columns, such as ids, to copy into the result.
     """
     from pandas import DataFrame
@@ -151,12 +154,7 @@ def compare(
     from twinrun.study.shards import Cluster
     from twinrun.study.store import StudyFolder
 
-    if launcher not in ("local", "slurm", "submitit_local"):
-        raise TwinrunError(f"There is no launcher {launcher!r}. Choose local, slurm or submitit_local.")
-    if launcher == "local" and (shards or submitit):
-        raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
-    if any(count is not None and count < 1 for count in (threads, shards)):
-        raise TwinrunError("threads and shards must be at least 1.")
+    cluster = Cluster.of(launcher, shards, submitit, threads)
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
     options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
@@ -166,11 +164,53 @@ def compare(
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     else:
         plan, out = plan_to_resume(Path(resume), options, tables), resume
-    cluster = None if launcher == "local" else Cluster(launcher, shards or 4, submitit or {})
     with _single_precision():
         study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
     return study
+
+
+def tune(
+    *overrides: str,
+    data: DataFrame | None = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    threads: int | None = None,
+    out: StrPath | None = None,
+    resume: StrPath | None = None,
+    launcher: Literal["local", "slurm", "submitit_local"] = "local",
+    shards: int | None = None,
+    submitit: Mapping[str, Any] | None = None,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+    trust: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Tuning:
+    """Search for settings, and save an ensemble of the winner: tune("data.target=rent", data=frame, seconds=30)."""
+    began = time.time()
+    from twinrun.cores import available_cores
+    from twinrun.files import output_folder
+    from twinrun.report.run import describe_table
+    from twinrun.report.saving import save_tuning
+    from twinrun.study.shards import Cluster
+    from twinrun.tuning.conduct import conduct
+    from twinrun.tuning.design import check_limit, plan_search, plan_to_resume
+
+    check_limit(seconds, trials)
+    cluster = Cluster.of(launcher, shards, submitit, threads)
+    threads = threads or (1 if cluster else available_cores())
+    with _table_overrides(data, overrides) as texts, _single_precision():
+        if resume is None:
+            search, space, table = plan_search(_app(config_dir, config_name), texts, seconds, trials)
+        elif texts or out or config_dir or config_name != "config":
+            raise TwinrunError("--resume takes the settings and the folder from the stored search. Remove the others.")
+        else:
+            (search, space, table), out = plan_to_resume(Path(resume), seconds, trials, trust), resume
+        if say and table.scaled:
+            say(describe_table(table))
+        tuning = conduct(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
+    save_tuning(tuning)
+    return tuning
 
 
 def _texts(arguments: Sequence[Run | StrPath]) -> list[str]:

@@ -8,7 +8,7 @@ twinrun compare a.py b.py --seeds 20 --metric 'accuracy: (\\S+)' --higher-is-bet
 
 import argparse
 
-from twinrun.cli.options import add_configs, add_output, add_trust, positive_int, say
+from twinrun.cli.options import add_configs, add_launcher, add_output, add_trust, positive_int, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_configs(parser)
     add_trust(parser)
     add("--resume", metavar="DIR", help="continue a study, with more --seeds if you like")
-    add("--launcher", choices=["local", "slurm", "submitit_local"], default="local", help="where the seeds run")
-    add("--shards", type=positive_int, metavar="N", help="jobs to submit (default: 4)")
-    add("--submitit", action="append", default=[], metavar="KEY=VALUE", help="e.g. slurm_partition=cpu")
+    add_launcher(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

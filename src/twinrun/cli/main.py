@@ -19,6 +19,7 @@ COMMANDS = {
     "diff": "say why two training runs differ",
     "record": "save a script's trace, to diff later or elsewhere",
     "compare": "say whether a change matters, over many seeds",
+    "tune": "search for good settings, and save an ensemble of the winner",
 }
 
 

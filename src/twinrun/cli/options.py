@@ -36,6 +36,13 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="the folder for results (default: a new one under outputs/)")
 
 
+def add_launcher(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--launcher", choices=["local", "slurm", "submitit_local"], default="local", help="where the seeds run")
+    add("--shards", type=positive_int, metavar="N", help="jobs to submit (default: 4)")
+    add("--submitit", action="append", default=[], metavar="KEY=VALUE", help="e.g. slurm_partition=cpu")
+
+
 def say(text: str) -> None:
     """Progress goes to standard error, so that standard output holds only the answer."""
     from twinrun.report.text import printable

@@ -1,4 +1,4 @@
-"""Apply a run's best weights to a table, and write CSV with one line per row.
+"""Apply a run's best weights, or a search's ensemble, to a table, and write CSV with one line per row.
 
 twinrun predict outputs/RUN new.csv --keep id --output predictions.csv
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `twinrun train` made")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that `twinrun train` or `tune` made")
     parser.add_argument("file", type=Path, metavar="FILE", help="a table with the columns that the run used")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="e.g. data.decimal=comma, or trust=true")
     parser.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy it out; may be repeated")

@@ -31,7 +31,7 @@ def plan_stored_sweep(folder: Path, trust: bool) -> SweepPlan:
         replaced["data.path"] = literal(str((folder / STORED_FRAME).absolute()))
     overrides = [override for override in overrides if key_of(override) not in replaced]
     if not trust:  # composing would already import a package on the search path
-        refuse_code(_search_path(app, overrides), folder, "add trust=true")
+        refuse_code(search_path(app, overrides), folder, "add trust=true")
     plan = plan_sweep(Composer(app), [*overrides, *(f"++{key}={value}" for key, value in replaced.items())])
     if not plan.is_grid:
         raise TwinrunError(f"A sweeper plugin chose the jobs of {folder}. Resume them one by one, or sweep again.")
@@ -53,7 +53,7 @@ def _read_command(file: Path) -> tuple[App, list[str], Path]:
         raise TwinrunError(f"{file} is damaged. Resume the jobs one by one, or start a new sweep.") from None
 
 
-def _search_path(app: App, overrides: list[str]) -> list[str]:
+def search_path(app: App, overrides: list[str]) -> list[str]:
     """Hydra takes `hydra.searchpath` from the overrides, or from the primary config."""
     named = [override for override in overrides if key_of(override).strip() == "hydra.searchpath"]
     return named + ([f"--config-name {app.config_name}"] if app.config_name != "config" and _sets_path(app) else [])

@@ -1,7 +1,7 @@
 """A table that is ready to learn from."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -64,6 +64,13 @@ class Table:
     @property
     def task(self) -> Task:
         return "classification" if self.target.kind == "categorical" else "regression"
+
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        def part(column: Column) -> Column:
+            return replace(column, values=column.values[rows])
+
+        split_by = self.split_by and part(self.split_by)
+        return replace(self, features=list(map(part, self.features)), target=part(self.target), split_by=split_by)
 
     @cached_property
     def digest(self) -> str:

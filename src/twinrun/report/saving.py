@@ -1,4 +1,4 @@
-"""Write the files of a diff and of a study: JSON, one self-contained page, and for a study its data."""
+"""Write the files of a diff, a study and a search: JSON, one self-contained page, and their data."""
 
 import base64
 import io
@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from twinrun.diagnosis.findings import Diagnosis
 from twinrun.diagnosis.pair import Pair
 from twinrun.files import atomic, save_csv, to_json, write_text
-from twinrun.report import diff, figures, study
+from twinrun.report import diff, figures, study, tuning
 from twinrun.study.store import Scores
 from twinrun.study.summary import Study
+from twinrun.tuning.result import Tuning
 
 
 def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
@@ -66,6 +67,30 @@ def save_study(found: Study, scores: Scores) -> None:
         + [[a.name, f"{a.updates:,}", f"{len(found.seeds) * a.updates / (updates or 1):.0%}"] for a in found.arms],
         cautions=found.warnings,
         notes=study.small_print(found),
+    )
+
+
+def save_tuning(found: Tuning) -> None:
+    folder, (header, *trials) = Path(found.folder), tuning.trial_table(found)
+    write_text(folder / "tune.json", to_json(found))
+    save_csv(folder / "trials.csv", header, trials)
+    picture = _png(tuning.tuning_figure(found))
+    with atomic(folder / "plot.png") as draft:
+        draft.write_bytes(picture)
+    _save_page(
+        folder,
+        picture,
+        command="tune",
+        verdict=found.verdict,
+        answer=tuning.answer(found),
+        test_scores=tuning.score_table(found),
+        winner=tuning.winner_table(found),
+        train_command=found.command,
+        trials=[header, *trials],
+        figure_text="Each trial's validation loss, and the importance of each setting",
+        time_sentence=tuning.effort(found),
+        cautions=tuning.warnings(found),
+        notes=tuning.small_print(found),
     )
 
 

@@ -1,19 +1,20 @@
 """Score one block of seeds in every arm, with the plan's engine."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twinrun.data.sources import load_table
 from twinrun.data.split import checked_partition
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
 from twinrun.study.engines.choice import count_weights
-from twinrun.study.plan import Plan
+from twinrun.study.plan import Engine, Plan
 from twinrun.study.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.study.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
 
@@ -41,6 +42,19 @@ class Tables:
 
 def _without(settings: DataSettings, *names: str) -> DataSettings:
     return replace(settings, **{name: getattr(DataSettings(), name) for name in names})
+
+
+def without_batching(settings: Settings) -> Settings:
+    return replace(settings, data=_without(settings.data, *_OF_BATCHING))
+
+
+def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_], bool], Outcomes]:
+    """Each is imported only when it is needed: one brings Numba, and the other torch as well."""
+    if name == "kernel":
+        from twinrun.study.engines.kernel import train_seeds
+    else:
+        from twinrun.study.engines.batched import train_seeds
+    return train_seeds
 
 
 class Worker:
@@ -88,14 +102,10 @@ class Worker:
             from twinrun.study.engines.lightning import train_seed
 
             return [train_seed(table, replace(settings, seed=seeds[0]))]
-        if self.plan.engine == "kernel":
-            from twinrun.study.engines.kernel import train_seeds
-        else:
-            from twinrun.study.engines.batched import train_seeds
-        key = _without(settings.data, *_OF_BATCHING)
+        key = without_batching(settings).data
         if key not in problems:
             problems[key] = list(stack_problems(table, settings.data, seeds))
-        return [train_seeds(group, settings, self._stop) for group in problems[key]]
+        return [fast_engine(self.plan.engine)(group, settings, self._stop, False) for group in problems[key]]
 
     def _in_metric(self, groups: list[Outcomes]) -> Scores:
         """Return one arm's scores, in the order of the seeds."""

@@ -79,7 +79,8 @@ class Outcomes:
 
 def named_weights(flat: Floats, sizes: NDArray[np.int64], model: ModelSettings) -> Weights:
     """From one seed's weights as the kernel lays them out to the state_dict of `build_mlp`."""
-    named, modules_per_layer = {}, 3 if model.dropout else 2
+    named: dict[str, Floats] = {}
+    modules_per_layer = 3 if model.dropout else 2
     for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
         own, flat = np.split(flat, [(fan_in + 1) * fan_out])
         matrix, name = own.reshape(fan_in + 1, fan_out), layer * modules_per_layer

@@ -1,17 +1,21 @@
 """Run a study's missing seeds on this machine's cores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
 
 from twinrun.study.blocks import Worker
+from twinrun.study.plan import Engine
 from twinrun.study.store import Scores, StudyFolder
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _WORTH_PROCESSES = 10_000  # updates; below this, importing Lightning again takes longer than it saves
 
 
@@ -25,33 +29,49 @@ def run_seeds(worker: Worker, seeds: Sequence[int], threads: int, on_done: Calla
         folder.save(scores)
         on_done(len(scores.seeds))
 
-    if worker.plan.engine == "lightning" and (threads == 1 or not _worth_processes(worker, len(seeds))):
-        for block in blocks:
-            keep(worker.score(block))
+    engine = worker.plan.engine
+    if engine == "lightning" and threads > 1 and _worth_processes(worker, len(seeds)):
+        run_each(partial(_score_in_process, worker.folder.absolute()), blocks, engine, threads, keep, worker.stop)
+    else:
+        run_each(worker.score, blocks, engine, 1 if engine == "lightning" else threads, keep, worker.stop)
+
+
+def run_each(
+    work: Callable[[_Item], _Result],
+    items: Iterator[_Item],
+    engine: Engine,
+    threads: int,
+    on_done: Callable[[_Result], object],
+    stop: Callable[[], None],
+) -> None:
+    """Do an engine's work on several cores. After an error or a signal, `stop` ends what is under way."""
+    if engine == "lightning" and threads == 1:
+        for item in items:
+            on_done(work(item))
         return
-    with _executor(worker, threads) as submit:
-        running: set[Future[Scores]] = set()
-        while running := running | set(map(submit, islice(blocks, 2 * threads - len(running)))):
+    with _executor(engine, threads, stop) as pool:
+        running: set[Future[_Result]] = set()
+        while running := running | {pool.submit(work, item) for item in islice(items, 2 * threads - len(running))}:
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
-                keep(future.result())
+                on_done(future.result())
 
 
 @contextmanager
-def _executor(worker: Worker, threads: int) -> Iterator[Callable[[Sequence[int]], Future[Scores]]]:
+def _executor(engine: Engine, threads: int, stop: Callable[[], None]) -> Iterator[Executor]:
     """Threads do where the work releases the GIL or is a child process. Lightning needs processes."""
-    if worker.plan.engine == "lightning":
+    if engine == "lightning":
         processes = ProcessPoolExecutor(threads, env={"OMP_NUM_THREADS": "1"})
         try:
-            yield lambda block: processes.submit(_score_in_process, worker.folder.absolute(), block)
+            yield processes
         finally:
             processes.shutdown(kill_workers=True)
         return
-    with _one_torch_thread(worker.plan.engine == "batched"), ThreadPoolExecutor(threads) as pool:
+    with _one_torch_thread(engine == "batched"), ThreadPoolExecutor(threads) as pool:
         try:
-            yield lambda block: pool.submit(worker.score, block)
+            yield pool
         except BaseException:
-            worker.stop()
+            stop()
             pool.shutdown(cancel_futures=True)
             raise
 

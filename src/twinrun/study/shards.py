@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,13 +16,29 @@ from twinrun.study.running import run_seeds
 from twinrun.study.store import StudyFolder
 
 ATTEMPTS = 2
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Cluster:
-    launcher: Literal["slurm", "submitit_local"]
+    launcher: str  # slurm or submitit_local
     shards: int = 4
     parameters: Mapping[str, Any] = field(default_factory=dict)  # submitit's, such as slurm_partition
+
+    @staticmethod
+    def of(
+        launcher: str, shards: int | None, submitit: Mapping[str, Any] | None, threads: int | None
+    ) -> "Cluster | None":
+        """Check the flags that say where work runs. None stands for this machine."""
+        if any(count is not None and count < 1 for count in (threads, shards)):
+            raise TwinrunError("threads and shards must be at least 1.")
+        if launcher in ("slurm", "submitit_local"):
+            return Cluster(launcher, shards or 4, submitit or {})
+        if launcher != "local":
+            raise TwinrunError(f"There is no launcher {launcher!r}. Choose local, slurm or submitit_local.")
+        if shards or submitit:
+            raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
+        return None
 
 
 def make_executor(cluster: Cluster, folder: Path, threads: int) -> Any:
@@ -52,30 +69,41 @@ def run_shards(
     on_done: Callable[[int], object],
     say: Callable[[str], None],
 ) -> None:
-    """Submit the missing seeds. Those of a lost shard are submitted once more."""
+    work = partial(_run_shard, folder.path.absolute(), threads=threads)
+    if missing := submit_missing(executor, shards, lambda: folder.missing(seeds), work, on_done, say):
+        raise TwinrunError(
+            f"{len(missing):,} seeds were lost twice; the logs are in {folder.path / 'submitit'}. "
+            f"The others are kept. To continue: twinrun compare --resume {folder.path}"
+        )
+
+
+def submit_missing(
+    executor: Any,
+    shards: int,
+    missing: Callable[[], list[_Item]],
+    work: Callable[[list[_Item]], None],
+    on_done: Callable[[int], object],
+    say: Callable[[str], None],
+) -> list[_Item]:
+    """Share out what is missing, and return what still is. The items of a lost shard are submitted once more."""
     for attempt in range(ATTEMPTS):
-        if not (missing := folder.missing(seeds)):
-            return
+        if not (items := missing()):
+            return []
         if attempt:
-            say(f"A shard was lost; submitting its {len(missing):,} unfinished seeds again.")
-        parts = [part.tolist() for part in np.array_split(missing, min(shards, len(missing)))]
+            say("A shard was lost; submitting its unfinished work again.")
+        parts = [[items[at] for at in part] for part in np.array_split(range(len(items)), min(shards, len(items)))]
         with executor.batch():
-            jobs = [executor.submit(_run_shard, folder.path.absolute(), part, threads) for part in parts]
+            jobs = [executor.submit(work, part) for part in parts]
         waiting = dict(zip(jobs, parts, strict=True))
         try:
             while waiting:
                 time.sleep(0.2)
                 for job in [job for job in waiting if job.done()]:
-                    part = waiting.pop(job)
-                    on_done(len(set(part) - set(folder.missing(seeds))))
+                    on_done(len(set(waiting.pop(job)) - set(missing())))
         finally:
             for job in waiting:
                 job.cancel(check=False)
-    if missing := folder.missing(seeds):
-        raise TwinrunError(
-            f"{len(missing):,} seeds were lost twice; the logs are in {folder.path / 'submitit'}. "
-            f"The others are kept. To continue: twinrun compare --resume {folder.path}"
-        )
+    return missing()
 
 
 def _run_shard(path: Path, seeds: list[int], threads: int) -> None:

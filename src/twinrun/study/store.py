@@ -62,7 +62,6 @@ class StudyFolder:
         return read_document(self.path / "study.json", Plan, FORMAT)
 
     def write_plan(self, plan: Plan) -> None:
-        (self.path / "parts").mkdir(exist_ok=True)
         write_text(self.path / "study.json", to_json(plan))
 
     def save(self, scores: Scores) -> None:
@@ -70,6 +69,7 @@ class StudyFolder:
         path = self.path / "parts" / f"{scores.seeds[0]}-{uuid.uuid4().hex[:8]}.npz"
         arrays: dict[str, Any] = {f"curves{arm}": curves for arm, curves in enumerate(scores.curves)}
         arrays |= {name: getattr(scores, name) for name in ("seeds", *BY_ARM_AND_SEED)}
+        path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 

@@ -66,17 +66,17 @@ class RunFolder:
 
     def read_settings(self) -> Settings:
         settings = read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
-        return self._with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
+        return self.with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
 
     def keep_frame(self, settings: Settings) -> Settings:
         """If the table is a stored DataFrame, copy it here, and return settings that read the copy."""
-        own = self._with_own_frame(settings)
+        own = self.with_own_frame(settings)
         if own != settings:
             with atomic(self.path / STORED_FRAME) as draft:
                 shutil.copyfile(str(settings.data.path), draft)
         return own
 
-    def _with_own_frame(self, settings: Settings) -> Settings:
+    def with_own_frame(self, settings: Settings) -> Settings:
         if Path(settings.data.path or "").name != STORED_FRAME:
             return settings
         return settings.changed({"data.path": str((self.path / STORED_FRAME).absolute())})

@@ -1,5 +1,6 @@
 """The scores of a model, as torchmetrics. Each takes the model's output and the encoded target."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from torch.nn import functional
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.utilities import dim_zero_cat
+
+from twinrun.data.encoder import Encoder
+from twinrun.training.result import METRICS
 
 CONFIDENCE = 0.95
 
@@ -101,6 +105,15 @@ class AreaUnderROC(Metric):
         own_ranks = y.bincount(ranks[torch.arange(len(y)), y])
         # The Mann-Whitney statistic: the share of pairs in which a row of the class outranks one of the rest.
         return ((own_ranks - rows.double() * (rows + 1) / 2) / (rows * (len(y) - rows))).nanmean()
+
+
+def score_outputs(output: Tensor, y: Tensor, encoder: Encoder) -> dict[str, float]:
+    """Return the scores that these rows define, in the target's units."""
+    metrics = scores_for(encoder.outputs)
+    set_scale(metrics, encoder.target.scale)
+    metrics.update(output.float(), y)
+    scores, names = metrics.compute(), METRICS["classification" if encoder.classes else "regression"]
+    return {name: score for name in names if math.isfinite(score := float(scores[name]))}
 
 
 def set_scale(metrics: torch.nn.Module, scale: float) -> None:

@@ -1,6 +1,5 @@
-"""Apply a run's best weights to a table. Needs the run folder and nothing else."""
+"""Apply a run's best weights, or a search's ensemble, to a table. Needs their folder and nothing else."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,9 +18,8 @@ from twinrun.data.table import Column
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import FILE_SETTINGS, Settings
 from twinrun.training.checkpoints import read_checkpoint
-from twinrun.training.components import build_network
+from twinrun.training.ensemble import StoredEnsemble, restore_network
 from twinrun.training.folder import RunFolder
-from twinrun.training.result import METRICS
 from twinrun.training.trust import require_trust
 
 _CELLS_AT_ONCE = 10_000_000
@@ -66,9 +64,7 @@ def predict_table(
     run: Path, source: Path | pd.DataFrame, reading: Mapping[str, Any], keep: Sequence[str], trust: bool
 ) -> Predictions:
     """`reading` holds settings such as data.delimiter, for a file that needs them."""
-    folder = RunFolder.open(run)
-    settings, encoder = folder.read_settings(), folder.read_encoder()
-    require_trust(settings, trust, run, "add trust=true")
+    settings, encoder, network = _open(run, trust)
     if wrong := [key for key in reading if key not in [f"data.{name}" for name in FILE_SETTINGS]]:
         raise TwinrunError(
             f"predict does not take {wrong[0]}. It takes trust and data.{', data.'.join(FILE_SETTINGS)}."
@@ -80,7 +76,7 @@ def predict_table(
     notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _surprises(*pair))]
 
     with torch.random.fork_rng(devices=[]):
-        output = _outputs(_best_network(folder, settings, encoder, trust), encoder, columns)
+        output = _outputs(network, encoder, columns)
     if not (finite := output.isfinite().all(dim=1)).all():
         row, name = int(finite.int().argmin()) + 1, table.sheet.path.name
         raise TwinrunError(f"Row {row:,} of {name} has a number too large for the model. Mend or remove it.")
@@ -98,18 +94,20 @@ def predict_table(
     return Predictions((output[:, 0] * encoder.target.scale + encoder.target.shift).tolist(), (), None, *rest)
 
 
-def _best_network(folder: RunFolder, settings: Settings, encoder: Encoder, trust: bool) -> nn.Module:
-    weights = read_checkpoint(folder.best, trust)["state_dict"]
-    torch.default_generator.manual_seed(settings.seed)  # a custom model may draw tensors that it does not save
-    network = build_network(encoder.inputs, encoder.outputs, settings)
-    try:
-        network.load_state_dict({name.removeprefix("mlp."): tensor for name, tensor in weights.items()})
-    except RuntimeError:
-        raise TwinrunError(
-            f"{folder.best} does not fit the run's model. It is from another run, or the model's code has changed. "
-            "Restore the right one."
-        ) from None
-    return network.eval()
+def _open(path: Path, trust: bool) -> tuple[Settings, Encoder, nn.Module]:
+    if StoredEnsemble.is_in(path):
+        stored = StoredEnsemble.read(path)
+        require_trust(stored.settings, trust, path, "add trust=true")
+        return stored.settings, stored.encoder, stored.load(path, trust)
+    if (path / "search.json").exists():
+        raise TwinrunError(f"The search in {path} has no model yet. To finish it: twinrun tune --resume {path}")
+    folder = RunFolder.open(path)
+    settings, encoder = folder.read_settings(), folder.read_encoder()
+    require_trust(settings, trust, path, "add trust=true")
+    weights = {
+        name.removeprefix("mlp."): own for name, own in read_checkpoint(folder.best, trust)["state_dict"].items()
+    }
+    return settings, encoder, restore_network(weights, settings, settings.seed, encoder, folder.best)
 
 
 def _outputs(network: nn.Module, encoder: Encoder, columns: list[Column]) -> Tensor:
@@ -138,13 +136,9 @@ def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[
             notes.append(f"the score leaves out {unseen:,} of the rows, whose class training did not see")
     if not (rows := np.flatnonzero(target.present)).size:
         return {}, 0
-    from twinrun.training.metrics import scores_for, set_scale
+    from twinrun.training.metrics import score_outputs
 
-    metrics = scores_for(encoder.outputs)
-    set_scale(metrics, encoder.target.scale)
-    metrics.update(output[rows].float(), torch.from_numpy(encoder.encode_target(target, rows)))
-    scores, names = metrics.compute(), METRICS["classification" if encoder.classes else "regression"]
-    return {name: score for name in names if math.isfinite(score := float(scores[name]))}, len(rows)
+    return score_outputs(output[rows], torch.from_numpy(encoder.encode_target(target, rows)), encoder), len(rows)
 
 
 def _surprises(feature: ColumnEncoder, column: Column) -> str | None:

@@ -91,7 +91,7 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
 def draw_masks(
     twisters: Twisters, sizes: NDArray[np.int64], rows: int, keep: float, masks: NDArray[np.float32]
 ) -> None:
-    """Drop units of a batch as nn.Dropout does. `masks` is (tiles * units, ROWS, LANES), with the inputs among the units."""
+    """Drop the hidden units of a batch as nn.Dropout does. `masks` is laid out as the network's."""
     units, start = sizes.sum(), sizes[0]
     # torch makes a double of the low 53 bits of two draws, and keeps the unit if that is below `keep`.
     limit, scale = np.int64(np.ceil(keep * 2.0**53)), np.float32(1) / np.float32(keep)

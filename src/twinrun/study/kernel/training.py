@@ -151,7 +151,7 @@ def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> Non
     count = held_out.y.shape[1]
     for first in range(0, count, ROWS):
         gather(net, scratch, held_out, scratch.in_order, first, count, 1.0)
-        forward(net, np.int64(NO_DROPOUT))
+        forward(net, NO_DROPOUT)
         score(net, scratch, total)
 
 

@@ -1,0 +1,64 @@
+"""python -m benchmarks.tuning FILE:TARGET...: tune's test error against scikit-learn's default boosting.
+
+Both learn from the same rows and are scored on the same others. The error is RMSE, or log loss for classes.
+Each table may be followed by its own overrides, as in wine.csv:quality:data.task=classification.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
+from threadpoolctl import threadpool_limits
+
+import twinrun
+from benchmarks.measure import scratch_folder, show
+from twinrun.config.compose import read_settings
+from twinrun.data.sources import load_table
+from twinrun.data.table import Table
+
+_MOST_CATEGORIES = 255  # boosting takes a column with more as numbers
+
+
+def boosting_error(table: Table, test_rows: list[int]) -> float:
+    """It gets the columns as they were read, with its own handling of categories and gaps."""
+    x = np.column_stack([np.where(column.present, column.values, np.nan) for column in table.features])
+    y, test = table.target.values, np.isin(np.arange(table.rows), test_rows)
+    categorical = [0 < len(column.labels) <= _MOST_CATEGORIES for column in table.features]
+    kind = HistGradientBoostingClassifier if table.target.labels else HistGradientBoostingRegressor
+    model = kind(categorical_features=categorical, random_state=0).fit(x[~test], y[~test])
+    if table.target.labels:
+        return float(log_loss(y[test], model.predict_proba(x[test]), labels=model.classes_))
+    return float(root_mean_squared_error(y[test], model.predict(x[test])))
+
+
+def against_boosting(path: Path, overrides: list[str], arguments: argparse.Namespace) -> float:
+    """Return the ratio of the errors' geometric means over the splits."""
+    overrides = ["data=table", f"data.path={path}", *overrides]
+    table, ours, theirs = load_table(read_settings(overrides).data), [], []
+    for seed in range(arguments.splits):
+        tuning = twinrun.tune(*overrides, f"seed={seed}", seconds=arguments.seconds, threads=arguments.threads)
+        ours.append(tuning.test["log_loss" if table.target.labels else "rmse"])
+        with threadpool_limits(arguments.threads):
+            theirs.append(boosting_error(table, tuning.test_rows))
+    errors = statistics.geometric_mean(ours), statistics.geometric_mean(theirs)
+    show(f"{path.name}, {table.task}: {tuning.trials} trials, {tuning.seconds:.0f} s", *errors, "")
+    return errors[0] / errors[1]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", metavar="FILE:TARGET")
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--splits", type=int, default=3)
+    arguments = parser.parse_args()
+    tables = [(Path(file).resolve(), rest) for file, *rest in (text.split(":") for text in arguments.tables)]
+    with scratch_folder():
+        twinrun.tune("trainer.max_epochs=1", trials=1)  # compiles the kernel
+        ratios = [
+            against_boosting(path, [f"data.target={target}", *more], arguments) for path, (target, *more) in tables
+        ]
+    print(f"geometric mean of tune / boosting: {statistics.geometric_mean(ratios):.3f}")

@@ -1,0 +1,91 @@
+"""The model that `twinrun tune` saves: networks of one kind, whose predictions are averaged."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from twinrun.data.encoder import Encoder
+from twinrun.errors import TwinrunError
+from twinrun.files import read_document, to_json, write_text
+from twinrun.settings import Settings
+from twinrun.training.checkpoints import read_checkpoint, write_checkpoint
+from twinrun.training.components import build_network
+
+FORMAT = 1
+Members = dict[int, Mapping[str, Tensor]]  # each seed's state_dict
+
+
+class Ensemble(nn.Module):
+    """Its output is the members' mean, or the logarithm of their mean probabilities."""
+
+    def __init__(self, members: Iterable[nn.Module], outputs: int) -> None:
+        super().__init__()
+        self.members, self.outputs = nn.ModuleList(members), outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        each = torch.stack([member(x).reshape(len(x), self.outputs) for member in self.members])
+        if self.outputs == 1:
+            return each.mean(dim=0)
+        return each.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(each))
+
+
+@dataclass(frozen=True)
+class StoredEnsemble:
+    """The content of ensemble.json. The weights are in ensemble.ckpt."""
+
+    settings: Settings
+    encoder: Encoder
+    format: int = FORMAT
+
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / "ensemble.json").is_file()
+
+    @staticmethod
+    def read(folder: Path) -> "StoredEnsemble":
+        return read_document(folder / "ensemble.json", StoredEnsemble, FORMAT)
+
+    def write(self, folder: Path, members: Members) -> None:
+        (folder / "ensemble.json").unlink(missing_ok=True)  # it must never describe other weights
+        write_members(folder / "ensemble.ckpt", members)
+        write_text(folder / "ensemble.json", to_json(self))
+
+    def load(self, folder: Path, trust: bool) -> Ensemble:
+        path = folder / "ensemble.ckpt"
+        return self.build(read_members([path], trust), path)
+
+    def build(self, members: Members, source: Path) -> Ensemble:
+        networks = (
+            restore_network(weights, self.settings, seed, self.encoder, source) for seed, weights in members.items()
+        )
+        return Ensemble(networks, self.encoder.outputs).eval()
+
+
+def restore_network(
+    weights: Mapping[str, Tensor], settings: Settings, seed: int, encoder: Encoder, source: Path
+) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)  # a custom model may draw tensors that it does not save
+        network = build_network(encoder.inputs, encoder.outputs, settings)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError:
+        raise TwinrunError(
+            f"{source} does not fit the run's model. It is from another run, or the model's code has changed. "
+            "Restore the right one."
+        ) from None
+    return network.eval()
+
+
+def write_members(path: Path, members: Mapping[int, Mapping[str, Any]]) -> None:
+    tensors = {seed: {name: torch.as_tensor(value) for name, value in own.items()} for seed, own in members.items()}
+    write_checkpoint({"members": tensors}, path)
+
+
+def read_members(paths: Sequence[Path], trust: bool = False) -> Members:
+    return {seed: weights for path in paths for seed, weights in read_checkpoint(path, trust)["members"].items()}

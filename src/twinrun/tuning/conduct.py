@@ -1,0 +1,261 @@
+"""The course of a search: rounds of trials until the limit, and then the final runs of the winner."""
+
+import itertools
+import math
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twinrun.config.overrides import key_of
+from twinrun.config.space import Point, Space
+from twinrun.data.partition import Partition, partition_rows
+from twinrun.data.split import Examples, Split, encode_split
+from twinrun.data.table import Table
+from twinrun.errors import TwinrunError
+from twinrun.files import exclusive
+from twinrun.progress import progress_bar
+from twinrun.settings import Settings
+from twinrun.study.shards import Cluster, make_executor, submit_missing
+from twinrun.training.folder import RunFolder
+from twinrun.tuning.budget import Budget
+from twinrun.tuning.design import with_limit
+from twinrun.tuning.jobs import Job, Runner
+from twinrun.tuning.race import Standings, losses_at_others_best_epoch
+from twinrun.tuning.result import Tuning
+from twinrun.tuning.sampling import propose
+from twinrun.tuning.store import START, Search, SearchFolder
+from twinrun.tuning.summary import summarise
+
+_NEW_PER_ROUND = 8
+_WORTH_PROCESSES = 30  # seconds; below this, importing Lightning again takes longer than it saves
+
+
+def conduct(
+    search: Search,
+    space: Space,
+    table: Table,
+    path: Path,
+    threads: int,
+    cluster: Cluster | None,
+    began: float,
+    say: Callable[[str], None] | None,
+) -> Tuning:
+    """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
+    folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
+    with exclusive(path), _advice_if_interrupted(path, tell):
+        executor = make_executor(cluster, path, threads) if cluster else None
+        search = _claim(folder, search)
+        if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
+            space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
+        seen, split = _set_test_rows_aside(table, search.start)
+        no_rows = Examples(*(part[:0] for part in split.test))
+        runner = Runner(folder, search, seen, replace(split, test=no_rows))
+        shards = cluster.shards if cluster else 1
+        budget = Budget(runner, threads * shards, began - search.spent)
+        if search.seconds and not search.finished:
+            budget.probe()
+            space = _fit_epochs(search, space, budget)
+        total, unit = (search.trials, "trials") if search.trials else (math.ceil(search.seconds or 0), "s")
+        with progress_bar(
+            total, unit, shown=bool(say), layout="{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}{postfix}"
+        ) as bar:
+            race = Race(space, runner, budget, threads, executor, shards, bar, tell)
+            winner = race.run()
+        return summarise(search, space, folder, split, race.standings, winner, lambda: budget.spent, str(path))
+
+
+@dataclass
+class Race:
+    space: Space
+    runner: Runner
+    budget: Budget
+    threads: int
+    executor: Any  # submitit's, or None on this machine
+    shards: int
+    bar: Any
+    tell: Callable[[str], None]
+    standings: Standings = field(default_factory=Standings)
+    settings: list[Settings] = field(default_factory=list)  # by trial
+
+    @property
+    def search(self) -> Search:
+        return self.runner.search
+
+    def run(self) -> int:
+        """Return the winning trial, once its final runs and the starting settings' are stored."""
+        search = self.search
+        self.settings = [self.space.settings(point) for point in search.points]
+        for number in itertools.count():
+            if number == len(search.rounds) and (search.finished or not self._plan_round()):
+                break
+            self._run_round(number)
+        if not self.standings.leaders:
+            raise TwinrunError("Every trial diverged. Try lower values of optimizer.lr.")
+        search.finished, winner = True, self.standings.leaders[0]
+        self._save()
+        finalists = {winner: self.settings[winner], START: search.start}
+        self._run([self._job(t, own, seeds, True) for t, own in finalists.items() for seeds in search.final_seeds])
+        self._save()
+        return winner
+
+    def _plan_round(self) -> bool:
+        """Add new trials, and a round of them with the leaders. Return False if the search is over."""
+        search, leaders = self.search, self.standings.leaders
+        if search.trials:
+            wanted = min(_NEW_PER_ROUND, search.trials - len(self.standings.results))
+        else:
+            wanted = max(_NEW_PER_ROUND, 2 * self.budget.workers)
+        new = self._propose(wanted) if wanted > 0 else {}
+        if new and search.rounds:
+            old = [self.settings[trial] for trial in leaders]
+            # The leaders run first, and a round is pointless unless a new trial can follow them.
+            seconds = sum(map(self.budget.estimate, old)) / self.budget.workers + min(map(self.budget.estimate, new))
+            if not Job(START, search.start, range(0), False, seconds, self.budget.deadline([*old, *new])).has_time:
+                return False
+        if new:
+            search.rounds.append([*leaders, *range(len(search.points), len(search.points) + len(new))])
+            search.points += new.values()
+            self.settings += new
+            self._save()
+        return bool(new)
+
+    def _propose(self, wanted: int) -> dict[Settings, Point]:
+        """Return trials that are new, possible and affordable. If a first round finds none, it gets the cheapest."""
+        search, estimate = self.search, self.budget.estimate
+        tried = [(search.points[trial], self.standings.score(trial)) for trial in self.standings.results]
+        seen, rows = list(search.points), int(self.runner.table.rows * search.start.data.train_size)
+        new: dict[Settings, Point] = {}
+        too_long: dict[Settings, Point] = {}
+        for point in itertools.chain(
+            self.space.recipes, propose(self.space.axes, tried, search.round_seeds(len(search.rounds))[0])
+        ):
+            if point in seen:
+                continue
+            seen.append(point)
+            try:
+                settings = self.space.settings(point)
+            except TwinrunError:  # values that are possible alone may not go together
+                continue
+            if settings not in self.settings and settings.updates(rows):
+                affordable = estimate(settings) <= max(self.budget.per_trial, 1.2 * estimate(search.start))
+                (new if affordable else too_long)[settings] = point
+            if len(new) == wanted or len(too_long) > 3 * wanted:
+                break
+        if not new and not search.rounds:
+            if not too_long:
+                raise TwinrunError(
+                    "No trial can run. With data.drop_last=true, give smaller values of data.batch_size."
+                )
+            cheapest = min(too_long, key=estimate)
+            return {cheapest: too_long[cheapest]}
+        return new
+
+    def _run_round(self, number: int) -> None:
+        trials, seeds, folder = self.search.rounds[number], self.search.round_seeds(number), self.runner.folder
+        if number == len(self.search.rounds) - 1 and not self.search.finished:
+            deadline = self.budget.deadline(self.settings[trial] for trial in trials)
+            jobs = [replace(self._job(trial, self.settings[trial], seeds), deadline=deadline) for trial in trials]
+            if number == 0:  # however short the time, there has to be a winner
+                jobs[0] = replace(jobs[0], deadline=None)
+            self._run(jobs)
+        stored = {trial: folder.trial(trial).load(seeds) for trial in trials}
+        self.standings.add_round({t: losses_at_others_best_epoch(own.curves[0]) for t, own in stored.items() if own})
+        self._show()
+
+    def _job(self, trial: int, settings: Settings, seeds: range, keep_weights: bool = False) -> Job:
+        return Job(trial, settings, seeds, keep_weights, self.budget.estimate(settings))
+
+    def _run(self, jobs: Sequence[Job]) -> None:
+        def missing() -> list[Job]:
+            return [job for job in jobs if job.has_time and not self.runner.is_done(job)]
+
+        def on_done(job: Job, seconds: float) -> None:
+            self.budget.record(job, seconds)
+            self._show()
+
+        if self.executor is None:
+            brief = self.search.engine == "lightning" and 0 < sum(job.seconds for job in jobs) < _WORTH_PROCESSES
+            self.runner.run_all(missing(), 1 if brief else self.threads, on_done)
+            return
+        work = partial(replace(self.runner, _latest=None).run_all, threads=self.threads)
+        if submit_missing(self.executor, self.shards, missing, work, lambda count: self._show(), self.tell):
+            path = self.runner.folder.path
+            raise TwinrunError(
+                f"Some trials were lost twice; the logs are in {path / 'submitit'}. The others are kept. "
+                f"To continue: {_resume_command(path)}"
+            )
+
+    def _save(self) -> None:
+        self.search.spent = self.budget.spent
+        self.runner.folder.write(self.search)
+
+    def _show(self) -> None:
+        trials = len(self.standings.results)
+        if self.standings.leaders:
+            loss = np.exp(self.standings.score(self.standings.leaders[0]))
+            self.bar.set_postfix({"trials": trials, "best loss": f"{loss:.4g}"}, refresh=False)
+        self.bar.update(min(trials if self.search.trials else int(self.budget.spent), self.bar.total) - self.bar.n)
+
+
+def _claim(folder: SearchFolder, search: Search) -> Search:
+    """Return the search to run: this one, or the same one as far as it has come."""
+    if not folder.holds_search and any(path.name != ".lock" for path in folder.path.iterdir()):
+        raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
+    if not folder.holds_search:
+        search.start = RunFolder(folder.path).keep_frame(search.start)
+        folder.write(search)
+        return search
+    earlier = folder.read()
+    if _identity(earlier) != _identity(search):
+        raise TwinrunError(
+            f"{folder.path} holds another search, or its input has changed. Choose another folder with --out."
+        )
+    earlier.start = earlier.start.changed({"data.path": RunFolder(folder.path).with_own_frame(search.start).data.path})
+    return with_limit(earlier, search.seconds, search.trials)
+
+
+def _identity(search: Search) -> tuple[object, ...]:
+    """The table goes by its content, and the number of epochs may have been cut."""
+    start = search.start.flat()
+    free = ("data.path", "trainer.max_epochs", "scheduler.T_max")
+    overrides = [text for text in search.overrides if key_of(text) != "data.path"]
+    return search.digest, search.engine, overrides, {key: start[key] for key in start if key not in free}
+
+
+def _set_test_rows_aside(table: Table, settings: Settings) -> tuple[Table, Split]:
+    """Return the other rows as a table, and all rows encoded by what those show. They are `train` in the split."""
+    train, val, test = partition_rows(table, settings.data, settings.seed)
+    seen = np.sort(np.concatenate([train, val]))
+    return table.take(seen), encode_split(table, Partition(seen, val[:0], test))
+
+
+def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:
+    """On a large table, the default number of epochs would leave no time to search. One that was typed stays."""
+    excess = budget.estimate(search.start) / budget.per_trial
+    fixed = any(key_of(text) == "trainer.max_epochs" for text in search.overrides)
+    if search.points or fixed or excess <= 2:
+        return space
+    search.epochs = max(int(search.start.trainer.max_epochs / excess), 1)
+    space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
+    search.start = space.start
+    return space
+
+
+def _resume_command(path: Path) -> str:
+    return shlex.join(["twinrun", "tune", "--resume", str(path)])
+
+
+@contextmanager
+def _advice_if_interrupted(path: Path, tell: Callable[[str], None]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            tell(f"Interrupted. The finished trials are kept. To continue: {_resume_command(path)}")
+        raise

@@ -1,0 +1,88 @@
+"""Check what the user asked for, and make a Search of it. Nothing trains until this has passed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twinrun.config.app import App
+from twinrun.config.space import Space
+from twinrun.config.stored import search_path
+from twinrun.data.split import checked_partition, make_split
+from twinrun.data.table import Table
+from twinrun.errors import TwinrunError
+from twinrun.study.blocks import Tables, without_batching
+from twinrun.study.engines.choice import choose_engine
+from twinrun.training.folder import RunFolder
+from twinrun.training.result import LOSS
+from twinrun.training.runs import check_run
+from twinrun.training.trust import refuse_code, require_trust
+from twinrun.tuning.store import Search, SearchFolder
+
+SECONDS = 60.0
+
+
+def check_limit(seconds: float | None, trials: int | None) -> None:
+    if seconds is not None and trials is not None:
+        raise TwinrunError("A search has one limit. Give --seconds, or --trials for a search that repeats exactly.")
+    if not all(0 < limit < math.inf for limit in (seconds, trials) if limit is not None):
+        raise TwinrunError("seconds and trials must be above 0.")
+
+
+def plan_search(
+    app: App, overrides: Sequence[str], seconds: float | None, trials: int | None
+) -> tuple[Search, Space, Table]:
+    space = Space(app, overrides)
+    start, samples = space.start, list(space.samples())
+    for settings in samples:
+        changed = without_batching(start).differences(without_batching(settings))
+        if culprits := [key for key in changed if key == "seed" or key.startswith("data.")]:
+            raise TwinrunError(
+                f"tune cannot search {culprits[0]}, as every trial must be scored on the same rows in the same way. "
+                "Give it one value, or use `twinrun compare`."
+            )
+        if settings.trainer.fast_dev_run or settings.trainer.distributed:
+            raise TwinrunError("tune makes whole runs on one device. Remove trainer.fast_dev_run, or the DDP settings.")
+    table = Tables().of(start)
+    checked_partition(table, start)
+    distinct = list(dict.fromkeys([start, *samples]))
+    engine = choose_engine("auto", [(settings, table) for settings in distinct], LOSS[table.task])
+    if engine == "lightning":
+        split = make_split(table, start)
+        for settings in distinct:
+            check_run(settings, table, split)
+    config_dir = str(app.config_dir.absolute()) if app.config_dir else None
+    limit = None if trials else seconds or SECONDS
+    return (
+        Search(list(overrides), config_dir, app.config_name, start, table.digest, engine, limit, trials),
+        space,
+        table,
+    )
+
+
+def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust: bool) -> tuple[Search, Space, Table]:
+    search = SearchFolder(path).read()
+    app = App(Path(search.config_dir) if search.config_dir else None, search.config_name)
+    if not trust:  # composing would already import a package on the search path
+        refuse_code(search_path(app, search.overrides), path, "add --trust")
+    search.start = RunFolder(path).with_own_frame(search.start)
+    space = Space(app, search.overrides, search.epochs, search.start.data.path)
+    for settings in (search.start, *map(space.settings, search.points), *space.samples()):
+        require_trust(settings, trust, path, "add --trust")
+    if changed := search.start.differences(space.start):
+        raise TwinrunError(
+            f"The configs have changed {min(changed)} since the search began. Restore them, or start a new search."
+        )
+    table = Tables().of(search.start)
+    if table.digest != search.digest:
+        raise TwinrunError(
+            f"{search.start.data.path} has changed since the search began. Restore it, or start a new one."
+        )
+    return with_limit(search, seconds, trials), space, table
+
+
+def with_limit(search: Search, seconds: float | None, trials: int | None) -> Search:
+    """A new limit counts from the search's beginning, and reopens a finished one."""
+    if (seconds, trials) in ((None, None), (search.seconds, search.trials)):
+        return search
+    return replace(search, seconds=seconds, trials=trials, finished=False)

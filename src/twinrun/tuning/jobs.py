@@ -1,0 +1,131 @@
+"""Train a trial's block of seeds. Nothing here is given the test rows."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.data.partition import Indices, Partition, partition_rows
+from twinrun.data.split import Examples, Split
+from twinrun.data.table import Table
+from twinrun.settings import Settings
+from twinrun.study.blocks import fast_engine
+from twinrun.study.problems import Outcomes, Problems, Stack
+from twinrun.study.running import run_each
+from twinrun.study.store import Scores, stack_curves
+from twinrun.training.ensemble import write_members
+from twinrun.tuning.store import Search, SearchFolder
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: int
+    settings: Settings
+    seeds: range
+    keep_weights: bool = False
+    seconds: float = 0.0  # an estimate
+    deadline: float | None = None  # by the wall clock, which other machines share
+
+    @property
+    def has_time(self) -> bool:
+        return self.deadline is None or time.time() + self.seconds < self.deadline
+
+
+@dataclass
+class Runner:
+    """It holds the rows that the search may see: as a table to divide, and encoded, as `split.train`."""
+
+    folder: SearchFolder
+    search: Search
+    table: Table
+    split: Split
+    _latest: tuple[range, Problems] | None = field(default=None, repr=False)  # a round's jobs share their seeds
+
+    def is_done(self, job: Job) -> bool:
+        has_weights = not job.keep_weights or self.folder.weights(job.trial, job.seeds).exists()
+        return has_weights and not self.folder.trial(job.trial).missing(job.seeds)
+
+    def run_all(self, jobs: Sequence[Job], threads: int, on_done: Callable[[Job, float], None] | None = None) -> None:
+        """`on_done` is told how many seconds each finished job took."""
+        stops = [np.zeros(1, np.bool_) for _ in jobs]
+
+        def stop_all() -> None:
+            for stop in stops:
+                stop[0] = True
+
+        def finished(outcome: tuple[Job, float] | None) -> None:
+            if outcome and on_done:
+                on_done(*outcome)
+
+        run_each(self._run, zip(jobs, stops, strict=True), self.search.engine, threads, finished, stop_all)
+
+    def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
+        if self.search.engine != "lightning":
+            return [fast_engine(self.search.engine)(self._problems(job.seeds), job.settings, stop, job.keep_weights)]
+        from twinrun.study.engines.lightning import train_split
+
+        task = self.table.task
+        return [train_split(self._split(s), replace(job.settings, seed=s), task, job.keep_weights) for s in job.seeds]
+
+    def _run(self, work: tuple[Job, NDArray[np.bool_]]) -> tuple[Job, float] | None:
+        job, stop = work
+        if not job.has_time:
+            return None
+        started = time.time()
+        alarm = threading.Timer((job.deadline or 0) - started, stop.fill, [True])
+        if job.deadline:
+            alarm.start()
+        try:
+            outcomes = self.train(job, stop)
+        finally:
+            alarm.cancel()
+        if stop[0]:
+            return None
+        self._save(job, outcomes)
+        return job, time.time() - started
+
+    def _save(self, job: Job, outcomes: list[Outcomes]) -> None:
+        curves = stack_curves([outcome.losses for outcome in outcomes])
+        if job.keep_weights:
+            weights = [own for outcome in outcomes for own in outcome.weights]
+            sound = {
+                seed: own for seed, own, curve in zip(job.seeds, weights, curves, strict=True) if np.isfinite(curve[0])
+            }
+            write_members(self.folder.weights(job.trial, job.seeds), sound)
+        final, best, updates = (
+            np.concatenate(columns)[None]
+            for columns in zip(
+                *((o.losses[:, -1], o.losses.min(axis=1), [o.updates] * len(o.seeds)) for o in outcomes), strict=True
+            )
+        )
+        folder = self.folder.trial(job.trial)
+        if folder.missing(job.seeds):
+            folder.save(Scores(np.array(job.seeds), final, best, np.full_like(best, np.nan), updates, [curves]))
+
+    def _split(self, seed: int) -> Split:
+        rows, (x, y) = self._partition(seed), self.split.train
+        return Split(self.split.encoder, rows, *(Examples(x[own], y[own]) for own in rows))
+
+    def _partition(self, seed: int) -> Partition:
+        return partition_rows(self.table, replace(self.search.start.data, test_size=0.0), seed)
+
+    def _problems(self, seeds: range) -> Problems:
+        if (latest := self._latest) is None or latest[0] != seeds:
+            encoder, x, y = self.split.encoder, self.split.train.x, self.split.train.y.ravel().astype(np.float32)
+            parts = zip(*map(self._partition, seeds), strict=True)
+            stacks = (Stack(x[rows], y[rows]) for rows in (_equally_long(part, seeds) for part in parts))
+            scales = np.full(len(seeds), encoder.target.scale)
+            latest = self._latest = seeds, Problems(np.array(seeds, np.uint32), encoder.outputs, scales, *stacks)
+        return latest[1]
+
+
+def _equally_long(parts: Sequence[Indices], seeds: range) -> Indices:
+    """Seeds train together only if they have as many rows, and groups vary in size. So some rows come twice."""
+    most = max(map(len, parts))
+    extra = (
+        np.random.default_rng(seed).choice(rows, most - len(rows)) for rows, seed in zip(parts, seeds, strict=True)
+    )
+    return np.array([np.concatenate(pair) for pair in zip(parts, extra, strict=True)])

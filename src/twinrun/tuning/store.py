@@ -1,0 +1,74 @@
+"""A search's folder. search.json says what was tried, and each trial keeps its scores as a study does."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from twinrun.config.space import Point
+from twinrun.errors import TwinrunError
+from twinrun.files import read_document, to_json, write_text
+from twinrun.settings import Settings
+from twinrun.study.plan import Engine
+from twinrun.study.store import StudyFolder
+
+FORMAT = 1
+START = -1  # the starting settings' place among the trials' numbers
+
+
+@dataclass
+class Search:
+    """The content of search.json."""
+
+    overrides: list[str]
+    config_dir: str | None
+    config_name: str | None
+    start: Settings
+    digest: str  # of the table
+    engine: Engine
+    seconds: float | None  # the limit is one of these two
+    trials: int | None
+    epochs: int | None = None  # the starting settings', if they were cut to fit the time
+    points: list[Point] = field(default_factory=list)  # by trial
+    rounds: list[list[int]] = field(default_factory=list)  # each one's trials
+    spent: float = 0.0  # seconds
+    finished: bool = False
+    format: int = FORMAT
+
+    @property
+    def block(self) -> int:
+        """The seeds of one round. They fill the kernel's lanes, and are the same on every machine."""
+        return 3 if self.engine == "lightning" else 16
+
+    @property
+    def final_seeds(self) -> list[range]:
+        """The blocks that make the ensemble and the verdict. No round uses them."""
+        return [self._seeds(0), self._seeds(1)]
+
+    def round_seeds(self, number: int) -> range:
+        return self._seeds(len(self.final_seeds) + number)
+
+    def _seeds(self, block: int) -> range:
+        first = self.start.seed % 2**31 + block * self.block  # leaves room below the largest seed
+        return range(first, first + self.block)
+
+
+@dataclass(frozen=True)
+class SearchFolder:
+    path: Path
+
+    @property
+    def holds_search(self) -> bool:
+        return (self.path / "search.json").exists()
+
+    def read(self) -> Search:
+        if not self.holds_search:
+            raise TwinrunError(f"{self.path} holds no search. Give the folder that `twinrun tune` printed.")
+        return read_document(self.path / "search.json", Search, FORMAT)
+
+    def write(self, search: Search) -> None:
+        write_text(self.path / "search.json", to_json(search))
+
+    def trial(self, number: int) -> StudyFolder:
+        return StudyFolder(self.path / "trials" / ("start" if number == START else str(number)))
+
+    def weights(self, number: int, seeds: range) -> Path:
+        return self.trial(number).path / f"{seeds.start}.ckpt"

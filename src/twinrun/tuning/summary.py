@@ -1,0 +1,150 @@
+"""The end of a search: save the ensemble, score it, and hold the winner against the starting settings."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from twinrun.config.space import Space
+from twinrun.data.split import Split
+from twinrun.errors import TwinrunError
+from twinrun.settings import Settings
+from twinrun.study.statistics import Floats, Scale, compare_scores
+from twinrun.training.ensemble import Members, StoredEnsemble, read_members
+from twinrun.training.metrics import beats_constant, row_losses, score_outputs
+from twinrun.training.result import LOSS
+from twinrun.tuning.race import Standings, losses_at_others_best_epoch
+from twinrun.tuning.result import Trial, Tuning
+from twinrun.tuning.sampling import importance
+from twinrun.tuning.store import FORMAT, START, Search, SearchFolder
+
+_LATE = 1.1  # of the time limit
+_ROWS_AT_ONCE = 10_000
+
+
+def summarise(
+    search: Search,
+    space: Space,
+    folder: SearchFolder,
+    split: Split,
+    standings: Standings,
+    winner: int,
+    spent: Callable[[], float],
+    shown_folder: str,
+) -> Tuning:
+    """Save the ensemble. Only now, with the winner settled, are the test rows scored."""
+    point, data = search.points[winner], search.start.data
+    settings = {START: search.start, winner: space.settings(point)}
+    members = {t: read_members([folder.weights(t, seeds) for seeds in search.final_seeds]) for t in settings}
+    if not members[winner]:
+        raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
+    stored = StoredEnsemble(settings[winner], split.encoder)
+    stored.write(folder.path, members[winner])
+
+    seeds = range(search.final_seeds[0].start, search.final_seeds[-1].stop)
+    losses = {trial: _validation_losses(folder, trial, seeds) for trial in settings}
+    ratio = (1 - data.train_size) / data.train_size
+    test: dict[str, float] = {}
+    default_test: dict[str, float] = {}
+    beats_baseline = None
+    if len(split.test.y):
+        y = torch.from_numpy(split.test.y)
+        output = _test_output(stored.load(folder.path, trust=False), split)
+        test, beats_baseline = score_outputs(output, y, split.encoder), _beats_baseline(output, split, search.start)
+        singles = {trial: _single_outputs(settings[trial], members[trial], split, folder) for trial in settings}
+        on_test = {t: {seed: float(row_losses(o, y).mean()) for seed, o in own.items()} for t, own in singles.items()}
+        if ranked := sorted(on_test[START], key=on_test[START].__getitem__):
+            default_test = score_outputs(singles[START][ranked[len(ranked) // 2]], y, split.encoder)
+        if data.order_by:  # every seed has the same validation rows, and the search has chosen by them
+            losses = {trial: np.array([own.get(seed, np.nan) for seed in seeds]) for trial, own in on_test.items()}
+    scale = Scale.of(np.stack(list(losses.values())), False, None)
+    comparison = compare_scores("winner", losses[START], losses[winner], scale, 1, None if data.order_by else ratio)
+
+    history = [
+        Trial(trial, space.values(search.points[trial]), _loss(standings.score(trial)), len(rounds) * search.block)
+        for trial, rounds in sorted(standings.results.items())
+    ]
+    shares = importance(space.axes, [(search.points[trial], standings.score(trial)) for trial in standings.results])
+    return Tuning(
+        format=FORMAT,
+        trials=len(history),
+        runs=sum(trial.seeds for trial in history) + len(settings) * len(seeds),
+        winner=space.values(point),
+        command=space.command(point),
+        test=test,
+        default_test=default_test,
+        test_baseline=split.baseline(split.test) if test else {},
+        beats_baseline=beats_baseline,
+        verdict=comparison.verdict,
+        comparison=comparison,
+        fresh_seeds=len(seeds),
+        metric=LOSS["classification" if split.encoder.classes else "regression"],
+        members=len(members[winner]),
+        test_rows=sorted(split.rows.test.tolist()),
+        importance=shares,
+        history=history,
+        engine=search.engine,
+        warnings=_warnings(search, len(seeds) - len(members[winner]), spent()),
+        notes=_notes(search, len(history)),
+        seconds=round(spent(), 3),
+        folder=shown_folder,
+    )
+
+
+def _validation_losses(folder: SearchFolder, trial: int, seeds: range) -> Floats:
+    scores = folder.trial(trial).load(seeds)
+    assert scores is not None
+    return losses_at_others_best_epoch(scores.curves[0])
+
+
+def _test_output(network: nn.Module, split: Split) -> Tensor:
+    with torch.no_grad():
+        parts = [network(x) for x in torch.from_numpy(split.test.x).split(_ROWS_AT_ONCE)]
+    return torch.cat(parts).reshape(-1, split.encoder.outputs)
+
+
+def _single_outputs(settings: Settings, members: Members, split: Split, folder: SearchFolder) -> dict[int, Tensor]:
+    networks = StoredEnsemble(settings, split.encoder).build(members, folder.path).members
+    return {seed: _test_output(network, split) for seed, network in zip(members, networks, strict=True)}
+
+
+def _beats_baseline(output: Tensor, split: Split, settings: Settings) -> bool:
+    y = torch.from_numpy(split.test.y)
+    if settings.data.class_weight:  # each class counts the same, so the best constant favours none
+        return beats_constant(output, torch.zeros(1), y, 1 / torch.from_numpy(split.class_counts()).clamp(min=1))
+    return beats_constant(output, torch.tensor(split.baseline_output(), dtype=torch.float32), y, None)
+
+
+def _loss(score: float) -> float | None:
+    return math.exp(score) if math.isfinite(score) else None
+
+
+def _warnings(search: Search, failed: int, spent: float) -> list[str]:
+    warnings, data = [], search.start.data
+    if failed:
+        warnings.append(f"The winner diverged on {failed} of the fresh seeds, which the ensemble leaves out.")
+    if data.order_by and not data.test_size:
+        warnings.append("The verdict flatters the winner: in time order, it comes from the rows that chose the winner.")
+    if search.seconds and spent > _LATE * search.seconds:
+        warnings.append(
+            f"This took {spent:.0f} s, not {search.seconds:g}: starting up, one trial and the final runs cannot be "
+            "cut short. The first use also compiles the kernel."
+        )
+    return warnings
+
+
+def _notes(search: Search, trials: int) -> list[str]:
+    notes = []
+    if search.start.data.order_by and search.start.data.test_size:
+        notes.append(
+            "In time order every seed has the same split, so the verdict is from the test rows, and for them alone."
+        )
+    if search.epochs:
+        notes.append(f"To fit the time, the starting settings have trainer.max_epochs={search.epochs}.")
+    if search.trials and trials < search.trials:
+        notes.append(f"The search ended after {trials:,} trials, as it found no new settings to try.")
+    if search.engine == "lightning":
+        notes.append("These settings need the lightning engine, which is far slower, so each trial had few seeds.")
+    return notes
