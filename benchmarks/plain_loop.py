@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 
-def plain_loop(seed=12345, epochs=100, batch_size=5, loader=True, shuffle=True, passes=1, on_update=None):
+def plain_loop(seed=12345, epochs=100, batch_size=5, loader=True, shuffle=True, passes=1, clip=None, on_update=None):
     """Return the validation MSE after each epoch, and the final weights."""
     torch.manual_seed(seed)
     np.random.seed(seed)
@@ -34,6 +34,8 @@ def plain_loop(seed=12345, epochs=100, batch_size=5, loader=True, shuffle=True, 
                 loss = nn.functional.mse_loss(net(inputs), targets)
                 adam.zero_grad()
                 loss.backward()
+                if clip:
+                    nn.utils.clip_grad_norm_(net.parameters(), clip)
                 adam.step()
                 if on_update:
                     on_update(loss)

@@ -1,62 +1,107 @@
-"""python -m benchmarks.recording: what recording and a whole diff cost, against running the scripts."""
+"""python -m benchmarks.recording: what recording and a whole diff cost, against running the scripts. Linux only."""
 
+import json
+import os
 import re
 import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from benchmarks.measure import ROOT, python, scratch_folder, seconds, show
+from benchmarks.measure import ROOT, scratch_folder, show
 
-SCRIPT, CNN = ROOT / "benchmarks/plain_script.py", ROOT / "benchmarks/plain_cnn.py"
-LOOP = """
-import resource, sys
-from benchmarks.plain_loop import plain_loop
-plain_loop(epochs=int(sys.argv[1]), shuffle=sys.argv[2] == "shuffle")
-print("memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
+LOADS = ROOT / "benchmarks/loads"
 numbers = count()
 
 
-def record(command: str) -> Path:
+@dataclass
+class Usage:
+    """Of a process and all that it started."""
+
+    output: str
+    seconds: float  # of CPU time
+    megabytes: float  # the peak of the largest
+
+
+def run(*arguments: object) -> Usage:
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) in (0, 1), command
+    return Usage(output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def plain(load: str) -> Usage:
+    return run(*f"{LOADS}/{load}".split())
+
+
+def record(load: str) -> tuple[Usage, Path]:
     folder = Path(f"trace{next(numbers)}")
-    python("-m", "twinrun", "record", command, "--out", folder)
-    return folder
+    usage = run("-m", "twinrun", "record", f"{LOADS}/{load}", "--out", folder)
+    usage.output = (folder / "stdout.log").read_text()
+    return usage, folder
 
 
-def training_seconds(output: str) -> float:
-    return float(re.findall(r"training took (\S+)", output)[0])
+def diff(a: object, b: object) -> tuple[Usage, dict]:
+    usage = run("-m", "twinrun", "diff", a, b, "--json")
+    return usage, json.loads(usage.output)
 
 
-def overhead(script: Path) -> None:
-    pairs = [((record(str(script)) / "stdout.log").read_text(), python(script)) for _ in range(3)]
-    recorded, plain = (statistics.median(map(training_seconds, side)) for side in zip(*pairs, strict=True))
-    show(f"{script.name}: training time, recorded / not", recorded, plain)
+def training_seconds(usage: Usage) -> float:
+    return float(re.findall(r"training took (\S+)", usage.output)[0])
+
+
+def megabytes_in(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
+def overhead(load: str, repeats: int) -> None:
+    pairs = [(record(load)[0], plain(load)) for _ in range(repeats)]
+    recorded, alone = (statistics.median(map(training_seconds, side)) for side in zip(*pairs, strict=True))
+    show(f"{load}: training time, recorded / not", recorded, alone)
+
+
+def wide() -> None:
+    alone = [plain(f"wide.py {activation}") for activation in ("ReLU", "Tanh")]
+    usage, found = diff(f"{LOADS}/wide.py ReLU", f"{LOADS}/wide.py Tanh")
+    print("100M weights:", *(cause["message"] for cause in found["causes"]))
+    show("  CPU time, diff / both scripts", usage.seconds, sum(each.seconds for each in alone))
+    show("  peak memory, diff / script", usage.megabytes, alone[0].megabytes, "MB")
+    print(f"  disk: {megabytes_in(Path(found['folder'])):.1f} MB")
+
+
+def long_evaluation() -> None:
+    load = "long_evaluation.py"
+    show(f"{load}: peak memory, recorded / not", record(load)[0].megabytes, plain(load).megabytes, "MB")
+
+
+def chatty() -> None:
+    traces = [[record(f"chatty.py {lines}")[1] for _ in "ab"] for lines in (80_000, 0)]
+    times = [statistics.median(diff(*pair)[0].seconds for _ in range(3)) for pair in traces]
+    show("diff of two traces, 80,000 printed lines / one", *times)
 
 
 def growth() -> None:
-    short, long = (record(f"loop.py {epochs} shuffle") for epochs in (100, 1000))
-    sizes = [sum(path.stat().st_size for path in folder.iterdir()) for folder in (long, short)]
-    memory = [int((folder / "stdout.log").read_text().split()[-1]) / 1024 for folder in (long, short)]
-    times = [
-        float(re.findall(r'"seconds":([\d.]+)', (folder / "events.jsonl").read_text())[-1]) for folder in (long, short)
-    ]
-    show("24,000 / 2,400 updates: time", *times)
-    show(
-        f"24,000 / 2,400 updates: disk ({sizes[0] / 24_000:.0f} bytes an update)", sizes[0] / 1e6, sizes[1] / 1e6, "MB"
-    )
-    show("24,000 / 2,400 updates: peak memory", *memory, "MB")
+    (long, long_folder), (short, short_folder) = (record(f"bare_loop.py {epochs} shuffle") for epochs in (1000, 100))
+    sizes = megabytes_in(long_folder), megabytes_in(short_folder)
+    show("24,000 / 2,400 updates: time", training_seconds(long), training_seconds(short))
+    show(f"24,000 / 2,400 updates: disk ({sizes[0] * 1e6 / 24_000:.0f} bytes an update)", *sizes, "MB")
+    show("24,000 / 2,400 updates: peak memory", long.megabytes, short.megabytes, "MB")
 
 
 def whole_diff() -> None:
-    both = seconds(lambda: [python("loop.py", 417, order) for order in ("fixed", "shuffle")])
-    diff = seconds(lambda: python("-m", "twinrun", "diff", "loop.py 417 fixed", "loop.py 417 shuffle", ok=(1,)))
-    show("diff of two 10,008-update scripts / running both", diff, both)
+    loads = "bare_loop.py 417", "bare_loop.py 417 shuffle"
+    usage, _ = diff(*(f"{LOADS}/{load}" for load in loads))
+    show("diff of two 10,008-update scripts / running both", usage.seconds, sum(plain(load).seconds for load in loads))
 
 
 if __name__ == "__main__":
     with scratch_folder():
-        Path("loop.py").write_text(LOOP)
-        overhead(SCRIPT)
-        overhead(CNN)
-        whole_diff()
-        growth()
+        overhead("bare_loop.py 100", repeats=5)
+        overhead("cnn.py", repeats=3)
+        for measurement in (wide, long_evaluation, chatty, growth, whole_diff):
+            measurement()

@@ -77,6 +77,15 @@ def own_code(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def warm():
+    """Start the scripts that this test records in forks, with torch loaded."""
+    from diagnosis.forked import warm_starts
+
+    with warm_starts():
+        yield
+
+
+@pytest.fixture
 def train(cli):
     """Train into a folder, and return its result.json."""
 

@@ -6,7 +6,7 @@ The names in `__all__` are the public API; docs/python.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from twinrun.api import compare, diff, predict, sweep, train, tune
+from twinrun.api import compare, diff, predict, record, sweep, train, tune
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ __all__ = [
     "compare",
     "diff",
     "predict",
+    "record",
     "sweep",
     "train",
     "tune",

@@ -1,6 +1,6 @@
-"""The public API: `twinrun.train`, `sweep`, `predict`, `diff`, `compare` and `tune`. Trouble raises TwinrunError.
+"""The public API: `twinrun.train`, `sweep`, `predict`, `diff`, `record`, `compare` and `tune`.
 
-Each function imports what it needs when it is called, so that none pays for another's libraries.
+Trouble raises TwinrunError. Each function imports what it needs when called, so none pays for another's libraries.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -110,13 +110,13 @@ def diff(
 ) -> Diagnosis:
     """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress."""
     from twinrun.diagnosis.investigate import claimed, investigate
-    from twinrun.diagnosis.sides import Side
+    from twinrun.diagnosis.sources import parse_source
     from twinrun.files import exclusive, output_folder
-    from twinrun.trace.recording.session import Options
+    from twinrun.trace.options import Options
 
     if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
         raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
-    sides = [Side.parse(text, trust) for text in _texts([a, b])]
+    sides = [parse_source(text, trust) for text in _texts([a, b])]
     folder, options = output_folder(out, "diff"), Options(max_steps, timeout)
     with exclusive(folder), claimed(folder):
         diagnosis, pair = investigate(sides[0], sides[1], folder, options, say or (lambda text: None))
@@ -124,6 +124,13 @@ def diff(
 
         save_diff(diagnosis, pair)
     return diagnosis
+
+
+def record(folder: StrPath) -> AbstractContextManager[None]:
+    """Record the training in a `with` block into a new or empty folder. That is then a trace, which `diff` accepts."""
+    from twinrun.trace.in_process import recording
+
+    return recording(Path(folder))
 
 
 def compare(

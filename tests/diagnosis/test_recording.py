@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT, finish, start, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from twinrun.trace.recording.fingerprints import digest
-from twinrun.trace.trace import Trace
+from twinrun.trace.recording.fingerprints import digest, measure, pieces
+from twinrun.trace.storage import load
 
 # A hand-written update, because an optimizer would add seconds of imports to each of these tests.
 LOOP = """
@@ -76,7 +77,7 @@ if __name__ == "__main__":
     )
     assert cli("record", "python 'project/run me.py' --name 'a b'", "--out", "trace").status == 0
     assert Path("trace/stdout.log").read_bytes() == plain.stdout
-    trace = Trace.load(Path("trace"))
+    trace = load(Path("trace"))
     assert [step.rows for step in trace.steps] == [8, 8, 8]
     assert "bfloat16" in trace.programs[0].dtypes
 
@@ -86,14 +87,14 @@ def test_every_style_of_update_is_counted_and_left_alone(cli):
     plain = subprocess.run([sys.executable, styles], capture_output=True, check=True).stdout
     assert cli("record", styles, "--out", "trace").status == 0
     assert Path("trace/stdout.log").read_bytes() == plain
-    assert len(Trace.load(Path("trace")).steps) == 3 * len(plain.splitlines()) > 50
+    assert len(load(Path("trace")).steps) == 3 * len(plain.splitlines()) > 50
 
 
 LONG = """
 import sys, torch
 from torch import nn
-from twinrun.trace.recording import shortcuts
-shortcuts.STEADY_AFTER = int(sys.argv[1])
+from twinrun.trace.recording import snapshots
+snapshots.Schedule.looking = property(lambda self: sys.argv[1] == 'look' or self.closely, lambda *_: None)
 torch.manual_seed(0)
 x, y = torch.randn(42, 3), torch.randn(42, 1)
 model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(float(sys.argv[2])), nn.LeakyReLU(), nn.Linear(4, 1))
@@ -115,19 +116,21 @@ for epoch in range(110):
 """
 
 
-@pytest.mark.parametrize("dropout", ["0", pytest.param("0.2", marks=pytest.mark.exhaustive)])
-def test_the_shortcuts_of_a_steady_run_lose_nothing(cli, dropout):
+@pytest.mark.parametrize("dropout", ["0", "0.2"])
+def test_the_boundary_tier_records_what_the_operation_tier_does(cli, warm, dropout):
     Path("long.py").write_text(LONG)
-    for name, steady_after in (("quick", 20), ("full", 10**9)):
-        assert cli("record", f"long.py {steady_after} {dropout} 0.01", "--out", name).status == 0
-    quick, full = Trace.load(Path("quick")), Trace.load(Path("full"))
+    for name, tier in (("quick", "boundary"), ("full", "look")):
+        assert cli("record", f"long.py {tier} {dropout} 0.01", "--out", name).status == 0
+    quick, full = load(Path("quick")), load(Path("full"))
 
     def content(trace):
-        steps = [(replace(s, micros=None, offset=0, setup=0), trace.rows(s).tolist()) for s in trace.steps]
-        return steps, [trace.setup(k) for k in range(1, 991)], [(r.step, r.value, r.weights) for r in trace.readings]
+        steps = [(replace(s, micros=None, offset=0, config=0), trace.rows(s).tolist()) for s in trace.steps]
+        return steps, [trace.config(k) for k in range(1, 991)], [(r.step, r.value, r.weights) for r in trace.reads]
 
     assert content(quick) == content(full)
-    (cause,) = cli("diff", f"long.py 20 {dropout} 0.01", f"long.py 20 {dropout} 0.5", "--json").json["causes"]
+    (cause,) = cli("diff", f"long.py boundary {dropout} 0.01", f"long.py boundary {dropout} 0.5", "--json").json[
+        "causes"
+    ]
     assert (cause["kind"], cause["step"]) == ("architecture", 550)
 
 
@@ -136,7 +139,7 @@ def test_the_checkouts_own_command_is_a_side_and_the_recorder_is_not_its_source(
     sides = [f"PYTHONPATH={shlex.quote(str(ROOT))} python -m src.train optimizer.lr={lr}" for lr in (0.1, 0.2)]
     (cause,) = cli("diff", *sides, "--max-steps", "3", "--json").json["causes"]
     assert cause["kind"] == "learning_rate"
-    assert {Path(site.rpartition(":")[0]).name for site in cause["where"]} == {"train.py"}
+    assert {Path(site.rpartition(":")[0]).name for site in cause["where"] if "lightning" not in site} == {"train.py"}
 
 
 def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):
@@ -171,8 +174,7 @@ def test_limits_bound_endless_scripts(cli):
         ("input('name?')", ["waits for input at bad.py:1"]),
         ("import os; os.kill(os.getpid(), 9)", ["killed by SIGKILL"]),
         ("print('hello')", ["never trained"]),
-        ("import torch; torch.compile(torch.sin)", ["torch.compile", "TORCHDYNAMO_DISABLE=1"]),
-        ("import torch; torch.distributed.init_process_group('gloo')", ["distributed"]),
+        pytest.param("from torch.distributed import fsdp; fsdp.fully_shard(0)", ["FSDP"], marks=pytest.mark.exhaustive),
     ],
 )
 def test_trouble_is_named_and_never_called_identical(cli, source, words):
@@ -185,7 +187,8 @@ def test_a_hung_script_and_bad_sides_are_named(cli):
     cli("diff", "hangs.py", "hangs.py", "--timeout", "0.1").refused("hang", "--timeout")
     cli("diff", "hangs.py", "absent.py").refused("'absent.py' is no file")
     cli("diff", "hangs.py", ".").refused("neither a run folder nor a trace")
-    cli("diff", "hangs.py", "torchrun hangs.py").refused("distributed")
+    cli("diff", "hangs.py", "deepspeed hangs.py").refused("DeepSpeed")
+    cli("diff", "hangs.py", "python hangs.py && ls").refused("bash -c")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
@@ -255,8 +258,19 @@ def test_gpu_tensors_are_recorded(cli):
 
 
 @given(arrays(np.float32, (4, 6), elements=st.floats(-1e6, 1e6, width=32)), st.integers(0, 23))
-def test_a_digest_ignores_layout_and_precision_but_no_bit(values, place):
-    assert digest([values]) == digest([values.T[::-1]]) == digest([values[:1].astype(np.float64), values[1:]])
-    nudged = values.copy()
-    nudged.flat[place] = np.nextafter(values.flat[place], np.float32(np.inf))
+def test_a_digest_ignores_layout_and_precision_but_no_bit(array, place):
+    values = torch.tensor(array)
+    assert digest([values]) == digest([values.T.flip(0)]) == digest([values[:1].double(), values[1:]])
+    nudged = values.clone()
+    nudged.view(-1)[place] = values.view(-1)[place].nextafter(torch.tensor(np.inf))
     assert digest([nudged]) != digest([values])
+
+
+@given(st.integers(0, 2**18), st.integers(0, 2**18))
+def test_a_fingerprint_depends_on_each_values_place(first, second):
+    values = torch.arange(2.0**18 + 1)
+    swapped = values.clone()
+    swapped[first], swapped[second] = values[second], values[first]
+    ours, theirs = measure(pieces([values])), measure(pieces([swapped]))
+    assert ours.digest == theirs.digest
+    assert (ours.fingerprint == theirs.fingerprint) == (first == second)

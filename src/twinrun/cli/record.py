@@ -10,21 +10,21 @@ from twinrun.cli.options import add_limits, add_trust
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("script", metavar="SCRIPT", help="a script, a quoted command or a run folder")
+    parser.add_argument("script", metavar="SCRIPT", help="a script, a notebook, a quoted command or a run folder")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
     add_limits(parser)
     add_trust(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.diagnosis.sides import Side
+    from twinrun.diagnosis.sources import parse_source
     from twinrun.errors import TwinrunError
-    from twinrun.trace.recording.session import Options
+    from twinrun.trace.options import Options
 
-    side = Side.parse(arguments.script, arguments.trust)
-    if side.saved:
+    side = parse_source(arguments.script, arguments.trust)
+    if not side.command:
         raise TwinrunError(f"{side.text} is a trace already. Give a script, or copy the folder.")
     trace = side.trace(arguments.out, Options(arguments.max_steps, arguments.timeout))
     stopped = "" if trace.complete else f", until {trace.ending.reason}"
-    print(f"Recorded {len(trace.steps):,} updates{stopped}, in {arguments.out}", *side.notes, sep="\n")
+    print(f"Recorded {len(trace.steps):,} updates{stopped}, in {arguments.out}", *side.notes(trace), sep="\n")
     return 0

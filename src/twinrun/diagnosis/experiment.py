@@ -7,7 +7,7 @@ import numpy as np
 
 from twinrun.diagnosis.pair import Pair, factor_between, gap, is_transposed
 from twinrun.diagnosis.replay import Array, Replayed
-from twinrun.diagnosis.subject import Subject
+from twinrun.diagnosis.replayable import ReplayableStep
 
 SAME = 1e-5  # replays are in double precision, but their constants were rounded to single
 
@@ -25,10 +25,10 @@ class Outcome:
     output_gap: float
 
 
-def experiment(pair: Pair, a: Subject, b: Subject, same_examples: bool) -> Outcome | None:
+def experiment(pair: Pair, a: ReplayableStep, b: ReplayableStep, same_examples: bool) -> Outcome | None:
     """Try each fair way to share the operands. Return None unless the programs differ under all of them."""
     a, b = _share_weights(pair, a, b)
-    trials: list[tuple[Subject | None, Subject | None]] = [(a, b)] if same_examples else []
+    trials: list[tuple[ReplayableStep | None, ReplayableStep | None]] = [(a, b)] if same_examples else []
     trials += [(a, b.with_batch_of(a, same_examples)), (a.with_batch_of(b, same_examples), b)]
     outcomes = [outcome for x, y in trials if x and y and (outcome := _compare(pair, x, y))]
     if a.rows != b.rows and (few := math.gcd(a.rows, b.rows)):
@@ -42,7 +42,7 @@ def experiment(pair: Pair, a: Subject, b: Subject, same_examples: bool) -> Outco
     return min(outcomes, key=lambda o: (bool(o.layers), bool(o.loss_function), o.gradients is None), default=None)
 
 
-def _compare(pair: Pair, a: Subject, b: Subject) -> Outcome | None:
+def _compare(pair: Pair, a: ReplayableStep, b: ReplayableStep) -> Outcome | None:
     ours, theirs = a.run(), b.run()
     if ours is None or theirs is None:
         return None
@@ -67,7 +67,7 @@ def _compare(pair: Pair, a: Subject, b: Subject) -> Outcome | None:
     return Outcome(differ[0], differ[1], gradients, loss_function, factor, losses, outputs)
 
 
-def _compare_losses(a: Subject, b: Subject, ours: Replayed) -> tuple[bool, tuple[float, float]] | None:
+def _compare_losses(a: ReplayableStep, b: ReplayableStep, ours: Replayed) -> tuple[bool, tuple[float, float]] | None:
     """Feed both losses A's output. They agree if they do so from either the output or the last layer on."""
     found = None
     if len(a.snapshot.losses) == len(b.snapshot.losses) == 1:
@@ -89,7 +89,7 @@ def _distance(ours: Array | None, theirs: Array | None) -> float:
     return min(gap(ours.ravel()[-count:], theirs.ravel()[-count:]), in_another_layout)
 
 
-def _share_weights(pair: Pair, a: Subject, b: Subject) -> tuple[Subject, Subject]:
+def _share_weights(pair: Pair, a: ReplayableStep, b: ReplayableStep) -> tuple[ReplayableStep, ReplayableStep]:
     ours, theirs = dict(a.arrays), dict(b.arrays)
     random = np.random.default_rng(0)
     for n, m in pair.partners.items() if pair.same_shapes else ():
@@ -98,10 +98,10 @@ def _share_weights(pair: Pair, a: Subject, b: Subject) -> tuple[Subject, Subject
             if not np.ptp(values):  # a layer that starts at zero would hide all that comes before it
                 values = ours[f"before{n}"] = values + 0.05 * random.standard_normal(values.shape)
             theirs[f"before{m}"] = _as_in(b, m, a, n, values)
-    return Subject(a.snapshot, ours), Subject(b.snapshot, theirs)
+    return ReplayableStep(a.snapshot, ours), ReplayableStep(b.snapshot, theirs)
 
 
-def _as_in(b: Subject, m: int, a: Subject, n: int, values: Array) -> Array:
+def _as_in(b: ReplayableStep, m: int, a: ReplayableStep, n: int, values: Array) -> Array:
     """Lay out values for A's weight `n` as B's weight `m` is."""
     own = b.arrays[f"before{m}"]
     return (values.T if is_transposed(a.arrays[f"before{n}"], own) else values).reshape(own.shape)

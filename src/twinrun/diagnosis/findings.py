@@ -42,7 +42,7 @@ class Candidate:
     kind: Kind
     step: int
     message: str
-    sites: list[tuple[str, str]]  # ("A" or "B", site), the likeliest place for the fix first
+    locations: list[tuple[str, str]]  # ("A" or "B", location), the likeliest place for the fix first
     values: tuple[object, object] = (None, None)
     follows_from: frozenset[Kind] = frozenset()  # it is a consequence if one of these comes no later
     factor: float | None = None  # if it only scales the update: B's against A's

@@ -13,11 +13,12 @@ import numpy as np
 from twinrun.diagnosis.causes.residual import suspect_steps
 from twinrun.diagnosis.findings import FORMAT, Candidate, Cause, Diagnosis, Kind, Line, Timing, Verdict
 from twinrun.diagnosis.pair import Pair
-from twinrun.diagnosis.sides import Side
+from twinrun.diagnosis.sources import RunSource, Source
 from twinrun.diagnosis.unseeded import BY_CHANCE, Rerun, with_chance
 from twinrun.diagnosis.verdict import judge
 from twinrun.errors import TwinrunError
-from twinrun.trace.recording.session import Options
+from twinrun.trace.options import Options
+from twinrun.trace.records import THROUGH, WEIGHTS
 from twinrun.trace.trace import Trace
 
 _WARM_UP = 200  # updates
@@ -30,7 +31,9 @@ _ASPECTS: dict[str, set[Kind]] = {
 }
 
 
-def investigate(a: Side, b: Side, folder: Path, options: Options, say: Callable[[str], None]) -> tuple[Diagnosis, Pair]:
+def investigate(
+    a: Source, b: Source, folder: Path, options: Options, say: Callable[[str], None]
+) -> tuple[Diagnosis, Pair]:
     traces = []
     for name, side in zip("AB", (a, b), strict=True):
         if side.command:
@@ -70,7 +73,7 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
     """Return how many updates to repeat: 0 for all, None for no rerun."""
     if any(candidate.kind == "evaluation" for candidate in found):
         return 0
-    if pair.parting is None:
+    if pair.divergence_step is None:
         return None
     steps = [candidate.step for candidate in found if candidate.kind in BY_CHANCE and not _is_seeded(pair, candidate)]
     if any(candidate.kind == "data_split" for candidate in found):  # it takes whole passes to see which rows train
@@ -79,7 +82,7 @@ def _rerun_depth(pair: Pair, found: list[Candidate]) -> int | None:
     steps += [step for step in suspect_steps(pair) if step < explained and pair.tensors(step) is None]
     if found and any(s.seed is None for trace in (pair.a, pair.b) for s in trace.seedings):
         # Even a learning rate may be drawn at random.
-        steps.append(pair.parting)
+        steps.append(pair.divergence_step)
     return max(*steps, 2) if steps else None
 
 
@@ -94,26 +97,37 @@ def _is_seeded(pair: Pair, candidate: Candidate) -> bool:
     return seeds[0] == seeds[1] and bool(draws) and all(draw.shared for draw in draws) and not others_drawn
 
 
-def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Side, folder: Path) -> Diagnosis:
+def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Source, b: Source, folder: Path) -> Diagnosis:
     traces = dict(pair.sides)
     causes = []
     for candidate in found:
-        sites = [(name, site) for name, site in dict.fromkeys(candidate.sites) if site]
-        lines = [Line(name, site, traces[name].sources.get(site, "")) for name, site in sites]
+        parts = [(name, part) for name, location in candidate.locations for part in location.split(THROUGH)]
+        locations = [(name, location) for name, location in dict.fromkeys(parts) if location]
+        lines = [Line(name, location, traces[name].sources.get(location, "")) for name, location in locations]
         evidence = dict(zip("ab", candidate.values, strict=True))
         causes.append(
-            Cause(candidate.kind, candidate.step, candidate.message, [site for _, site in sites], evidence, lines)
+            Cause(
+                candidate.kind,
+                candidate.step,
+                candidate.message,
+                [location for _, location in locations],
+                evidence,
+                lines,
+            )
         )
 
     kinds = {candidate.kind for candidate in found}
     same = [] if kinds & {"unseeded", "unexplained"} else [name for name, own in _ASPECTS.items() if not own & kinds]
     same = [name for name in same if name != "initial weights" or pair.same_start]
-    notes = a.notes + b.notes
+    notes = a.notes(pair.a) + b.notes(pair.b)
     notes += [
         f"{name} was stopped by {t.ending.reason}, after {len(t.steps):,} updates."
         for name, t in pair.sides
         if not t.complete
     ]
+    notes += [f"In {name}, twinrun could not see {u.what}: {u.why}." for name, t in pair.sides for u in t.unseen]
+    if any(unseen.what == WEIGHTS for _, trace in pair.sides for unseen in trace.unseen):
+        verdict = "different"
     diagnosis = Diagnosis(
         FORMAT,
         verdict,
@@ -130,7 +144,9 @@ def _report(pair: Pair, verdict: Verdict, found: list[Candidate], a: Side, b: Si
         next_step=_next_step(a, b) if verdict == "different" else None,
         folder=str(folder),
     )
-    return replace(diagnosis, settings=a.settings.differences(b.settings)) if a.settings and b.settings else diagnosis
+    if isinstance(a, RunSource) and isinstance(b, RunSource):
+        return replace(diagnosis, settings=a.run.read_settings().differences(b.run.read_settings()))
+    return diagnosis
 
 
 def _timing(trace: Trace, common: int) -> Timing:
@@ -140,8 +156,8 @@ def _timing(trace: Trace, common: int) -> Timing:
     return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
 
 
-def _environment(side: Side, trace: Trace) -> dict[str, str]:
-    if side.run and (stored := side.run.read_environment()):
+def _environment(side: Source, trace: Trace) -> dict[str, str]:
+    if isinstance(side, RunSource) and (stored := side.run.read_environment()):
         return stored.versions | {"threads": str(stored.threads), "device": stored.device}
     return trace.ending.environment
 
@@ -150,7 +166,7 @@ def _differing(ours: dict[str, str], theirs: dict[str, str]) -> dict[str, tuple[
     return {key: (value, theirs[key]) for key, value in ours.items() if theirs.get(key, value) != value}
 
 
-def _next_step(a: Side, b: Side) -> str:
-    texts = [side.saved.command if side.saved else side.text for side in (a, b)]
-    seeds = "200" if a.run and b.run else "20"
+def _next_step(a: Source, b: Source) -> str:
+    texts = [a.text, b.text]
+    seeds = "200" if isinstance(a, RunSource) and isinstance(b, RunSource) else "20"
     return shlex.join(["twinrun", "compare", *texts, "--seeds", seeds])

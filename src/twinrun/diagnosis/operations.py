@@ -29,8 +29,8 @@ class Difference:
         return bool(self.a and self.b and self.a.name == self.b.name)
 
     @property
-    def sites(self) -> list[tuple[str, str]]:
-        return both(self.a.site if self.a else "", self.b.site if self.b else "") if self else []
+    def locations(self) -> list[tuple[str, str]]:
+        return both(self.a.location if self.a else "", self.b.location if self.b else "") if self else []
 
     @property
     def values(self) -> tuple[str | None, str | None]:

@@ -43,7 +43,7 @@ def printed_numbers(trace: Trace) -> dict[str, list[Printed]]:
     """Group the numbers with decimals by the wording around them. Times, rates and progress bars are left out."""
     arguments = set(map(float, _NUMBER.findall(trace.command)))
     numbers: dict[str, list[Printed]] = defaultdict(list)
-    for line in trace.printed():
+    for line in trace.printed().split("\n"):
         text = _NO_SCORE.sub("", line) if "\r" not in line.rstrip() and "Warning" not in line else ""
         wording = _NUMBER.sub("#", text).strip()
         for found in _NUMBER.findall(text) if wording not in trace.unsteady_lines else ():

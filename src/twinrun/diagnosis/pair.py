@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.trace.records import MODULUS, Program, Step, Weight
-from twinrun.trace.trace import Arrays, Trace
+from twinrun.trace.trace import NamedArrays, Trace
 
 EPSILON = float(np.finfo(np.float32).eps)
 
@@ -51,13 +51,13 @@ class Pair:
         )
 
     @cached_property
-    def parting(self) -> int | None:
+    def divergence_step(self) -> int | None:
         """The first of the common steps after which the weights differ; 0 if they start apart."""
         return next((k for k, a, b in self.steps() if a.change != b.change), None) if self.same_start else 0
 
     @property
     def first_divergent_step(self) -> int | None:
-        return self.common + 1 if self.parting is None and self.one_goes_on else self.parting
+        return self.common + 1 if self.divergence_step is None and self.one_goes_on else self.divergence_step
 
     @cached_property
     def partners(self) -> dict[int, int]:
@@ -120,14 +120,16 @@ class Pair:
             for name in names
         ]
 
-    def data_sites(self, step: int, first: str = "B") -> list[tuple[str, str]]:
+    def data_locations(self, step: int, first: str = "B") -> list[tuple[str, str]]:
         """Where each run gets its batches: its DataLoader, or else its innermost loop."""
-        sites = []
+        locations = []
         for name, trace in self.sides if first == "A" else self.sides[::-1]:
             at = min(step, len(trace.steps))
             loader, program = trace.loader(at), trace.program(at)
-            sites.append((name, loader.site if loader else [*program.loops, program.input_site][0] if program else ""))
-        return sites
+            locations.append(
+                (name, loader.location if loader else [*program.loops, program.input_location][0] if program else "")
+            )
+        return locations
 
     def tolerance(self, step: int) -> float:
         """How far apart rounding alone may put two gradients, as a share of their length."""
@@ -159,7 +161,7 @@ def factor_between(first: NDArray[Any], second: NDArray[Any], tolerance: float) 
 
 
 def both(first: str, second: str) -> list[tuple[str, str]]:
-    """List two sites, B's first: B is usually the script that was changed."""
+    """List two locations, B's first: B is usually the script that was changed."""
     return [("B", second), ("A", first)]
 
 
@@ -185,9 +187,13 @@ def _size(weights: Sequence[Weight], only_trainable: bool = False) -> int:
     return sum(math.prod(weight.shape) for weight in weights if weight.trainable or not only_trainable)
 
 
-def _joined_by_name(arrays: Arrays, name: str) -> NDArray[np.float64]:
+def _joined_by_name(arrays: NamedArrays, name: str) -> NDArray[np.float64]:
     return _joined([array for key, array in arrays.items() if key.startswith(name)])
 
 
+def _real(array: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([array.real, array.imag], axis=-1) if np.iscomplexobj(array) else array
+
+
 def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[np.float64]:
-    return np.concatenate([np.zeros(0), *arrays], axis=None, dtype=np.float64)
+    return np.concatenate([np.zeros(0), *map(_real, arrays)], axis=None, dtype=np.float64)

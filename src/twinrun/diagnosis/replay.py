@@ -17,7 +17,7 @@ from torch.overrides import get_overridable_functions, resolve_name
 
 from twinrun.trace.operations import PICK, find_dropout, has_dropout, short_name
 from twinrun.trace.records import Snapshot
-from twinrun.trace.trace import Arrays
+from twinrun.trace.trace import NamedArrays
 
 Array = NDArray[Any]
 _CASTS = {"float", "half", "bfloat16", "double"}
@@ -34,7 +34,7 @@ class Replayed:
 
 def replay(
     snapshot: Snapshot,
-    arrays: Arrays,
+    arrays: NamedArrays,
     keep: set[int],
     injected: tuple[int, Array] | None = None,
 ) -> Replayed | None:
@@ -46,7 +46,7 @@ def replay(
         return None
 
 
-def _replay(snapshot: Snapshot, arrays: Arrays, keep: set[int], injected: tuple[int, Array] | None) -> Replayed:
+def _replay(snapshot: Snapshot, arrays: NamedArrays, keep: set[int], injected: tuple[int, Array] | None) -> Replayed:
     torch.default_generator.manual_seed(0)
     weights = {v.weight: _tensor(arrays[f"before{v.weight}"], True) for v in snapshot.values if v.kind == "weight"}
     probe = _tensor(injected[1] if injected else np.zeros(1), True)

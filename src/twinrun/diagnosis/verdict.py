@@ -45,30 +45,30 @@ _DELAY = 2  # a setting such as momentum tells only a step or two after it first
 
 def judge(pair: Pair) -> tuple[Verdict, list[Candidate]]:
     found = list(modes.stray_passes(pair))
-    if pair.parting is None:
+    if pair.divergence_step is None:
         found = found or list(modes.running_statistics(pair))
     else:
-        found += _why_weights_part(pair, max(pair.parting, 1), found)
+        found += _why_weights_part(pair, max(pair.divergence_step, 1), found)
     found += length.step_count(pair)
     if not found:
-        found += evaluation.evaluation(pair, evaluation.ROUNDING if pair.parting is None else _drift(pair))
+        found += evaluation.evaluation(pair, evaluation.ROUNDING if pair.divergence_step is None else _drift(pair))
     if found:
         return "different", sorted(_roots(found), key=lambda candidate: _rank(pair, candidate))
-    return "identical" if pair.parting is None and not evaluation.differs_by_rounding(pair) else "rounding", []
+    return "identical" if pair.divergence_step is None and not evaluation.differs_by_rounding(pair) else "rounding", []
 
 
-def _why_weights_part(pair: Pair, parting: int, strays: list[Candidate]) -> list[Candidate]:
+def _why_weights_part(pair: Pair, divergence_step: int, strays: list[Candidate]) -> list[Candidate]:
     found = [candidate for check in CHECKS for candidate in check(pair) if not _refuted(pair, candidate)]
     if misplaced := gradients.other_batches(pair):  # the other checks then saw rows that are not the batch's
         found = [misplaced, *(c for c in found if c.kind not in _OF_DATA | {"loss_function"})]
     cancelling = _cancelling(pair, found)
     found = [candidate for candidate in found if candidate not in cancelling]
 
-    # What differed long before the weights did changes nothing, unless nothing else explains their parting.
-    if any(c.moves_weights and parting - _DELAY <= c.step <= parting for c in found):
-        found = [c for c in found if not c.moves_weights or c.step >= parting - _DELAY]
-    if parting > 1:
-        found = [replace(c, step=parting) if c.moves_weights and c.step < parting else c for c in found]
+    # What differed long before the weights did changes nothing, unless nothing else explains their divergence_step.
+    if any(c.moves_weights and divergence_step - _DELAY <= c.step <= divergence_step for c in found):
+        found = [c for c in found if not c.moves_weights or c.step >= divergence_step - _DELAY]
+    if divergence_step > 1:
+        found = [replace(c, step=divergence_step) if c.moves_weights and c.step < divergence_step else c for c in found]
 
     explained = min((c.step for c in found if c.moves_weights), default=math.inf)
     suspects = (residual.examine(pair, k, bool(cancelling)) for k in residual.suspect_steps(pair) if k < explained)

@@ -1,13 +1,18 @@
 """The records of a trace. events.jsonl holds one per line, as {"Step": {...}}, without the default values.
 
-A `site` is a line of the user's code, as "train.py:12", or "" where there is none.
+Class and field names are keys on disk: a change to one needs a new FORMAT, and an entry in `migration.py`.
+
+A `location` is a line of the user's code, as "train.py:12", or "" where there is none. If that line got there through
+a library, the library's line follows: "train.py:12 > transformers/trainer.py:2650".
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-FORMAT = 1
-MODULUS = 2**62  # of the digests of weights, which makes -0.0 count as 0.0
+FORMAT = 2
+MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
+THROUGH = " > "
+WEIGHTS = "the weights at some steps"  # if this was unseen, no verdict can clear the run
 DROPOUT, BATCH_NORM = "dropout", "batch normalisation"
 
 
@@ -16,34 +21,76 @@ class Draw:
     """Random numbers that training used."""
 
     how: str
-    shared: bool  # from torch's global generator, which anything else may also draw from
+    shared: bool  # from the device's global generator, which anything else may also draw from
     state: int  # a checksum of where the generator stood
-    site: str
+    location: str
+
+
+class Moments(NamedTuple):
+    """Sums over all trained weights. They ignore layout and, unlike a digest, rounding moves them only a little."""
+
+    before: float  # of the weights' squares, before the update
+    after: float
+    gradient: float  # of the gradient's squares
+    alignment: float  # of weight times gradient
+    descent: float  # of the weights' change times gradient
+
+
+@dataclass
+class Edit:
+    """A change to trained weights outside any update."""
+
+    change: int  # to their digest. It is 0 if values only changed places
+    growth: float  # of the sum of their squares
+    location: str
+    names: list[str]
+
+
+@dataclass
+class Kept:
+    """Tensors beside the trained weights: the rest of a model, another model, or copies made at one line."""
+
+    name: str
+    size: int
+    digest: int
+    fingerprint: int
+    squares: float
+    location: str  # of the latest write, or else where they were made
+    beside_weights: bool = False  # they belong to a model that is trained
 
 
 @dataclass
 class Step:
-    """One weight update."""
+    """One weight update, by all ranks."""
 
-    change: int = 0  # a checksum of what it did to the weights, whatever their order and layout
+    change: int = 0  # what it added to the weights' digest, which ignores their order and layout
+    fingerprint: int = 0  # of the weights after it. This one depends on each value's place
+    moments: Moments | None = None
     loss: float | None = None
     program: int = -1  # these three count records of their kind from 0
-    setup: int = -1
+    config: int = -1
     loader: int = -1
     rows: int = 0  # rows.f32 holds their sketches, from `offset`
     offset: int = 0
+    passes: int = 1  # backward passes
     discarded: int = 0  # rows whose gradient was cleared before the update
     stale: bool = False  # gradients from before the last update went into this one
-    restarted: bool = False  # the optimizer had no state for weights that were updated before
+    repeat: str | None = None  # the location of an update that used the last one's gradients again
+    skipped: bool = False  # by a GradScaler
+    stateless: bool = False  # an optimizer that keeps averages had none yet
+    restarted: bool = False  # and yet its weights had been updated before
     gradient: tuple[float, float, float] | None = None  # if touched: norm before, norm after, largest entry after
-    gradient_site: str = ""
-    edit: str | None = None  # the site that changed the weights outside an update, before this one
-    buffers: int = 0
-    strays: list[tuple[str, str]] = field(default_factory=list)  # (layer, site): in training mode, but not trained on
+    gradient_location: str = ""
+    edit: Edit | None = None  # since the last update
+    kept: list[Kept] | None = None  # before this update, if they have changed since the last
+    buffers: int = 0  # the digest of the running statistics, and the sum of their squares
+    buffer_squares: float = 0.0
+    train_mode_evaluations: list[tuple[str, str]] = field(default_factory=list)  # (layer, location)
     order: Draw | None = None
     noise: Draw | None = None
-    draws: list[tuple[str, str]] = field(default_factory=list)  # (how, site) of all use of torch's global generator
+    draws: list[tuple[str, str]] = field(default_factory=list)  # (how, location) of all use of the global generator
     streams: dict[str, int] = field(default_factory=dict)  # the other generators that moved, and their states
+    out_of_sync: bool = False  # the ranks hold different weights after it
     micros: tuple[int, int, int] = (0, 0, 0)  # data, compute, the rest
 
 
@@ -54,7 +101,19 @@ class Mode:
     layer: str
     active: bool
     rate: float
-    site: str
+    location: str
+    module: str = ""
+
+
+@dataclass
+class Recomputation:
+    """A block under torch.utils.checkpoint."""
+
+    location: str
+    reentrant: bool
+    preserves_generator: bool
+    draws: bool = False
+    cut_off: bool = False  # no input of it needs a gradient, so a reentrant block's weights get none
 
 
 @dataclass
@@ -65,17 +124,20 @@ class Program:
     structure: int
     dtypes: list[str]
     modes: list[Mode]
-    broadcast: tuple[list[int], list[int], str] | None  # a prediction's and a target's shape, and the site
+    broadcast: tuple[list[int], list[int], str] | None  # a prediction's and a target's shape, and the location
     input_shape: list[int]  # of one row
     target_shape: list[int] | None
-    input_site: str
-    loss_site: str
-    backward_sites: list[str]  # of each pass
-    loops: list[str]  # the sites of the loops around the last, innermost first
+    input_location: str
+    loss_location: str
+    backward_locations: list[str]  # of each pass
+    loops: list[str]  # the locations of the loops around the last, innermost first
+    recomputations: list[Recomputation] = field(default_factory=list)
+    compiled: str | None = None  # the location of the torch.compile whose code it runs
+    has_kinks: bool = False  # an operation such as ReLU or max, whose gradient jumps
 
     @property
-    def backward_site(self) -> str:
-        return self.backward_sites[-1]
+    def backward_location(self) -> str:
+        return self.backward_locations[-1]
 
 
 @dataclass
@@ -86,14 +148,15 @@ class Group:
 
 
 @dataclass
-class Setup:
+class OptimizerConfig:
     """An update rule as it stood at some step."""
 
     rule: str
     builtin: bool
     groups: list[Group]
-    site: str
-    schedule_site: str = ""
+    location: str
+    schedule: str = ""
+    schedule_location: str = ""
     plateau: str = ""  # the settings of a schedule that follows the score
     precision: float = 0.0  # of `lr`, where it was measured from a hand-written update
 
@@ -104,7 +167,10 @@ class Weight:
     digest: int  # of its first value
     step: int  # the first that used it
     trainable: bool
-    site: str
+    location: str
+    name: str = ""
+    fingerprint: int = 0
+    dtype: str = ""
 
 
 @dataclass
@@ -112,11 +178,12 @@ class Loader:
     rows: int | None
     workers: int
     drop_last: bool
-    site: str
+    location: str
+    dataset_location: str = ""  # of the user's code that makes a row
 
 
 @dataclass
-class Reading:
+class MetricRead:
     """The script took a result out of a forward pass that it did not train on."""
 
     step: int  # the updates made so far
@@ -125,8 +192,10 @@ class Reading:
     offset: int
     weights: int
     discrete: bool  # it comes from a count or a choice, like an accuracy
-    site: str
-    checksum: int = 0  # of the numbers, where there are several
+    location: str
+    checksum: int = 0  # where there are several numbers: their digest, their count and the sum of their squares
+    count: int = 0
+    squares: float = 0.0
     summed: bool = False  # over the rows, where a loss is usually their mean
 
 
@@ -134,13 +203,33 @@ class Reading:
 class Seeding:
     generator: str
     seed: int | None  # None: it was used without a seed
-    site: str
+    location: str
 
 
 @dataclass
-class Source:
-    site: str
+class SourceLine:
+    location: str
     text: str
+
+
+@dataclass
+class Unseen:
+    """Something that the recorder could not follow. The script went on."""
+
+    what: str
+    why: str
+    step: int
+    location: str
+
+
+@dataclass
+class Checkpoint:
+    """The trained weights and the optimizer's state after a step. checkpoints.bin holds them, from byte `offset`."""
+
+    step: int
+    offset: int
+    dtype: str
+    parts: list[tuple[int, str]] | None = None  # (weight, "" or a key of its state); None: as in the last one
 
 
 @dataclass
@@ -148,8 +237,12 @@ class Ending:
     status: Literal["finished", "stopped", "crashed", "declined"]
     reason: str = ""
     steps: int = 0
+    edit: Edit | None = None  # these five are as in a Step, for what came after the last
+    kept: list[Kept] | None = None
     buffers: int = 0
-    strays: list[tuple[str, str]] = field(default_factory=list)
+    buffer_squares: float = 0.0
+    train_mode_evaluations: list[tuple[str, str]] = field(default_factory=list)
+    digests: dict[int, int] = field(default_factory=dict)  # of the weights in the end, by number
     printed: tuple[int, int] = (0, 0)  # the sizes of stdout.log and stderr.log at the first update
     seconds: float = 0.0  # from the first forward pass, less the recorder's own
     environment: dict[str, str] = field(default_factory=dict)
@@ -161,7 +254,7 @@ class Value:
 
     kind: Literal["weight", "data", "state", "buffer", "opaque", "op"]
     shape: list[int]
-    site: str = ""
+    location: str = ""
     name: str = ""
     args: Any = None
     kwargs: Any = None
@@ -171,16 +264,26 @@ class Value:
     random: bool = False
     with_grad: bool = True
     in_model: bool = False
-    training: bool = True  # the mode of the module that ran it
+    module: str = ""  # the dotted name of the module that ran it
+    training: bool = True  # that module's mode
     layer: bool = False  # it combines weights with data
+    squares: float | None = None  # the sum of its result's squares
+    finite: bool = True  # false if its result holds a NaN or an infinity
 
 
 @dataclass
 class Snapshot:
-    """A step in full. N.npz holds its tensors: value<n>, and before<w>, gradient<w> and after<w> per weight."""
+    """A step in full. N.npz holds its tensors: value<n>, and unless they are too large, before<w>, gradient<w> and
+    after<w> for each weight."""
 
     step: int
     values: list[Value]
     losses: list[int]
     loss: float | None
-    hooked: str | None  # the site of a gradient hook
+    hooked: str | None  # the location of a gradient hook
+    preparation: list[tuple[str, str]] = field(default_factory=list)  # (call, location) of the operations on data
+
+
+def own_line(location: str) -> str:
+    """Return a location without the library's line."""
+    return location.partition(THROUGH)[0]

@@ -37,7 +37,7 @@ def batch_size(pair: Pair) -> Iterator[Candidate]:
         first = unequal[0]
         step, sizes = a.step_at(a.sizes[:first].sum()), (int(a.sizes[first]), int(b.sizes[first]))
         message = f"B takes {sizes[1]:,} rows per update where A takes {sizes[0]:,}, from update {step:,}."
-        yield Candidate("batch_size", step, message, pair.data_sites(step), sizes)
+        yield Candidate("batch_size", step, message, pair.data_locations(step), sizes)
 
 
 def rows(pair: Pair) -> Iterator[Candidate]:
@@ -101,7 +101,7 @@ def _nothing_in_common(pair: Pair, step: int) -> Iterator[Candidate]:
 def _other_split(pair: Pair, step: int, counts: str) -> Candidate:
     a, b = pair.streams
     message = f"The runs train on different rows: {counts}."
-    return Candidate("data_split", step, message, pair.data_sites(step), (len(a.distinct), len(b.distinct)))
+    return Candidate("data_split", step, message, pair.data_locations(step), (len(a.distinct), len(b.distinct)))
 
 
 def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Candidate | None:
@@ -122,7 +122,7 @@ def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Candidate |
     step = min(few.step_at(position), many.step_at(position))
     message = f"{small.name} leaves {count:,} of the {per_pass:,} rows out of each pass: {which}."
     used = (per_pass - count, per_pass) if small.name == "A" else (per_pass, per_pass - count)
-    return Candidate("dropped_samples", step, message, pair.data_sites(step, first=small.name), used)
+    return Candidate("dropped_samples", step, message, pair.data_locations(step, first=small.name), used)
 
 
 def _own_remainders(a: Stream, b: Stream) -> bool:
@@ -134,7 +134,7 @@ def _own_remainders(a: Stream, b: Stream) -> bool:
 
 def _holds_out(small: _Run, large: _Run) -> bool:
     """Whether the rows that `small` does not train on are the ones that it evaluates on."""
-    looked_at = {(reading.offset, reading.rows): small.trace.rows(reading) for reading in small.trace.readings}
+    looked_at = {(reading.offset, reading.rows): small.trace.rows(reading) for reading in small.trace.reads}
     if not looked_at:
         return False
     steps = np.unique(large.rows.steps[: large.rows.rows_per_pass])
@@ -175,13 +175,13 @@ def _other_order(pair: Pair, step: int) -> Candidate:
         return shifted
     a, b = pair.streams
     blamed = "A" if a.shuffles and not b.shuffles else "B"
-    habits, sites = {}, dict(pair.data_sites(step, first=blamed))
+    habits, locations = {}, dict(pair.data_locations(step, first=blamed))
     for (name, trace), stream in zip(pair.sides, pair.streams, strict=True):
         habits[name] = "it shuffles for each pass" if stream.shuffles else "it keeps one order"
         order = trace.steps[min(step, len(trace.steps)) - 1].order
         if order and (name == blamed or a.shuffles == b.shuffles):
-            sites[name] = order.site
+            locations[name] = order.location
             habits[name] = f"its {order.how}" if "DataLoader" in order.how else f"it draws them with {order.how}"
     why = habits[blamed] if habits["A"] != habits["B"] else "both shuffle, but not alike" if a.shuffles else ""
     message = f"{blamed} feeds the rows in another order, from update {step:,}{': ' * bool(why)}{why}."
-    return Candidate("batch_order", step, message, list(sites.items()), (habits["A"], habits["B"]))
+    return Candidate("batch_order", step, message, list(locations.items()), (habits["A"], habits["B"]))

@@ -12,7 +12,7 @@ import numpy as np
 from twinrun.diagnosis.findings import Candidate
 from twinrun.diagnosis.output import Printed, printed_numbers
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import Reading
+from twinrun.trace.records import MetricRead
 from twinrun.trace.trace import Trace
 
 ROUNDING = 1e-5
@@ -49,7 +49,7 @@ def _last_scores(pair: Pair, tolerance: float) -> tuple[str, tuple[object, objec
     if not all(readings) or any(number.is_precise for number in agreeing):
         return None
     results = _results(readings[0]), _results(readings[1])
-    other_weights = readings[0][-1].weights != readings[1][-1].weights and pair.parting is None
+    other_weights = readings[0][-1].weights != readings[1][-1].weights and pair.divergence_step is None
 
     if all(printed) and not agreeing:
         a, b = printed[0][-1], printed[1][-1]
@@ -69,20 +69,20 @@ def _last_scores(pair: Pair, tolerance: float) -> tuple[str, tuple[object, objec
     return None
 
 
-def _final_readings(trace: Trace) -> list[Reading]:
+def _final_readings(trace: Trace) -> list[MetricRead]:
     # An update that replaces its tensors is noticed only later, so the readings after it may be counted before it.
-    last = max((reading.step for reading in trace.readings), default=0)
-    return [reading for reading in trace.readings if reading.step == last >= max(len(trace.steps) - 1, 1)]
+    last = max((reading.step for reading in trace.reads), default=0)
+    return [reading for reading in trace.reads if reading.step == last >= max(len(trace.steps) - 1, 1)]
 
 
-def _results(readings: list[Reading]) -> list[float]:
+def _results(readings: list[MetricRead]) -> list[float]:
     """The numbers read, last first, and what a script would usually make of those from one line."""
-    by_site: dict[str, list[Reading]] = defaultdict(list)
+    by_location: dict[str, list[MetricRead]] = defaultdict(list)
     for reading in reversed(readings):
         if reading.value is not None:
-            by_site[reading.site].append(reading)
+            by_location[reading.location].append(reading)
     results = []
-    for group in by_site.values():
+    for group in by_location.values():
         values, rows = np.array([r.value for r in group]), np.array([max(r.rows, 1) for r in group])
         results += [values @ rows / rows.sum(), *values, values.sum(), values.sum() / rows.sum()]
     return [float(result) for result in results]
@@ -91,7 +91,7 @@ def _results(readings: list[Reading]) -> list[float]:
 def _candidate(pair: Pair, what: str, values: tuple[object, object]) -> Candidate:
     ours, theirs = _final_readings(pair.a), _final_readings(pair.b)
     rows = [{row.tobytes() for r in side for row in t.rows(r)} for t, side in ((pair.a, ours), (pair.b, theirs))]
-    if not ours or not theirs or pair.parting is not None:
+    if not ours or not theirs or pair.divergence_step is not None:
         why = "The score is taken differently."
     elif ours[-1].weights != theirs[-1].weights:
         why = "The scores come from different weights, such as the best epoch's and the last one's."
@@ -101,7 +101,7 @@ def _candidate(pair: Pair, what: str, values: tuple[object, object]) -> Candidat
         )
     else:
         why = "They score the same rows with the same weights, so the score is computed or averaged differently."
-    sites = both(*(side[-1].site if side else "" for side in (ours, theirs)))
+    locations = both(*(side[-1].location if side else "" for side in (ours, theirs)))
     return Candidate(
-        "evaluation", pair.common, f"Training agrees, but {what}. {why}", sites, values, moves_weights=False
+        "evaluation", pair.common, f"Training agrees, but {what}. {why}", locations, values, moves_weights=False
     )

@@ -12,19 +12,21 @@ from twinrun.diagnosis.operations import Difference
 from twinrun.diagnosis.pair import Pair, both, gap
 from twinrun.trace.operations import is_loss, short_name
 from twinrun.trace.records import DROPOUT, Program, Snapshot
-from twinrun.trace.trace import Arrays, Trace
+from twinrun.trace.trace import NamedArrays, Trace
 
 if TYPE_CHECKING:
     from twinrun.diagnosis.experiment import Outcome
-    from twinrun.diagnosis.subject import Subject
+    from twinrun.diagnosis.replayable import ReplayableStep
 
 _MOST_EXPERIMENTS = 6
-Kept = tuple[Snapshot, Arrays]
+Kept = tuple[Snapshot, NamedArrays]
 
 
 def function(pair: Pair) -> Iterator[Candidate]:
     steps = [step for step, a, b in pair.programs if step == 1 or a.text != b.text][:_MOST_EXPERIMENTS]
-    for step in dict.fromkeys([*steps, pair.parting or 1]):  # a clamp, say, may first bite where the weights part
+    for step in dict.fromkeys(
+        [*steps, pair.divergence_step or 1]
+    ):  # a clamp, say, may first bite where the weights part
         a, b = pair.a.program(step), pair.b.program(step)
         ours, theirs = _kept(pair.a, step), _kept(pair.b, step)
         if a and b and ours and theirs and _may_differ(pair, step, a, b, ours, theirs):
@@ -42,7 +44,7 @@ def _may_differ(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> b
     if a.text != b.text:
         # A constant that is new at every step comes from the data or the weights, and differs once they do.
         variants = min(sum(p.structure == a.structure for p in trace.programs) for trace in (pair.a, pair.b))
-        return not (a.structure == b.structure and variants > 4 and step > (pair.parting or 0))
+        return not (a.structure == b.structure and variants > 4 and step > (pair.divergence_step or 0))
     ours, theirs = (
         [arrays[f"value{n}"] for n, value in enumerate(snapshot.values) if value.kind == "data" and not value.primary]
         for snapshot, arrays in kept
@@ -52,9 +54,9 @@ def _may_differ(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> b
 
 def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator[Candidate]:
     from twinrun.diagnosis.experiment import experiment  # these need torch, which takes seconds
-    from twinrun.diagnosis.subject import Subject
+    from twinrun.diagnosis.replayable import ReplayableStep
 
-    ours, theirs = (Subject(*side) for side in kept)
+    ours, theirs = (ReplayableStep(*side) for side in kept)
     for subject, program in ((ours, a), (theirs, b)):
         has_dropout = any(mode.active and mode.layer == DROPOUT for mode in program.modes)
         if not subject.reproduces_itself(pair.tolerance(step), has_dropout):
@@ -83,11 +85,11 @@ def _same_examples(pair: Pair, step_a: int, step_b: int) -> bool:
     return same_labels or gap(ours[:, :2], theirs[:, :2]) < 1e-5
 
 
-def _losses(subject: Subject) -> list[str]:
+def _losses(subject: ReplayableStep) -> list[str]:
     return [name for value in subject.values if is_loss(name := short_name(value.name))]
 
 
-def _evaluating_side(ours: Subject, theirs: Subject, difference: Difference) -> str | None:
+def _evaluating_side(ours: ReplayableStep, theirs: ReplayableStep, difference: Difference) -> str | None:
     """Name the run whose model is in evaluation mode just where the operations part, if only one is."""
     if not difference or not all(any(value.in_model for value in side.values) for side in (ours, theirs)):
         return None
@@ -104,31 +106,31 @@ def _evaluating_side(ours: Subject, theirs: Subject, difference: Difference) -> 
 def _other_model(
     outcome: Outcome, step: int, a: Program, b: Program, where: Difference, evaluating: str | None
 ) -> Candidate:
-    sites = where.sites or both(a.input_site, b.input_site)
+    locations = where.locations or both(a.input_location, b.input_location)
     if evaluating:
         message = f"At update {step:,}, {evaluating}'s model is in evaluation mode, and computes something else."
         return Candidate(
-            "train_eval_mode", step, message, sites, ("eval", "train") if evaluating == "A" else ("train", "eval")
+            "train_eval_mode", step, message, locations, ("eval", "train") if evaluating == "A" else ("train", "eval")
         )
     if outcome.outputs or outcome.layers:
         effect = f"outputs that differ by {min(outcome.output_gap, 9):.2g} of their size"
     else:
         effect = "the same output, but another gradient"
     message = f"From the same weights and rows, the models give {effect}. {where}"
-    return Candidate("architecture", step, message.strip(), sites, where.values)
+    return Candidate("architecture", step, message.strip(), locations, where.values)
 
 
 def _other_loss(outcome: Outcome, step: int, a: Program, b: Program, where: Difference) -> Candidate:
     message = f"From the same outputs and targets, B's loss is {outcome.losses[1]:.6g} and A's {outcome.losses[0]:.6g}."
     message += f" B's gradient is {outcome.factor:.4g} times A's." if outcome.factor else ""
-    sites = where.sites + both(a.loss_site, b.loss_site)
+    locations = where.locations + both(a.loss_location, b.loss_location)
     follows_from = frozenset[Kind]({"target_shape"})
     return Candidate(
-        "loss_function", step, f"{message} {where}".strip(), sites, outcome.losses, follows_from, outcome.factor
+        "loss_function", step, f"{message} {where}".strip(), locations, outcome.losses, follows_from, outcome.factor
     )
 
 
-def _other_penalty(step: int, ours: Subject, theirs: Subject) -> Iterator[Candidate]:
+def _other_penalty(step: int, ours: ReplayableStep, theirs: ReplayableStep) -> Iterator[Candidate]:
     a, b = ours.penalty(), theirs.penalty()
     if (penalty := a or b) and not (a and b):
         has, lacks = "AB" if a else "BA"

@@ -16,7 +16,7 @@ _CLIPS_NORM, _CLIPS_VALUES, _SCALES = "clips the gradient's norm to", "clips eac
 
 def stale_gradients(pair: Pair) -> Iterator[Candidate]:
     for step, a, b in pair.steps():
-        empty = [not trace.updated(step) and trace.setup(step).builtin for trace in (pair.a, pair.b)]
+        empty = [not trace.updated(step) and trace.config(step).builtin for trace in (pair.a, pair.b)]
         if a.stale != b.stale:
             yield _misused(pair, step, b.stale, "adds to gradients that are left over from before")
             return
@@ -27,7 +27,7 @@ def stale_gradients(pair: Pair) -> Iterator[Candidate]:
 
 def other_batches(pair: Pair) -> Candidate | None:
     """An update that seems to have other rows, because of where its gradients are cleared."""
-    usual = [_usual_backward_sites(trace) for trace in (pair.a, pair.b)]
+    usual = [_usual_backward_locations(trace) for trace in (pair.a, pair.b)]
     for step, a, b in pair.steps():
         if a.rows == b.rows:
             continue
@@ -36,26 +36,33 @@ def other_batches(pair: Pair) -> Candidate | None:
         in_b = b.rows > a.rows
         name, trace = pair.sides[in_b]
         program = trace.program(step)
-        if program and program.backward_site in usual[in_b] and (extra := set(program.backward_sites) - usual[in_b]):
+        if (
+            program
+            and program.backward_location in usual[in_b]
+            and (extra := set(program.backward_locations) - usual[in_b])
+        ):
             candidate = _misused(pair, step, in_b, "adds to gradients left over from a backward pass outside training")
-            return replace(candidate, sites=[(name, site) for site in extra] + candidate.sites)
+            return replace(candidate, locations=[(name, location) for location in extra] + candidate.locations)
     return None
 
 
-def _usual_backward_sites(trace: Trace) -> set[str]:
+def _usual_backward_locations(trace: Trace) -> set[str]:
     """Those that serve at least half as many steps as the commonest."""
     counts = Counter(
-        site for s in trace.steps if s.program >= 0 for site in set(trace.programs[s.program].backward_sites)
+        location
+        for s in trace.steps
+        if s.program >= 0
+        for location in set(trace.programs[s.program].backward_locations)
     )
-    return {site for site, count in counts.items() if 2 * count >= max(counts.values())}
+    return {location for location, count in counts.items() if 2 * count >= max(counts.values())}
 
 
 def _misused(pair: Pair, step: int, in_b: bool, problem: str) -> Candidate:
     name, trace = pair.sides[in_b]
     program, right = trace.program(step), "uses its own gradients"
-    sites = [(name, program.backward_site if program else trace.setup(step).site)]
+    locations = [(name, program.backward_location if program else trace.config(step).location)]
     found = (right, problem) if in_b else (problem, right)
-    return Candidate("stale_gradients", step, f"In {name}, update {step:,} {problem}.", sites, found)
+    return Candidate("stale_gradients", step, f"In {name}, update {step:,} {problem}.", locations, found)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class _Transform:
     action: str = "leaves the gradient as it is"
     number: float = 0
     step: int | None = None  # the first with an effect
-    site: str = ""
+    location: str = ""
 
     def __str__(self) -> str:
         return f"{self.action} {self.number:.4g}" if self.number else self.action
@@ -88,7 +95,7 @@ def gradient_transform(pair: Pair) -> Iterator[Candidate]:
     step = min(transform.step for transform in (a, b) if transform.step)
     message = f"After the backward pass, B {b}, and A {a}. That first tells at update {step:,}."
     factor = b.factor / a.factor if a.factor and b.factor else None
-    yield Candidate("gradient_transform", step, message, both(a.site, b.site), (str(a), str(b)), factor=factor)
+    yield Candidate("gradient_transform", step, message, both(a.location, b.location), (str(a), str(b)), factor=factor)
 
 
 def _transform(trace: Trace) -> _Transform:
@@ -105,5 +112,5 @@ def _transform(trace: Trace) -> _Transform:
         del constants[_CLIPS_NORM]
     for action, numbers in constants.items():
         if np.ptp(numbers) <= 1e-3 * numbers.max():
-            return _Transform(action, float(np.median(numbers)), step, trace.steps[step - 1].gradient_site)
-    return _Transform("alters the gradient", 0, step, trace.steps[step - 1].gradient_site)
+            return _Transform(action, float(np.median(numbers)), step, trace.steps[step - 1].gradient_location)
+    return _Transform("alters the gradient", 0, step, trace.steps[step - 1].gradient_location)

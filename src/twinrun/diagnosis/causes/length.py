@@ -40,7 +40,13 @@ def step_count(pair: Pair) -> Iterator[Candidate]:
         follows_from = frozenset(KINDS) - {"step_count"}
     values = len(pair.a.steps), len(pair.b.steps)
     yield Candidate(
-        "step_count", few + 1, message, [(name, site) for site in loops], values, follows_from, moves_weights=False
+        "step_count",
+        few + 1,
+        message,
+        [(name, location) for location in loops],
+        values,
+        follows_from,
+        moves_weights=False,
     )
 
 
@@ -57,7 +63,7 @@ def _explained_by(a: Stream, b: Stream) -> frozenset[Kind]:
 
 
 def _passes_between_evaluations(trace: Trace, rows: Stream) -> float:
-    steps = sorted({0} | {reading.step for reading in trace.readings})
+    steps = sorted({0} | {reading.step for reading in trace.reads})
     if len(steps) < 2 or not len(rows) or not rows.repeats:
         return 0
     return float(np.median(np.diff(steps))) * rows.total / len(trace.steps) / rows.rows_per_pass * (len(steps) > 2)
@@ -104,10 +110,12 @@ def _epoch_losses(trace: Trace) -> list[float]:
 
 
 def scores_by_step(trace: Trace) -> dict[int, float]:
-    """The result of each evaluation, at the site that evaluates most often: the mean of each batch's first number."""
-    numbers = [reading for reading in trace.readings if reading.value is not None]
-    site = max(Counter(reading.site for reading in numbers).items(), key=lambda item: item[1], default=("", 0))[0]
-    groups = groupby((reading for reading in numbers if reading.site == site), key=lambda reading: reading.step)
+    """The result of each evaluation, at the line that evaluates most often: the mean of each batch's first number."""
+    numbers = [reading for reading in trace.reads if reading.value is not None]
+    location = max(Counter(reading.location for reading in numbers).items(), key=lambda item: item[1], default=("", 0))[
+        0
+    ]
+    groups = groupby((reading for reading in numbers if reading.location == location), key=lambda reading: reading.step)
     return {
         step: float(np.mean(list({r.offset: r.value or 0 for r in reversed(list(group))}.values())))
         for step, group in groups

@@ -35,13 +35,13 @@ def initial_weights(pair: Pair) -> Iterator[Candidate]:
     )
     spreads = (f"spread {np.std(start[0][0]):.4g}", f"spread {np.std(start[0][1]):.4g}") if start else (None, None)
     step = a.step if pair.same_start else 0
-    candidate = Candidate("initial_weights", step, message, both(a.site, b.site), spreads, _MOVE_THE_GENERATOR)
+    candidate = Candidate("initial_weights", step, message, both(a.location, b.location), spreads, _MOVE_THE_GENERATOR)
 
     ours, theirs = (next((s for s in trace.seedings if "torch" in s.generator), None) for trace in (pair.a, pair.b))
     if ours and theirs and ours.seed != theirs.seed:
         message += f" B's seed is {theirs.seed}, and A's {ours.seed}."
         candidate = replace(
-            candidate, message=message, sites=both(ours.site, theirs.site), values=(ours.seed, theirs.seed)
+            candidate, message=message, locations=both(ours.location, theirs.location), values=(ours.seed, theirs.seed)
         )
     yield candidate
 
@@ -63,7 +63,9 @@ def _other_shapes(pair: Pair) -> Candidate:
         f"B's model has {pair.sizes[1]:,} weights and A's {pair.sizes[0]:,}. "
         f"The first tensor to differ has {shapes[1]} in B and {shapes[0]} in A."
     )
-    candidate = Candidate("architecture", 0, message, both(a.site if a else "", b.site if b else ""), pair.sizes)
+    candidate = Candidate(
+        "architecture", 0, message, both(a.location if a else "", b.location if b else ""), pair.sizes
+    )
     widths = {math.prod(program.input_shape) for program in (pair.a.program(1), pair.b.program(1)) if program}
     only_first_layer = len(pair.a.weights) == len(pair.b.weights) == len(pair.partners) + 1
     if len(widths) == 2 and only_first_layer:  # it only fits the number of features
@@ -76,18 +78,18 @@ def dtype(pair: Pair) -> Iterator[Candidate]:
         if a.dtypes and b.dtypes and a.dtypes != b.dtypes:
             found = " and ".join(a.dtypes), " and ".join(b.dtypes)
             message = f"B computes in {found[1]}, and A in {found[0]}."
-            yield Candidate("dtype", step, message, both(a.input_site, b.input_site), found)
+            yield Candidate("dtype", step, message, both(a.input_location, b.input_location), found)
             return
 
 
 def target_shape(pair: Pair) -> Iterator[Candidate]:
     for step, a, b in pair.programs:
         if (a.broadcast is None) != (b.broadcast is None) and (broadcast := a.broadcast or b.broadcast):
-            name, (prediction, target, site) = "AB"[a.broadcast is None], broadcast
+            name, (prediction, target, location) = "AB"[a.broadcast is None], broadcast
             message = (
                 f"In {name}, predictions of shape {prediction} meet targets of shape {target}. They broadcast, "
                 "so every prediction is compared with every row's target."
             )
             found = f"{prediction} against {target}", "matching shapes"
-            yield Candidate("target_shape", step, message, [(name, site)], found if name == "A" else found[::-1])
+            yield Candidate("target_shape", step, message, [(name, location)], found if name == "A" else found[::-1])
             return

@@ -25,31 +25,36 @@ def _compare(pair: Pair, step: int, layer: str, a: Program, b: Program) -> Candi
             return None
         message = f"At update {step:,}, {'AB'[in_b]} trains with its {layer} in evaluation mode, and {'BA'[in_b]} not."
         found = ("train", "eval") if in_b else ("eval", "train")
-        return Candidate("train_eval_mode", step, message, [("AB"[in_b], idle[in_b][0].site)], found)
+        return Candidate("train_eval_mode", step, message, [("AB"[in_b], idle[in_b][0].location)], found)
     if layer == BATCH_NORM and len(rates[0]) != len(rates[1]):
         return None  # the experiment on the two functions will find that
     what = "drops out" if layer == DROPOUT else "updates its running statistics"
     message = f"B's model {what} at the rates {rates[1] or 'none'}, and A's at {rates[0] or 'none'}."
-    sites = both(*(side[0].site if side else "" for side in (ours, theirs)))
-    return Candidate("architecture", step, message, sites, (rates[0], rates[1]), moves_weights=layer == DROPOUT)
+    locations = both(*(side[0].location if side else "" for side in (ours, theirs)))
+    return Candidate("architecture", step, message, locations, (rates[0], rates[1]), moves_weights=layer == DROPOUT)
 
 
 def stray_passes(pair: Pair) -> Iterator[Candidate]:
     """A pass in training mode that is not trained on changes running statistics, and draws dropout masks."""
-    strays = [[step.strays for step in trace.steps] + [trace.ending.strays] for trace in (pair.a, pair.b)]
+    strays = [
+        [step.train_mode_evaluations for step in trace.steps] + [trace.ending.train_mode_evaluations]
+        for trace in (pair.a, pair.b)
+    ]
     both_ended = not pair.one_goes_on and pair.a.complete and pair.b.complete
     for layer in (BATCH_NORM, DROPOUT):
-        sites = [{k: site for k, own in enumerate(side, 1) for kind, site in own if kind == layer} for side in strays]
-        if sites[0].keys() == sites[1].keys() or (all(sites) and pair.one_goes_on):
+        locations = [
+            {k: location for k, own in enumerate(side, 1) for kind, location in own if kind == layer} for side in strays
+        ]
+        if locations[0].keys() == locations[1].keys() or (all(locations) and pair.one_goes_on):
             continue
-        step = min(sites[0].keys() ^ sites[1].keys())
-        in_b = step in sites[1]
+        step = min(locations[0].keys() ^ locations[1].keys())
+        in_b = step in locations[1]
         if step <= pair.common + both_ended and _has_effect(pair, layer, step, in_b):
             when = f"Before update {step:,}" if step <= pair.common else "After training"
             effect = "makes the result random, and shifts later masks" if layer == DROPOUT else "changes its statistics"
             message = f"{when}, {'AB'[in_b]} makes a pass that it does not train on, with {layer} in training mode."
             found = ("eval", "train") if in_b else ("train", "eval")
-            where = [("AB"[in_b], sites[in_b][step])]
+            where = [("AB"[in_b], locations[in_b][step])]
             yield Candidate(
                 "train_eval_mode",
                 min(step, pair.common),
@@ -68,7 +73,7 @@ def _has_effect(pair: Pair, layer: str, step: int, in_b: bool) -> bool:
         ours, theirs = pair.a.steps[step - 1].noise, pair.b.steps[step - 1].noise
         if ours and theirs and ours.state != theirs.state:
             return True
-    results = [{r.value for r in trace.readings if r.step == step - 1} for trace in (pair.a, pair.b)]
+    results = [{r.value for r in trace.reads if r.step == step - 1} for trace in (pair.a, pair.b)]
     return all(results) and results[in_b].isdisjoint(results[not in_b] - {None})
 
 
@@ -81,7 +86,7 @@ def running_statistics(pair: Pair) -> Iterator[Candidate]:
         yield other_rates[0]
         return
     programs = pair.a.program(step), pair.b.program(step)
-    sites = both(*(program.modes[0].site if program and program.modes else "" for program in programs))
+    locations = both(*(program.modes[0].location if program and program.modes else "" for program in programs))
     message = f"The weights agree, but batch normalisation's running statistics differ after update {step:,}."
-    strayed = any(record.strays for trace in (pair.a, pair.b) for record in trace.steps[:step])
-    yield Candidate("train_eval_mode" if strayed else "unexplained", step, message, sites, moves_weights=False)
+    strayed = any(record.train_mode_evaluations for trace in (pair.a, pair.b) for record in trace.steps[:step])
+    yield Candidate("train_eval_mode" if strayed else "unexplained", step, message, locations, moves_weights=False)

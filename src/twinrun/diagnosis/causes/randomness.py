@@ -28,7 +28,7 @@ def noise(pair: Pair) -> Iterator[Candidate]:
     for step, a, b in pair.steps():
         if a.noise and b.noise and _shifted(a.noise, b.noise):
             what = "dropout masks" if a.noise.how == "dropout" else f"numbers from {a.noise.how}"
-            yield _candidate(pair, step, what, both(a.noise.site, b.noise.site), (a.noise.state, b.noise.state))
+            yield _candidate(pair, step, what, both(a.noise.location, b.noise.location), (a.noise.state, b.noise.state))
             return
 
 
@@ -36,7 +36,9 @@ def reshuffled(pair: Pair, step: int) -> Candidate | None:
     """Explain another order of rows, if both runs draw it alike from a generator that stands elsewhere."""
     a, b = (trace.steps[min(step, len(trace.steps)) - 1] for trace in (pair.a, pair.b))
     if a.order and b.order and a.order.shared and _shifted(a.order, b.order):
-        return _candidate(pair, step, "row orders", both(a.order.site, b.order.site), (a.order.state, b.order.state))
+        return _candidate(
+            pair, step, "row orders", both(a.order.location, b.order.location), (a.order.state, b.order.state)
+        )
     agreed_before = step > 1 and not a.order and not b.order
     return _other_stream(pair, step, "row orders") if agreed_before else None
 
@@ -46,13 +48,15 @@ def redrawn_inputs(pair: Pair, step: int) -> Candidate | None:
     for at in range(step, min(step + 1, pair.common) + 1):  # the first batch does not show that it was drawn
         a, b = pair.a.steps[at - 1].noise, pair.b.steps[at - 1].noise
         if a and b and a.how != "dropout" and _shifted(a, b):
-            return _candidate(pair, step, "inputs", both(a.site, b.site), (a.state, b.state))
+            return _candidate(pair, step, "inputs", both(a.location, b.location), (a.state, b.state))
         ours, theirs = pair.a.loader(at), pair.b.loader(at)
         drawn = any(draw and draw.how != "dropout" for draw in (a, b)) or any(
             t.steps[at - 1].streams for t in (pair.a, pair.b)
         )
         if ours and theirs and ours.workers != theirs.workers and drawn:
-            return _candidate(pair, step, "inputs", both(ours.site, theirs.site), (ours.workers, theirs.workers))
+            return _candidate(
+                pair, step, "inputs", both(ours.location, theirs.location), (ours.workers, theirs.workers)
+            )
     return None if any(stream.repeats for stream in pair.streams) else _other_stream(pair, step, "inputs")
 
 
@@ -73,22 +77,24 @@ def _other_stream(pair: Pair, step: int, what: str) -> Candidate | None:
         for name in ours.keys() & theirs.keys():
             if ours[name] != theirs[name]:
                 message = f"The runs draw other {what} from update {step:,}, because {name} stands elsewhere."
-                sites = [
-                    (n, s.site)
+                locations = [
+                    (n, s.location)
                     for n, trace in pair.sides[::-1]
                     for s in trace.seedings[::-1]
                     if "torch" not in s.generator
                 ][:2]
-                return Candidate("rng_stream", step, message, sites, (ours[name], theirs[name]), _SHIFTERS)
+                return Candidate("rng_stream", step, message, locations, (ours[name], theirs[name]), _SHIFTERS)
         if ours or theirs:
             break
     return None
 
 
-def _candidate(pair: Pair, step: int, what: str, sites: list[tuple[str, str]], values: tuple[int, int]) -> Candidate:
+def _candidate(
+    pair: Pair, step: int, what: str, locations: list[tuple[str, str]], values: tuple[int, int]
+) -> Candidate:
     reason, culprits = _why_shifted(pair, min(step, pair.common))
     message = f"The runs draw other {what} from update {step:,}: {reason}."
-    return Candidate("rng_stream", step, message, culprits + sites, values, _SHIFTERS)
+    return Candidate("rng_stream", step, message, culprits + locations, values, _SHIFTERS)
 
 
 def _why_shifted(pair: Pair, step: int) -> tuple[str, list[tuple[str, str]]]:
@@ -101,10 +107,10 @@ def _why_shifted(pair: Pair, step: int) -> tuple[str, list[tuple[str, str]]]:
     seeds = [[s for s in trace.seedings if s.seed is not None and "torch" in s.generator] for trace in (pair.a, pair.b)]
     for first, second in zip_longest(*seeds):
         if first and second and first.seed != second.seed:
-            return f"B sets the seed {second.seed} and A {first.seed}", both(first.site, second.site)
+            return f"B sets the seed {second.seed} and A {first.seed}", both(first.location, second.location)
         if not first or not second:
             name, seeding = ("A", first) if first else ("B", second)
-            return f"{name} sets the seed again, which replays the generator", [(name, seeding.site)]
+            return f"{name} sets the seed again, which replays the generator", [(name, seeding.location)]
     for at in range(_last_agreement(pair, step), step):
         for name, own, other in (("B", pair.b, pair.a), ("A", pair.a, pair.b)):
             if extra := _unmatched(own.steps[at].draws, other.steps[at].draws, at == 0 and pair.same_start):
@@ -122,12 +128,12 @@ def _last_agreement(pair: Pair, before: int) -> int:
 
 
 def _unmatched(own: list[tuple[str, str]], other: list[tuple[str, str]], set_up_alike: bool) -> tuple[str, str] | None:
-    """Return a draw with no counterpart. Layers draw at as many sites as the script happens to spread them over."""
+    """Return a draw with no counterpart. Layers draw at as many locations as the script happens to spread them over."""
     kinds = [how for how, _ in other]
-    for how, site in own:
+    for how, location in own:
         by_layers = how == "dropout" or (set_up_alike and how in ("kaiming_uniform_", "uniform_", "normal_"))
         if how not in kinds:
-            return how, site
+            return how, location
         if not by_layers:
             kinds.remove(how)
     return None

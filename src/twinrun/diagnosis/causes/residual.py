@@ -12,9 +12,9 @@ from twinrun.diagnosis.pair import EPSILON, Pair, both, factor_between, gap
 
 def suspect_steps(pair: Pair) -> list[int]:
     """The steps to look at closely: where the weights part, and where the losses leap apart."""
-    if pair.parting is None:
+    if pair.divergence_step is None:
         return []
-    first = max(pair.parting, 1)
+    first = max(pair.divergence_step, 1)
     steps = {first, *range(first, min(3, pair.common) + 1)}
     if leap := _leap(pair):
         steps |= {leap - 1, leap}
@@ -48,7 +48,7 @@ def same_update(pair: Pair, step: int) -> bool:
 
 def _tolerance(pair: Pair, step: int) -> float:
     """Once rounding has parted the weights, it also shows in the gradients, and some rules magnify it."""
-    return pair.tolerance(step) * (1 if step <= max(pair.parting or 0, 1) else 30)
+    return pair.tolerance(step) * (1 if step <= max(pair.divergence_step or 0, 1) else 30)
 
 
 def _noise(weights: NDArray[np.float64], change: NDArray[np.float64]) -> float:
@@ -73,7 +73,7 @@ def examine(pair: Pair, step: int, rescaled: bool) -> Candidate | None:
 
 
 def _edited(pair: Pair, step: int) -> Candidate | None:
-    edits = [(name, site) for name, trace in pair.sides if (site := trace.steps[step - 1].edit) is not None]
+    edits = [(name, edit.location) for name, trace in pair.sides if (edit := trace.steps[step - 1].edit)]
     if len(edits) != 1:
         return None
     message = f"Before update {step:,}, {edits[0][0]} changes its weights outside any update."
@@ -86,7 +86,7 @@ def _other_update(pair: Pair, step: int, rescaled: bool) -> Candidate | None:
     before, gradient, after = pair.tensors(step, "before", "gradient", "after") or []
     change = after[0] - before[0], after[1] - before[1]
     tolerance = 3 * _tolerance(pair, step) + _noise(before[0], change[0])
-    ours, theirs = pair.a.setup(step), pair.b.setup(step)
+    ours, theirs = pair.a.config(step), pair.b.config(step)
     # Adam scales up a gradient that is all rounding error, such as a bias's before batch normalisation.
     solid = np.abs(gradient[0]) > (
         1e-4 * np.abs(gradient[0]).max() if rescaled else 1e5 * np.abs(gradient[0] - gradient[1])
@@ -96,16 +96,21 @@ def _other_update(pair: Pair, step: int, rescaled: bool) -> Candidate | None:
     if gap(change[0][solid], change[1][solid]) <= tolerance or (searches and gap(*gradient)):
         return None
 
-    sizes, sites = (float(np.linalg.norm(change[0])), float(np.linalg.norm(change[1]))), both(ours.site, theirs.site)
+    sizes, locations = (
+        (float(np.linalg.norm(change[0])), float(np.linalg.norm(change[1]))),
+        both(ours.location, theirs.location),
+    )
     facts = f"From the same gradient, update {step:,} moves the weights by {sizes[1]:.4g} in B and {sizes[0]:.4g} in A."
     if ours.builtin and theirs.builtin:
         if step == 1 or rescaled:
-            return Candidate("unexplained", step, facts, sites, sizes)
-        return Candidate("optimizer_state", step, f"{facts} The settings agree, so the state does not.", sites, sizes)
+            return Candidate("unexplained", step, facts, locations, sizes)
+        return Candidate(
+            "optimizer_state", step, f"{facts} The settings agree, so the state does not.", locations, sizes
+        )
     # In its first steps, a rule with momentum or bias correction differs from another by just a factor.
     if step > 2 and "SGD" not in (ours.rule, theirs.rule) and (factor := factor_between(*change, tolerance)):
-        return Candidate("learning_rate", step, f"{facts} B's step is {factor:.4g} times A's.", sites, sizes)
-    return Candidate("optimizer", step, f"{facts} The update rules differ.", sites, sizes)
+        return Candidate("learning_rate", step, f"{facts} B's step is {factor:.4g} times A's.", locations, sizes)
+    return Candidate("optimizer", step, f"{facts} The update rules differ.", locations, sizes)
 
 
 def _other_gradient(pair: Pair, step: int, distance: float) -> Candidate:
@@ -115,20 +120,22 @@ def _other_gradient(pair: Pair, step: int, distance: float) -> Candidate:
     facts = (
         f"At update {step:,} the {'loss agrees, but the ' * same_loss}gradients differ by {distance:.2g} of their size."
     )
-    alterations = [(name, site) for name, site in (("B", theirs.hooked), ("A", ours.hooked)) if site is not None]
+    alterations = [
+        (name, location) for name, location in (("B", theirs.hooked), ("A", ours.hooked)) if location is not None
+    ]
     for name, trace in pair.sides[::-1]:
         record = trace.steps[step - 1]
         alterations += (
-            [(name, record.gradient_site)] if record.gradient and record.gradient[0] != record.gradient[1] else []
+            [(name, record.gradient_location)] if record.gradient and record.gradient[0] != record.gradient[1] else []
         )
     if same_loss and alterations:
         return Candidate("gradient_transform", step, f"{facts} {alterations[0][0]} alters them.", alterations, losses)
     if difference := Difference(ours.values, theirs.values):
-        return Candidate("unexplained", step, f"{facts} {difference}", difference.sites, losses)
+        return Candidate("unexplained", step, f"{facts} {difference}", difference.locations, losses)
     programs = pair.a.program(step), pair.b.program(step)
-    sites = both(*((p.backward_site if same_loss else p.loss_site) if p else "" for p in programs))
+    locations = both(*((p.backward_location if same_loss else p.loss_location) if p else "" for p in programs))
     first = "the backward pass" if same_loss else f"the loss, {theirs.loss} in B and {ours.loss} in A"
-    return Candidate("unexplained", step, f"{facts} The first thing to differ is {first}.", sites, losses)
+    return Candidate("unexplained", step, f"{facts} The first thing to differ is {first}.", locations, losses)
 
 
 def _without_snapshots(pair: Pair, step: int) -> Candidate | None:
@@ -138,5 +145,5 @@ def _without_snapshots(pair: Pair, step: int) -> Candidate | None:
     if len(near) > 1 and all(math.isclose(a, b, rel_tol=0.1 * pair.tolerance(step)) for a, b in near):
         return None
     message = f"The weights part at update {step:,}, which was not kept in full. Diff the scripts to see more."
-    sites = both(*(p.backward_site if p else "" for p in (pair.a.program(step), pair.b.program(step))))
-    return Candidate("unexplained", step, message, sites, following[-1])
+    locations = both(*(p.backward_location if p else "" for p in (pair.a.program(step), pair.b.program(step))))
+    return Candidate("unexplained", step, message, locations, following[-1])

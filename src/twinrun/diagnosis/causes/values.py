@@ -32,14 +32,14 @@ def labels(pair: Pair) -> Iterator[Candidate]:
     if _targets_rescaled(pair):
         found = _summary(pair.a.sample["y"]), _summary(pair.b.sample["y"])
         message = f"The same rows have other target values: {found[1]} in B, {found[0]} in A."
-        yield Candidate("input_values", step, message, pair.data_sites(step), found)
+        yield Candidate("input_values", step, message, pair.data_locations(step), found)
         return
     counts = [len(np.unique(side)) for side in couples]
     message = f"The same inputs come with other labels, from update {step:,}."
     if counts[0] != counts[1] and len(a.distinct) == len(b.distinct):
         message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
     found = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
-    yield Candidate("label_alignment", step, message, pair.data_sites(step), found)
+    yield Candidate("label_alignment", step, message, pair.data_locations(step), found)
 
 
 def other_inputs(pair: Pair, step: int) -> Candidate:
@@ -56,8 +56,10 @@ def other_inputs(pair: Pair, step: int) -> Candidate:
             found = f"{ours[place]:.6g} in column {place[1]} of the first such row", f"{theirs[place]:.6g}"
     detail = f": {found[0]} in A, and {found[1]} in B" if found[0] else ""
     programs = [trace.program(min(step, len(trace.steps))) for trace in (pair.a, pair.b)]
-    sites = both(*(program.input_site if program else "" for program in programs))
-    return Candidate("input_values", step, f"The inputs have other values, from update {step:,}{detail}.", sites, found)
+    locations = both(*(program.input_location if program else "" for program in programs))
+    return Candidate(
+        "input_values", step, f"The inputs have other values, from update {step:,}{detail}.", locations, found
+    )
 
 
 def in_step(pair: Pair, position: int) -> bool:

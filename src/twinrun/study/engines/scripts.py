@@ -15,9 +15,10 @@ import numpy as np
 
 from twinrun.errors import TwinrunError
 from twinrun.study.plan import Arm, Plan
-from twinrun.trace.launch import Command, record
-from twinrun.trace.recording.session import Options
-from twinrun.trace.records import Reading
+from twinrun.trace.command import Command
+from twinrun.trace.launch import record
+from twinrun.trace.options import Options
+from twinrun.trace.records import MetricRead, own_line
 from twinrun.trace.trace import Trace
 
 _GAINS = {"acc", "accuracy", "f1", "auc", "auroc", "r2", "precision", "recall", "iou", "dice", "bleu", "psnr", "reward"}
@@ -93,7 +94,7 @@ _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan\b|inf\b)
 
 def _recorded_losses(trace: Trace) -> tuple[list[float], str]:
     """Follow the line that takes the last loss, preferring one on rows that the script does not train on."""
-    losses = [r for r in trace.readings if r.value is not None and not r.discrete and r.step > 0]
+    losses = [r for r in trace.reads if r.value is not None and not r.discrete and r.step > 0]
     if not losses:
         raise TwinrunError(
             f"{trace.command} computes no evaluation loss that twinrun can see. Name the score in its output, "
@@ -101,14 +102,14 @@ def _recorded_losses(trace: Trace) -> tuple[list[float], str]:
         )
     trained = {row.tobytes() for step in trace.steps[-500:] for row in trace.rows(step)[:, :2]}
 
-    def is_held_out(reading: Reading) -> bool:
+    def is_held_out(reading: MetricRead) -> bool:
         return 2 * sum(row.tobytes() in trained for row in trace.rows(reading)[:, :2]) < reading.rows
 
     final = [reading for reading in losses if reading.step == losses[-1].step]
-    site = ([reading for reading in final if is_held_out(reading)] or final)[-1].site
-    held_out = any(is_held_out(reading) for reading in final if reading.site == site)
+    site = ([reading for reading in final if is_held_out(reading)] or final)[-1].location
+    held_out = any(is_held_out(reading) for reading in final if reading.location == site)
     series = []
-    for _, group in groupby((r for r in losses if r.site == site), key=lambda r: (r.step, r.weights)):
+    for _, group in groupby((r for r in losses if r.location == site), key=lambda r: (r.step, r.weights)):
         batches = list({r.offset: r for r in reversed(list(group))}.values())  # the first number from each batch
         batches = [r for r in batches if is_held_out(r)] or batches if held_out else batches
         rows = [max(r.rows, 1) for r in batches]
@@ -116,4 +117,5 @@ def _recorded_losses(trace: Trace) -> tuple[list[float], str]:
         series.append(float(np.average(means, weights=rows)))
     if not site:
         return series, "the validation loss"
-    return series, f"the loss per row at {site} ({textwrap.shorten(trace.sources[site], 90, placeholder='...')})"
+    line = own_line(site)
+    return series, f"the loss per row at {line} ({textwrap.shorten(trace.sources[line], 90, placeholder='...')})"

@@ -1,85 +1,199 @@
-"""Checksums and sketches of tensors, on any device and in any precision."""
+"""Reduce tensors to a few numbers, on their own device and a piece at a time.
+
+Nothing here calls `numpy()` on a tensor of the script's: that would forbid resizing it for good.
+"""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.random.mtrand import RandomState  # the original: the name in numpy.random gets wrapped
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
+from twinrun.trace.recording.torch_compat import flatten, outside_transforms, unwrap
 from twinrun.trace.records import MODULUS
 
+PIECE = 2**17  # values. A piece and its temporaries stay in a CPU's cache
+SMALL = 2**14
+_MIXER = 0x2545F4914F6CDD1D
 
-def unwrap(tensor: Tensor) -> Tensor:
-    """Return the real tensor behind one of torch.func's."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor
+
+class Sums(NamedTuple):
+    """`digest` adds the squares of the values' bit patterns. So it is the same however the values are ordered,
+    transposed or divided among tensors, and the digest of a change is the difference of two digests.
+    `fingerprint` weighs each term by an odd number that depends on its place.
+    """
+
+    digest: int
+    fingerprint: int
+    squares: float
+    product: float  # with a second list of tensors
+
+
+def has_values(tensor: Tensor) -> bool:
+    return not (tensor.is_meta or is_lazy(tensor))
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+
+
+def pieces(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield all values in order, as real vectors. Small tensors are joined, and large ones are cut."""
+    waiting: list[Tensor] = []
+    size = 0
+    for tensor in tensors:
+        tensor = _stored_values(unwrap(tensor))
+        count = tensor.numel()
+        if waiting and (size + count > PIECE or tensor.device != waiting[0].device):
+            yield _joined(waiting)
+            waiting, size = [], 0
+        if count > PIECE:
+            yield from (_joined([part]) for part in tensor.detach().reshape(-1).split(PIECE))
+        elif count:
+            waiting.append(tensor)
+            size += count
+    if waiting:
+        yield _joined(waiting)
+
+
+def is_small(tensors: Iterable[Tensor]) -> bool:
+    """Whether they are few and plain enough for `joined`."""
+    size, devices = 0, set()
+    for tensor in tensors:
+        if tensor.layout is not torch.strided or tensor.is_complex() or unwrap(tensor) is not tensor:
+            return False
+        size += tensor.numel()
+        devices.add(tensor.device)
+    return 0 < size <= SMALL and len(devices) == 1 and not tensor.is_mps
+
+
+def joined(tensors: list[Tensor]) -> Tensor:
+    """Return a copy of all values, as one vector."""
+    vector = flatten(tensors).data
+    return vector.clone() if len(tensors) == 1 else vector
+
+
+def measure(vectors: Iterable[Tensor], others: Iterable[Tensor] | None = None) -> Sums:
+    """Both arguments come from `pieces`."""
+    with outside_transforms():
+        rows = measure_rows((vector[None] for vector in vectors), others)
+    return rows[0] if rows else Sums(0, 0, 0.0, 0.0)
+
+
+def measure_rows(blocks: Iterable[Tensor], others: Iterable[Tensor] | None) -> list[Sums]:
+    """Measure each row of a matrix that comes in blocks of columns."""
+    totals: list[Sums] = []
+    for block, other in zip(blocks, repeat(None) if others is None else others, strict=False):
+        single, wide = block.float(), _widened(block)
+        terms = single.view(torch.int32).long().square_()
+        if block.dtype is torch.float64:  # a double that holds a float's value gets that float's digest
+            terms += (block - single).float().view(torch.int32).long().square_()
+        parts = zip(
+            totals or repeat(Sums(0, 0, 0.0, 0.0)),
+            terms.sum(1).tolist(),
+            terms.mul_(_places(terms.device)[: terms.shape[1]]).sum(1).tolist(),
+            torch.linalg.vecdot(wide, wide).tolist(),
+            repeat(0.0) if other is None else torch.linalg.vecdot(wide, _widened(other)).tolist(),
+            strict=False,
+        )
+        totals = [
+            Sums(
+                (t.digest + bits) % MODULUS,
+                (t.fingerprint * _MIXER + placed) % MODULUS,
+                t.squares + own,
+                t.product + cross,
+            )
+            for t, bits, placed, own, cross in parts
+        ]
+    return totals
+
+
+def digest(tensors: Iterable[Tensor]) -> int:
+    return measure(pieces(tensors)).digest
+
+
+def dot(first: Iterable[Tensor], second: Iterable[Tensor]) -> float:
+    """Both arguments come from `pieces`."""
+    with outside_transforms():
+        return sum([float(_widened(a).dot(_widened(b))) for a, b in zip(first, second, strict=True)])
+
+
+def sum_of_squares(vectors: Iterable[Tensor]) -> float:
+    with outside_transforms():
+        return sum([float(wide.dot(wide)) for wide in map(_widened, vectors)])
+
+
+def norm(tensors: Iterable[Tensor]) -> float:
+    return math.sqrt(sum_of_squares(pieces(tensors)))
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    with outside_transforms():
+        return unwrap(tensor).detach().clone()
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
-    """Return a view where that is possible. Half precision becomes float32, which holds it exactly."""
-    if tensor.dtype is not torch.float16 and not tensor.is_complex():
-        try:
-            return tensor.numpy(force=True)
-        except (TypeError, RuntimeError):
-            pass
-    with torch._C._DisableFuncTorch():
-        tensor = unwrap(tensor).detach()
-        tensor = tensor.to_dense() if tensor.layout is not torch.strided else tensor
-        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-        return (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(force=True)
+    """Return a dense tensor's values as a copy. Half precision becomes float32, which holds it exactly."""
+    with outside_transforms():
+        tensor = unwrap(tensor).detach().resolve_conj()
+        dtype = torch.float32 if tensor.is_floating_point() and tensor.itemsize < 4 else tensor.dtype
+        return tensor.to("cpu", dtype, copy=True).numpy()
 
 
-def digest(arrays: Sequence[NDArray[Any]]) -> int:
-    """Sum the squares of the values' bit patterns.
-
-    Being a sum, it is the same however the values are ordered, transposed or divided among tensors,
-    and the digest of a change is the difference of two digests.
-    """
-    if len(arrays) > 1 and sum(array.size for array in arrays) < 50_000:
-        arrays = [np.concatenate(arrays, axis=None)]
-    total = 0
-    for array in arrays:
-        parts = [array.astype(np.float32, copy=False)]
-        if array.dtype == np.float64:  # a double that holds a float's value gets that float's digest
-            parts.append((array - parts[0]).astype(np.float32))
-        for part in parts:
-            bits = part.ravel("K").view(np.int32)
-            total += int(np.einsum("i,i->", bits, bits, dtype=np.int64))
-    return total % MODULUS
-
-
-def row_digests(matrix: NDArray[np.float32]) -> list[int]:
-    bits = matrix.view(np.int32)
-    return [total % MODULUS for total in np.einsum("ij,ij->i", bits, bits, dtype=np.int64).tolist()]
-
-
-def dot(first: Sequence[NDArray[Any]], second: Sequence[NDArray[Any]]) -> float:
-    # einsum, because BLAS would start threads beside torch's.
-    return sum(float(np.einsum("i,i->", a.ravel(), b.ravel())) for a, b in zip(first, second, strict=True))
-
-
-def norm(arrays: Sequence[NDArray[Any]]) -> float:
-    return math.sqrt(dot(arrays, arrays))
-
-
-def sketch(inputs: NDArray[Any], targets: NDArray[Any] | None) -> bytes:
-    """Project each row of two (rows, width) arrays on fixed directions.
+def sketch(inputs: Tensor, targets: Tensor | None) -> bytes:
+    """Project each row of two (rows, width) tensors on fixed directions.
 
     Unlike a hash, a sketch also recognises a row that differs only by rounding.
     """
     sketches = np.zeros((len(inputs), 3), np.float32)
-    np.einsum("ij,kj->ik", inputs.astype(np.float32, copy=False), _directions(inputs.shape[1]), out=sketches[:, :2])
+    sketches[:, :2] = _project(inputs)
     if targets is not None:
-        np.einsum(
-            "ij,j->i", targets.astype(np.float32, copy=False), _directions(targets.shape[1])[0], out=sketches[:, 2]
-        )
+        sketches[:, 2] = _project(targets)[:, 0]
     return sketches.tobytes()
+
+
+def as_rows(tensor: Tensor, count: int) -> Tensor:
+    with outside_transforms():
+        return _real(unwrap(tensor).detach()).reshape(count, -1).float()
+
+
+def _project(rows: Tensor) -> NDArray[np.float32]:
+    directions = _directions(rows.shape[1])
+    if rows.is_cpu:  # einsum adds in one order whatever the batch size, and starts no threads beside torch's
+        return np.asarray(np.einsum("ij,kj->ik", np.from_dlpack(rows), directions))
+    return as_array((rows[:, None] * torch.from_numpy(directions).to(rows.device)).sum(2))
+
+
+def _stored_values(tensor: Tensor) -> Tensor:
+    if tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized):
+        return tensor
+    tensor = tensor.detach()
+    return tensor.dequantize() if tensor.is_quantized else (tensor.coalesce() if tensor.is_sparse else tensor).values()
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    with outside_transforms(), torch.no_grad():
+        return _real(flatten(tensors).detach()).view(-1)
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _widened(vector: Tensor) -> Tensor:
+    return vector.cpu().double() if vector.is_mps else vector.double()  # MPS has no doubles
+
+
+@cache
+def _places(device: torch.device) -> Tensor:
+    return torch.from_numpy(RandomState(1).randint(2**62, size=PIECE * 2, dtype=np.int64) | 1).to(device)
 
 
 @lru_cache(64)

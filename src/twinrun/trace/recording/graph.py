@@ -3,35 +3,70 @@
 Autograd's own graph would not do: it omits the data, and ends at every detach and no_grad.
 """
 
-import weakref
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from twinrun.trace.records import Draw, Mode
+from twinrun.trace.operations import PICK
+from twinrun.trace.recording.fingerprints import as_rows, is_dense, sketch
+from twinrun.trace.recording.journal import Journal
+from twinrun.trace.recording.tags import Tags
+from twinrun.trace.recording.torch_compat import unwrap
+from twinrun.trace.records import Draw, Mode, Recomputation
 
-if TYPE_CHECKING:
-    from twinrun.trace.recording.shortcuts import Shortcut
-
-T = TypeVar("T")
 Kind = Literal["weight", "data", "state", "buffer", "opaque", "op"]
 _STEPS_REMEMBERED = 16
+_MOST_BYTES_HELD = 2**24  # of batches that autograd does not hold as well
+_PLAIN = {int, float, bool, str, type(None)}
 
 
 @dataclass(slots=True, eq=False)
 class Forward:
     """One pass of some data through some weights."""
 
-    data: Tensor
-    site: str
+    data: Tensor | None
+    location: str
     started: float
     weights: dict[int, Tensor] = field(default_factory=dict)
-    active_modes: list[Mode] = field(default_factory=list)
     trained: bool = False
+    sketches: bytes = b""
+
+    def release(self) -> None:
+        """Keep the batch's sketches in place of the batch."""
+        data, self.data = self.data, None
+        if data is not None and is_dense(data) and data.numel() and data.ndim:
+            self.sketches = sketch(as_rows(data, len(data)), None)
+
+
+@dataclass
+class Outline:
+    """What a stretch of operations amounts to."""
+
+    text: int
+    structure: int
+    dtypes: set[str] = field(default_factory=set)
+    modes: list[Mode] = field(default_factory=list)
+    recomputations: list[Recomputation] = field(default_factory=list)
+    weights: dict[int, Tensor] = field(default_factory=dict)
+    buffers: dict[int, Tensor] = field(default_factory=dict)  # running statistics
+    broadcast: tuple[list[int], list[int], str] | None = None
+    loss_location: str = ""
+    compiled: str | None = None
+    has_kinks: bool = False
+
+
+class Origin(NamedTuple):
+    """The weight that a tensor was made from, with no data."""
+
+    identity: int
+    shape: tuple[int, ...]
+    address: int
 
 
 @dataclass(slots=True, eq=False)
@@ -51,42 +86,43 @@ class Node:
     forward: Forward | None = None
     serial: int = 0
     step: int = 0
-    site: str = ""
+    location: str = ""
     shape: tuple[int, ...] = ()
     dtype: torch.dtype | None = None
     weighted: bool = False  # some weight went into it
+    from_data: bool = False
+    layer: bool = False  # here weights meet data
+    origin: Origin | None = None
     discrete: bool = False
     with_grad: bool = True  # whether autograd was on
     needs_grad: bool = False
-    training: bool | None = None  # None outside a model
+    module: "ModuleCall | None" = None  # None outside a model
     mode: Mode | None = None
+    recomputation: Recomputation | None = None
     draw: Draw | None = None
     fresh: bool = False  # `draw` was made for this step
-    shortcut: "Shortcut | None" = None
+    squares: float | None = None
+    outline: Outline | None = None  # it stands for a model's whole forward pass
+    inner: "Node | None" = None  # and this is that pass's last operation, if it was followed
 
 
-class Tags(Generic[T]):
-    """Values attached to tensors for as long as those live. An attribute would end up in checkpoints."""
-
-    def __init__(self) -> None:
-        self.entries: dict[int, tuple[T, weakref.ref[Tensor]]] = {}
-
-    def get(self, tensor: Tensor) -> T | None:
-        entry = self.entries.get(id(tensor))
-        return entry[0] if entry else None
-
-    def set(self, tensor: Tensor, value: T) -> None:
-        key, entries = id(tensor), self.entries
-        entries[key] = value, weakref.ref(tensor, lambda _: entries.pop(key, None))
+@dataclass(slots=True)
+class ModuleCall:
+    name: str
+    training: bool
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.step = 0
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self.nodes: Tags[Node] = Tags()
         self.draws: Tags[tuple[Draw, int]] = Tags()  # for data: the latest draw that went into it, and its step
         self.arguments: dict[int, Node] = {}  # the data given to the model that is running
-        self._serial = 0
+        self.module: ModuleCall | None = None  # the innermost that is running
+        self.recomputation: Recomputation | None = None
+        self.serial = 0
+        self._held: deque[tuple[Node, Forward, int]] = deque()
+        self._bytes_held = 0
 
     def follows(self, tensor: Tensor) -> bool:
         key = id(tensor)
@@ -95,81 +131,169 @@ class Graph:
     def operand(self, tensor: Tensor) -> Node:
         if node := self.arguments.get(id(tensor)):
             return node
-        if tensor.is_leaf and (tensor.requires_grad or type(tensor) is Parameter):
-            return Node("weight", tensor, weighted=True)
+        if is_weight(tensor):
+            origin = Origin(id(tensor), shape_of(tensor), address(tensor))
+            return Node(
+                "weight", tensor, shape=origin.shape, weighted=True, origin=origin, needs_grad=tensor.requires_grad
+            )
         if (node := self.nodes.get(tensor)) is None:
-            return Node("opaque", tensor, weighted=True) if tensor.requires_grad else self.data(tensor)
-        if node.kind != "op" or (node.step < self.step and not tensor.requires_grad):
-            kind: Kind = "opaque" if tensor.requires_grad else "state" if node.weighted else "data"
-            forward = node.forward if node.step == self.step else None
-            return Node(kind, tensor, weighted=node.weighted, forward=forward, discrete=node.discrete)
-        return node
+            if tensor.requires_grad:
+                return Node("opaque", tensor, shape=shape_of(tensor), weighted=True, needs_grad=True)
+            return self.data(tensor)
+        if node.kind == "op" and (node.step == self._journal.step or tensor.requires_grad):
+            return node
+        kind: Kind = "opaque" if tensor.requires_grad else "state" if node.weighted else "data"
+        earlier = Node(kind, tensor, shape=shape_of(tensor), weighted=node.weighted, discrete=node.discrete)
+        earlier.forward = node.forward if node.step == self._journal.step else None
+        earlier.from_data, earlier.origin, earlier.needs_grad = kind != "opaque", node.origin, tensor.requires_grad
+        return earlier
 
     def data(self, tensor: Tensor) -> Node:
-        self._serial += 1
+        self.serial += 1
         draw, step = self.draws.get(tensor) or (None, -1)
-        return Node("data", tensor, serial=self._serial, draw=draw, fresh=step == self.step)
+        fresh, shape = step == self._journal.step, shape_of(tensor)
+        return Node("data", tensor, serial=self.serial, shape=shape, from_data=tensor.ndim > 0, draw=draw, fresh=fresh)
 
-    def link(self, value: Any, parents: list[Node], constants: list[Any]) -> Any:
+    def begin_forward(self, data: Node, location: str) -> Forward:
+        forward = Forward(data.tensor, location, perf_counter())
+        if not torch.is_grad_enabled() and data.tensor is not None and is_dense(data.tensor):
+            # A running total or a list of predictions would keep every batch of an evaluation alive.
+            self._held.append((data, forward, data.tensor.nbytes))
+            self._bytes_held += data.tensor.nbytes
+            while self._bytes_held > _MOST_BYTES_HELD and len(self._held) > 1:
+                node, oldest, size = self._held.popleft()
+                oldest.release()
+                node.tensor, self._bytes_held = None, self._bytes_held - size
+        return forward
+
+    def operation(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Node:
+        """Describe a call that is about to be made."""
+        parents: list[Node] = []
+        constants: list[Any] = []
+        node = Node("op", None, func, self._link(args, parents, constants))
+        node.kwargs = {key: self._link(value, parents, constants) for key, value in kwargs.items()}
+        node.parents, node.constants, node.location = tuple(parents), tuple(constants), self._journal.here()
+        node.module, node.recomputation, node.with_grad = self.module, self.recomputation, self.records_gradients()
+        bare_weights, forward = [], None
+        for parent in parents:
+            node.weighted |= parent.weighted
+            node.discrete |= parent.discrete
+            node.from_data |= parent.from_data
+            if parent.weighted and not parent.from_data:
+                bare_weights.append(parent)
+            if parent.forward and (forward is None or parent.forward.started > forward.started):
+                forward = parent.forward
+        if bare_weights and node.from_data:
+            # One number made of weights, meeting one made of data, is a penalty joining the loss.
+            node.layer = any(p.shape for p in parents) or any(p.kind != "op" for p in bare_weights)
+        if parents and parents[0].origin and all(parent.origin or not parent.shape for parent in parents):
+            node.origin = parents[0].origin
+        if forward is None and (data := next((p for p in parents if p.kind == "data" and p.shape), None)):
+            forward = self.begin_forward(data, node.location)
+        if forward and bare_weights:
+            forward.weights |= {id(p.tensor): p.tensor for p in parents if p.kind == "weight" and p.tensor is not None}
+        node.forward = forward
+        return node
+
+    def records_gradients(self) -> bool:
+        """A reentrant checkpoint runs its block under no_grad, and again in the backward pass."""
+        block = self.recomputation
+        return torch.is_grad_enabled() or bool(block and block.reentrant and not block.cut_off)
+
+    def attach(self, node: Node, result: Any) -> None:
+        if isinstance(result, Tensor):
+            self.add(node, result)
+        elif isinstance(result, tuple | list):
+            self.add(node, None)
+            for index, item in enumerate(result):
+                if isinstance(item, Tensor):
+                    pick = replace(node, func=PICK, args=(node, index), kwargs={}, parents=(node,), constants=(index,))
+                    pick.mode, pick.draw, pick.layer = None, None, False
+                    self.add(pick, item)
+
+    def add(self, node: Node, result: Tensor | None) -> None:
+        self.serial += 1
+        node.serial, node.step = self.serial, self._journal.step
+        if result is not None and not isinstance(result, Parameter):
+            node.shape, node.dtype, node.needs_grad = shape_of(result), result.dtype, result.requires_grad
+            node.discrete |= node.weighted and not (result.is_floating_point() or result.is_complex())
+            self.nodes.set(result, node)
+
+    def end_step(self) -> None:
+        """Cut off what is old, or a running total of losses would keep every batch alive."""
+        self._held.clear()
+        self._bytes_held, step = 0, self._journal.step
+        if step % _STEPS_REMEMBERED:
+            return
+        stack, seen = [node for _, node in self.nodes.items() if node.parents], set()
+        while stack:
+            node = stack.pop()
+            if node.kind == "op" and node.step < step - _STEPS_REMEMBERED:
+                node.kind, node.args, node.kwargs, node.parents = "opaque", (), None, ()
+                node.forward = node.outline = node.inner = None
+            elif node not in seen:
+                seen.add(node)
+                stack += node.parents
+
+    def _link(self, value: Any, parents: list[Node], constants: list[Any]) -> Any:
         """Return an argument with nodes in place of its tensors, and collect both its nodes and its constants."""
         if isinstance(value, Tensor):
             parents.append(node := self.operand(value))
             return node
         if isinstance(value, list | tuple):
-            return tuple([self.link(item, parents, constants) for item in value])
+            return tuple([self._link(item, parents, constants) for item in value])
         constants.append(value if type(value) in _PLAIN else _describe(value))
         return value
 
-    def add(self, node: Node, result: Tensor | None) -> None:
-        self._serial += 1
-        node.serial, node.step = self._serial, self.step
-        if result is not None:
-            node.shape, node.dtype = () if result.is_nested else result.shape, result.dtype
-            node.needs_grad = result.requires_grad
-            node.discrete |= node.weighted and not result.dtype.is_floating_point
-            self.nodes.set(result, node)
 
-    def next_step(self) -> None:
-        """Cut off what is old, or a running total of losses would keep every batch alive."""
-        self.step += 1
-        if self.step % _STEPS_REMEMBERED:
-            return
-        stack, seen = [node for node, _ in list(self.nodes.entries.values()) if node.parents], set()
-        while stack:
-            node = stack.pop()
-            if node.kind == "op" and node.step < self.step - _STEPS_REMEMBERED:
-                node.kind, node.args, node.kwargs, node.parents, node.forward = "opaque", (), None, (), None
-            elif node not in seen:
-                seen.add(node)
-                stack += node.parents
+def ancestry(ends: Iterable[Node], after: int = -1, deep: bool = False) -> list[Node]:
+    """Return the nodes that `ends` depend on: each operation in running order, after its own operands.
 
+    Operations up to the serial number `after` count as operands. `deep` goes into the models that were followed.
+    """
 
-def ancestry(ends: Iterable[Node]) -> list[Node]:
-    """Return the nodes that `ends` depend on: each operation in running order, after its own operands."""
-    stack, operations = list(ends), set()
-    nodes = [node for node in stack if node.kind != "op"]
+    def is_operation(node: Node) -> bool:
+        return node.kind == "op" and node.serial > after
+
+    def resolved(nodes: Iterable[Node]) -> Iterable[Node]:
+        return [node.inner or node for node in nodes] if deep else nodes
+
+    stack, operations = list(resolved(ends)), set()
+    nodes = [node for node in stack if not is_operation(node)]
     while stack:
         node = stack.pop()
-        if node.kind == "op" and node not in operations:
+        if node not in operations and is_operation(node):
             operations.add(node)
-            stack += node.parents
+            stack += resolved(node.parents)
     for operation in sorted(operations, key=lambda node: node.serial):
-        nodes += [parent for parent in operation.parents if parent.kind != "op"]
+        nodes += [parent for parent in resolved(operation.parents) if parent not in operations]
         nodes.append(operation)
     return nodes
 
 
 def tensors_in(value: Any) -> list[Tensor]:
     found = []
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else (value,):
+    items = value if isinstance(value, list | tuple) else value.values() if isinstance(value, Mapping) else (value,)
+    for item in items:
         if isinstance(item, Tensor):
             found.append(item)
-        elif isinstance(item, (list, tuple, dict)):
+        elif isinstance(item, list | tuple | dict):
             found += tensors_in(item)
     return found
 
 
-_PLAIN = {int, float, bool, str, type(None)}
+def is_weight(tensor: Tensor) -> bool:
+    return tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, Parameter))
+
+
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    return () if tensor.is_nested or torch.nn.parameter.is_lazy(tensor) else tensor.shape
+
+
+def address(tensor: Tensor) -> int:
+    """Tensors with one address share their values. It is 0 for those that have no storage of their own."""
+    tensor = unwrap(tensor)
+    return tensor.untyped_storage().data_ptr() if type(tensor) in (Tensor, Parameter) and is_dense(tensor) else 0
 
 
 def _describe(value: object) -> str:

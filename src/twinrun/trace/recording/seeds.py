@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from twinrun.trace.recording.imports import after_import
-from twinrun.trace.recording.sites import Sites, library_is_importing
+from twinrun.trace.recording.journal import Journal
+from twinrun.trace.recording.locations import library_is_importing
+from twinrun.trace.recording.patches import Patches
 from twinrun.trace.records import Seeding
 
 TORCH, NUMPY, PYTHON = "torch's global generator", "NumPy's global generator", "Python's random module"
@@ -17,42 +18,45 @@ _MOST_NOTED = 200
 
 
 class Seeds:
-    def __init__(self, sites: Sites, shift: int) -> None:
-        self.sites, self.shift = sites, shift
+    def __init__(self, journal: Journal, shift: int) -> None:
+        self.journal, self.shift = journal, shift
         self.seeded: set[str] = set()
         self.generators: deque[tuple[str, Any]] = deque(maxlen=4)  # the script's latest own NumPy generators
         self._noted = 0
 
-    def install(self) -> None:
-        random.seed = self._wrap(random.seed, PYTHON)
-        after_import("numpy.random", self._install_numpy)
-        after_import("torch", self._install_torch)
+    def watch(self, patches: Patches, assume_seeded: bool) -> None:
+        """A recording that starts late has missed the seeds, and must not call their generators unseeded."""
+        self.seeded |= {TORCH, NUMPY, PYTHON} if assume_seeded else set()
+        self._patch = functools.partial(patches.set, hidden_from_compiler=False)
+        self._patch(random, "seed", self._wrap(random.seed, PYTHON))
+        patches.after_import("numpy.random", self._watch_numpy)
+        patches.after_import("torch", self._watch_torch)
         if self.shift:
-            random.Random = self._subclass(random.Random, "a random.Random")  # type: ignore[misc]
+            self._patch(random, "Random", self._subclass(random.Random, "a random.Random"))
 
-    def used(self, generator: str, site: str) -> None:
+    def used(self, generator: str, location: str) -> None:
         if generator not in self.seeded:
             self.seeded.add(generator)
-            self.sites.writer.write(Seeding(generator, None, site))
+            self.journal.write(Seeding(generator, None, location))
 
-    def _install_numpy(self) -> None:
-        module: Any = sys.modules["numpy.random"]  # not yet an attribute of numpy
-
-        module.seed = self._wrap(module.seed, NUMPY)
-        module.default_rng = self._wrap(module.default_rng, "a NumPy Generator")
+    def _watch_numpy(self) -> None:
+        module = sys.modules["numpy.random"]  # not yet an attribute of numpy
+        self._patch(module, "seed", self._wrap(module.seed, NUMPY))
+        self._patch(module, "default_rng", self._wrap(module.default_rng, "a NumPy Generator"))
         if self.shift:  # standing in for a class is riskier than for a function, so plain recording does not
             for name in ("RandomState", "PCG64", "MT19937", "SeedSequence"):
-                setattr(module, name, self._subclass(getattr(module, name), f"a NumPy {name}"))
+                self._patch(module, name, self._subclass(getattr(module, name), f"a NumPy {name}"))
 
-    def _install_torch(self) -> None:
+    def _watch_torch(self) -> None:
         import torch
 
         # Two wrappers: if both names were one function, Dynamo would wrap it again, and hide who calls it.
-        torch.manual_seed, torch.random.manual_seed = (self._wrap(torch.manual_seed, TORCH) for _ in range(2))
+        for owner in (torch, torch.random):
+            self._patch(owner, "manual_seed", self._wrap(owner.manual_seed, TORCH))
         if self.shift:
             for name in ("manual_seed", "manual_seed_all"):
-                setattr(torch.cuda, name, self._wrap(getattr(torch.cuda, name), "CUDA's generator"))
-            torch.Generator = self._subclass(torch.Generator, "a torch.Generator", "manual_seed")  # type: ignore[misc]
+                self._patch(torch.cuda, name, self._wrap(getattr(torch.cuda, name), "CUDA's generator"))
+            self._patch(torch, "Generator", self._subclass(torch.Generator, "a torch.Generator", "manual_seed"))
 
     def _wrap(self, function: Callable[..., Any], generator: str, position: int = 0) -> Any:
         @functools.wraps(function)
@@ -65,7 +69,7 @@ class Seeds:
             seed = args[position] if len(args) > position else kwargs.get(key or "")
             if self._noted < _MOST_NOTED and (seed is None or isinstance(seed, numbers.Integral)):
                 self._noted += 1
-                self.sites.writer.write(Seeding(generator, seed if seed is None else int(seed), self.sites.here()))
+                self.journal.write(Seeding(generator, seed if seed is None else int(seed), self.journal.here()))
             self.seeded.add(generator)
             if self.shift and isinstance(seed, numbers.Integral):
                 shifted = (int(seed) + self.shift) % (2**32 if 0 <= int(seed) < 2**32 else 2**63)

@@ -1,76 +1,140 @@
-"""The life of a recording: its limits, and how it ends."""
+"""The life of one process's recording.
+
+It starts before the script has imported torch, or later; attaches the probes as soon as torch is there; counts the
+steps against the limits; and ends once, by undoing every patch. A forked child starts a session of its own.
+"""
 
 import contextlib
 import os
-import platform
 import sys
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
+from twinrun.trace.options import Assignment
+from twinrun.trace.processes import Process, steps_so_far
+from twinrun.trace.recording.environment import Environment
+from twinrun.trace.recording.journal import Guard, Journal
+from twinrun.trace.recording.patches import Patches
 from twinrun.trace.recording.seeds import Seeds
-from twinrun.trace.recording.sites import Sites
-from twinrun.trace.recording.writer import Writer
 from twinrun.trace.records import Ending
 
+Status = Literal["finished", "stopped", "crashed", "declined"]
+_FLUSH_SECONDS = 0.5
 
-@dataclass(frozen=True)
-class Options:
-    max_steps: int | None = None
-    timeout: float | None = None
-    snapshots: list[int] = field(default_factory=list)  # further steps to keep in full
-    seed_shift: int = 0
+
+class Attachment(Protocol):
+    """What a session keeps on torch."""
+
+    def finish(self, ending: Ending) -> None:
+        """Add what came after the last step."""
+
+    def is_in_script(self) -> bool:
+        """Whether the script's own code is running, and not a DataLoader's, say."""
 
 
 class Session:
-    def __init__(self, folder: Path, options: Options) -> None:
-        self.options = options
-        self.writer = Writer(folder)
-        self.sites = Sites(self.writer)
-        self.seeds = Seeds(self.sites, options.seed_shift)
-        self.finish_recording: Callable[[], dict[str, Any]] = dict  # replaced once torch is imported
-        self._deadline = time.monotonic() + (options.timeout or float("inf"))
+    current: ClassVar["Session | None"] = None
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, self.options = assignment, assignment.options
+        self.folder = Path(assignment.folder)
+        self.journal = Journal(self.folder / f"process-{os.getpid()}-{time.time_ns()}", Path(assignment.home))
+        self.patches = Patches()
+        self.seeds = Seeds(self.journal, self.options.seed_shift)
+        self._environment, self._process = Environment(), Process()
+        self._attachment: Attachment | None = None
+        self._steps_before = 0  # by the earlier stages of the run
         self._flushed = 0.0
         self._printed = (0, 0)
-        self._ending = False
-        os.register_at_fork(after_in_child=lambda: setattr(self.writer, "open", False))
 
-    def step_done(self, step: int) -> None:
-        now = time.monotonic()
+    def start(self, late: bool = False) -> None:
+        """`late`: some of the script has run already, and may have set seeds and made models."""
+        Session.current = self
+        self._environment.watch(self.patches)
+        self.seeds.watch(self.patches, assume_seeded=late)
+        self.patches.after_import("torch", lambda: self._attach(late))
+
+        @self.patches.around(os, "_exit", hidden_from_compiler=False)
+        def end_first(exit_now: Any, status: int) -> None:  # multiprocessing's children end so
+            self.end("crashed" if status and self._process.steps else "finished", f"exited with {status}")
+            exit_now(status)
+
+    def step_done(self) -> None:
+        process, step, now = self._process, self.journal.step, time.time()
+        process.steps, process.ended = step, now
         if step == 1:
-            self._printed = _log_sizes()
-        if now - self._flushed > 0.5:
+            process.began, (process.rank, process.ranks) = now, _rank()
+            self._printed = self._log_sizes()
+            process.save(self.journal.writer.path(""))
+        if now - self._flushed > _FLUSH_SECONDS:
             self._flushed = now
-            self.writer.flush()
-        if step == self.options.max_steps:
-            self._exit("stopped", f"--max-steps {step}")
-        if now > self._deadline:
-            self._exit("stopped", f"--timeout {self.options.timeout:g}")
+            self.journal.writer.flush()
+        if self.options.max_steps and self._steps_before + step >= self.options.max_steps:
+            self._halt("stopped", f"--max-steps {self.options.max_steps}")
+        if self.assignment.deadline and now > self.assignment.deadline:
+            self._halt("stopped", f"--timeout {self.options.timeout:g}")
 
     def decline(self, reason: str) -> None:
-        self._exit("declined", reason)
+        self._halt("declined", reason)
 
-    def end(self, status: Literal["finished", "stopped", "crashed", "declined"], reason: str = "") -> None:
-        self._ending = True
-        ending = Ending(status, reason, printed=self._printed)
-        if status in ("finished", "stopped"):
-            vars(ending).update(self.finish_recording())
-        ending.environment |= {"python": platform.python_version(), "machine": platform.machine()}
-        self.writer.write(ending)
-        self.writer.flush()
+    def end(self, status: Status, reason: str = "") -> None:
+        if Session.current is not self:
+            return
+        Session.current = None
+        ending = Ending(status, reason if status != "finished" else "")
+        if self._attachment and status in ("finished", "stopped"):
+            with Guard(self.journal, "what followed the last update"):
+                self._attachment.finish(ending)
+        self.patches.undo_all()
+        if self._process.steps or status != "finished":
+            ending.steps, ending.printed = self.journal.step, self._printed
+            ending.environment |= self._environment.describe()
+            self.journal.write(ending)
+            self.journal.writer.flush()
+            self._log_sizes()
+            self._process.status, self._process.reason = status, ending.reason
+            self._process.save(self.journal.writer.folder)
 
-    def _exit(self, status: Literal["stopped", "declined"], reason: str) -> None:
+    def _attach(self, late: bool) -> None:
+        from twinrun.trace.recording.probes.attach import Probes
+
+        self._steps_before = steps_so_far(self.folder)
+        self._attachment = Probes(self, self._steps_before, late)
+
+    def _halt(self, status: Status, reason: str) -> None:
         """Not by an exception, which the script might catch, and then save a half-trained model."""
-        if not self._ending:
+        if Session.current is self:
             self.end(status, reason)
-            _log_sizes()
-            os._exit(0)
+            self.wait_for_launcher()
+
+    def wait_for_launcher(self) -> None:
+        """It ends all processes of the run at once. Without one, the script goes on unrecorded."""
+        if self.assignment.lifeline:
+            threading.Event().wait()
+
+    def _log_sizes(self) -> tuple[int, int]:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # the script may have replaced or closed it
+                stream.flush()
+        return (self.folder / "stdout.log").stat().st_size, (self.folder / "stderr.log").stat().st_size
+
+    @staticmethod
+    def after_fork() -> None:
+        if parent := Session.current:
+            in_script = parent._attachment is None or parent._attachment.is_in_script()
+            parent.patches.undo_all()
+            Session.current = None
+            if in_script:
+                Session(parent.assignment).start(late=True)
 
 
-def _log_sizes() -> tuple[int, int]:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # the script may have replaced or closed it
-            stream.flush()
-    return os.fstat(1).st_size, os.fstat(2).st_size
+def _rank() -> tuple[int, int]:
+    distributed = sys.modules["torch"].distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+os.register_at_fork(after_in_child=Session.after_fork)

@@ -1,4 +1,4 @@
-"""Write a trace as the script runs, so that the recorder's memory stays flat."""
+"""Write one process's records as it runs, so that the recorder's memory stays flat."""
 
 import dataclasses
 import json
@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 ROW_BYTES = 12  # three float32: two sketches of a row's input, and one of its target
+_MOST_WAITING = 4096
 
 
 class Writer:
+    """It keeps no file open, so that a forked child has no buffer to flush a second time."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.open = True  # a forked child turns this off
-        self._events = (folder / "events.jsonl").open("wb", buffering=0)
-        self._rows = (folder / "rows.f32").open("wb", buffering=0)
-        # Our own buffers: a forked DataLoader worker would flush a file object's a second time.
         self._records: list[Any] = []
         self._sketches = bytearray()
         self._encode = json.JSONEncoder(separators=(",", ":"), default=fields_of).encode
@@ -28,29 +27,36 @@ class Writer:
     def write(self, record: Any) -> int:
         """Return the record's number among those of its kind."""
         kind = type(record)
-        if self.open:
-            self._records.append(record)
+        self._records.append(record)
         self._counts[kind] += 1
+        if len(self._records) > _MOST_WAITING:
+            self.flush()
         return self._counts[kind] - 1
 
     def write_rows(self, sketches: bytes) -> int:
         """Return where the rows stand in rows.f32. A batch that comes again is stored once."""
         key = (len(sketches), zlib.crc32(sketches), hash(sketches))
         if key not in self._offsets:
-            if len(self._offsets) > 4096:
+            if len(self._offsets) > _MOST_WAITING:
                 self._offsets.clear()
             self._offsets[key] = self._rows_written
             self._rows_written += len(sketches) // ROW_BYTES
             self._sketches += sketches
         return self._offsets[key]
 
+    def path(self, name: str) -> Path:
+        self.folder.mkdir(exist_ok=True)
+        return self.folder / name
+
+    def append(self, name: str, data: bytes | bytearray) -> None:
+        with self.path(name).open("ab") as file:
+            file.write(data)
+
     def flush(self) -> None:
-        if self.open:
-            lines = [f'{{"{type(record).__name__}":{self._encode(fields_of(record))}}}\n' for record in self._records]
-            self._rows.write(self._sketches)
-            self._events.write("".join(lines).encode())
-        self._sketches.clear()
-        self._records.clear()
+        records, sketches, self._records, self._sketches = self._records, self._sketches, [], bytearray()
+        lines = [f'{{"{type(record).__name__}":{self._encode(fields_of(record))}}}\n' for record in records]
+        self.append("rows.f32", sketches)
+        self.append("events.jsonl", "".join(lines).encode())
 
 
 def fields_of(record: Any) -> dict[str, Any]:

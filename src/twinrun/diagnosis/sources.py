@@ -1,0 +1,95 @@
+"""What a diff is given: a command, a run folder, or a saved trace."""
+
+import os
+import secrets
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from twinrun.errors import TwinrunError
+from twinrun.trace import storage
+from twinrun.trace.command import Command
+from twinrun.trace.launch import record
+from twinrun.trace.options import Options
+from twinrun.trace.trace import Trace
+from twinrun.training.folder import RunFolder
+from twinrun.training.trust import require_trust
+
+
+class Source(Protocol):
+    """A side of a diff: anything that gives a trace."""
+
+    @property
+    def text(self) -> str:
+        """How the user named it."""
+
+    @property
+    def command(self) -> Command | None:
+        """None if it cannot be run again."""
+
+    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+        """Record it into a new folder. With `same_hashes`, Python hashes strings as in its first run."""
+
+    def notes(self, trace: Trace) -> list[str]:
+        """What the user should know about a trace of it."""
+
+
+def parse_source(text: str, trust: bool = False) -> Source:
+    if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
+        return CommandSource(Command.parse(text))
+    if storage.is_trace(Path(text)):
+        return TraceSource(text, storage.load(Path(text)))
+    run = RunFolder(Path(text))
+    if not run.holds_run:
+        raise TwinrunError(f"{text} is neither a run folder nor a trace. Give a folder that train or record made.")
+    require_trust(run.read_settings(), trust, text, "add --trust")
+    if not run.read_result().losses:
+        raise TwinrunError(f"The run {text} has not finished an epoch. Continue it with: twinrun train resume={text}")
+    if run.read_settings().trainer.devices > 1:
+        raise TwinrunError(f"The run {text} is distributed, and cannot be replayed. Give its train command instead.")
+    return RunSource(Command(text, ["-m", "twinrun.training.replay", text]), run)
+
+
+@dataclass
+class CommandSource:
+    """A script, a notebook, or any other command."""
+
+    command: Command
+    _first_hash_seed: str = field(default="", init=False)
+
+    @property
+    def text(self) -> str:
+        return self.command.text
+
+    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+        """Python's string hashes are as random as ever, but we draw their seed, so that it can be repeated."""
+        seed = self._first_hash_seed if same_hashes else str(1 + secrets.randbelow(2**32 - 1))
+        self._first_hash_seed = self._first_hash_seed or seed
+        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", seed)} | self.command.environment
+        return record(replace(self.command, environment=environment), folder, options)
+
+    def notes(self, trace: Trace) -> list[str]:
+        return []
+
+
+@dataclass
+class RunSource(CommandSource):
+    """A run folder, which is trained again from its settings."""
+
+    run: RunFolder
+
+    def notes(self, trace: Trace) -> list[str]:
+        return [line.strip() for line in (trace.folder / "stdout.log").read_text().splitlines()]
+
+
+@dataclass
+class TraceSource:
+    text: str
+    saved: Trace
+    command: None = None
+
+    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+        return self.saved.cut(options.max_steps)
+
+    def notes(self, trace: Trace) -> list[str]:
+        return []

@@ -1,0 +1,71 @@
+"""Record a script in a fork of this process, which has torch loaded. That takes a tenth of a second, not three."""
+
+import os
+import random
+import sys
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+import torch._dynamo  # the first optimizer would import it
+
+from twinrun.trace import launch
+from twinrun.trace.options import Assignment
+from twinrun.trace.recording.probes import attach  # noqa: F401  (once here, and not in each fork)
+from twinrun.trace.recording.session import Session
+
+cold_run = launch.run
+
+
+@contextmanager
+def warm_starts():
+    with mock.patch.object(launch, "run", _run):
+        yield
+
+
+def run_plainly(script, folder):
+    """Run a script without the recorder, with its output in the folder. Return the exit status."""
+    folder.mkdir()
+    return _in_fork(lambda: _run_script([script], folder))
+
+
+def _run(command, folder, options, cancel=None):
+    if options.profile or not command.arguments[0].endswith(".py") or command.python != sys.executable:
+        return cold_run(command, folder, options, cancel)
+    session = Session(Assignment(str(folder.absolute()), str(Path.cwd()), options))
+    session.wait_for_launcher = lambda: os._exit(0)
+    return _in_fork(lambda: _run_script(command.arguments, folder, session.start))
+
+
+def _in_fork(work):
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    status = 1
+    try:
+        script = work()  # noqa: F841  (its names live to the end, as a script's do)
+        status = 0
+    except SystemExit as exit:
+        status = exit.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            stream.close()
+        os._exit(status)  # which the session has patched, to end first
+
+
+def _run_script(arguments, folder, prepare=lambda: None):
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        setattr(sys, name, log := (folder / f"{name}.log").open("w"))
+        os.dup2(log.fileno(), number)
+    torch.seed(), np.random.seed(), random.seed()  # as in a new process
+    sys.argv = list(arguments)
+    sys.path.insert(0, str(Path(sys.argv[0]).absolute().parent))
+    prepare()
+    sys.modules["__main__"] = script = type(sys)("__main__")
+    script.__file__ = str(Path(sys.argv[0]).absolute())
+    exec(compile(Path(script.__file__).read_bytes(), script.__file__, "exec"), vars(script))
+    return script
