@@ -49,8 +49,8 @@ def conduct(
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
     with exclusive(path), _advice_if_interrupted(path, tell):
-        executor = make_executor(cluster, path, threads) if cluster else None
         search = _claim(folder, search)
+        executor = make_executor(cluster, path, threads) if cluster else None
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
         seen, split = _set_test_rows_aside(table, search.start)
