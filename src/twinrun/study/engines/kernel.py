@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from twinrun.settings import Settings
 from twinrun.study.kernel import draws
-from twinrun.study.kernel.network import Floats, Network, Rule
+from twinrun.study.kernel.matrices import Floats
+from twinrun.study.kernel.network import CHUNK, STRIP, Network, Rule
 from twinrun.study.kernel.training import TOTALS, Batching, Progress, Scratch, train
-from twinrun.study.kernel.vectors import LANES, ROWS
+from twinrun.study.kernel.vectors import LANES
 from twinrun.study.problems import Outcomes, Problems, named_weights
 from twinrun.study.schedules import schedule_of
 
@@ -38,7 +39,7 @@ def train_seeds(
             problems.train.of(lanes),
             problems.val.of(lanes),
             problems.test.of(lanes),
-            Scratch(_zeros(1, ROWS), _zeros(1, ROWS), _zeros(TOTALS), in_order),
+            Scratch(_zeros(CHUNK), _zeros(TOTALS), in_order),
             progress,
             history,
             stop,
@@ -75,11 +76,24 @@ def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp])
 
 def _network(sizes: NDArray[np.int64], settings: Settings, weights: Floats, rows: int) -> Network:
     activation, keep = settings.mlp.activation, 1 - settings.mlp.dropout
-    slope = float32(0.01 if activation == "leaky_relu" else 0)
-    gradients, means, squares = (_zeros(len(weights)) for _ in range(3))
-    values, deltas = (_zeros(sizes.sum(), ROWS) for _ in range(2))
-    masks = _zeros(math.ceil(min(settings.data.batch_size, rows) / ROWS) * len(values) if keep < 1 else 0, ROWS)
-    return Network(sizes, activation == "tanh", slope, keep, weights, gradients, means, squares, values, deltas, masks)
+    units = int(sizes.sum()) + len(sizes)
+    values = _zeros(CHUNK, units)
+    values[:, (sizes + 1).cumsum() - 1] = 1
+    return Network(
+        sizes=sizes,
+        units=units,
+        tanh=activation == "tanh",
+        slope=float32(0.01 if activation == "leaky_relu" else 0),
+        keep=keep,
+        weights=weights,
+        gradients=_zeros(len(weights)),
+        means=_zeros(len(weights)),
+        squares=_zeros(len(weights)),
+        values=values.reshape(-1, LANES),
+        deltas=_zeros(CHUNK * units),
+        masks=_zeros(min(settings.data.batch_size, rows) * units if keep < 1 else 0),
+        strip=_zeros(STRIP * sizes[1:].max()),
+    )
 
 
 def _rule(settings: Settings) -> Rule:

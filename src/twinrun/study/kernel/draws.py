@@ -10,7 +10,7 @@ import numpy as np
 from numpy import uint32
 from numpy.typing import NDArray
 
-from twinrun.study.kernel.vectors import LANES, ROWS, compiled, inlined
+from twinrun.study.kernel.vectors import LANES, Vector, as_floats, compiled, inlined, is_below, load, store
 
 _WORDS, _REACH = 624, 397
 
@@ -20,8 +20,7 @@ class Twisters(NamedTuple):
 
     words: NDArray[np.uint32]  # (624, LANES)
     position: NDArray[np.int64]  # (1,)
-    drawn: NDArray[np.uint32]  # (LANES,): the latest draw
-    earlier: NDArray[np.uint32]  # (LANES,): room to keep one, for numbers of 64 bits
+    drawn: NDArray[np.uint32]  # (1, LANES): room for a draw that is used lane by lane
 
 
 class Shuffler(NamedTuple):
@@ -34,41 +33,37 @@ class Shuffler(NamedTuple):
 
 def new_shuffler(seeds: NDArray[np.uint32], shuffle: bool, loader: bool, rows: int) -> Shuffler:
     main, sampler = (
-        Twisters(np.zeros((_WORDS, LANES), uint32), np.zeros(1, np.int64), *np.zeros((2, LANES), uint32)) for _ in "ab"
+        Twisters(np.zeros((_WORDS, LANES), uint32), np.zeros(1, np.int64), np.zeros((1, LANES), uint32)) for _ in "ab"
     )
-    seed(main, seeds)
+    seed(main, seeds[None])
     order = np.repeat(np.arange(rows, dtype=np.int32)[:, None], LANES, axis=1)
     return Shuffler(shuffle, loader, main, sampler, order)
 
 
 @compiled
 def seed(twisters: Twisters, seeds: NDArray[np.uint32]) -> None:
-    words = twisters.words
-    for lane in range(LANES):
-        words[0, lane] = seeds[lane]
-    for index in range(1, _WORDS):
-        for lane in range(LANES):
-            last = words[index - 1, lane]
-            words[index, lane] = uint32(1812433253) * uint32(last ^ (last >> 30)) + uint32(index)
+    """`seeds` is (1, LANES)."""
+    word = load(seeds, 0)
+    for index in range(_WORDS):
+        store(twisters.words, index, word)
+        word = 1812433253 * (word ^ (word >> 30)) + (index + 1)
     twisters.position[0] = 0
 
 
 @inlined
-def draw(twisters: Twisters) -> NDArray[np.uint32]:
+def draw(twisters: Twisters) -> Vector:
     """Twist one word, as it is needed: a short shuffle uses only a fraction of them."""
-    words, drawn, here = twisters.words, twisters.drawn, twisters.position[0]
-    following, far = (here + 1) % _WORDS, (here + _REACH) % _WORDS
-    for lane in range(LANES):
-        y = uint32((words[here, lane] & 0x80000000) | (words[following, lane] & 0x7FFFFFFF))
-        drawn[lane] = words[far, lane] ^ (y >> 1) ^ ((y & 1) * 0x9908B0DF)
-    for lane in range(LANES):
-        y = words[here, lane] = drawn[lane]
-        y = uint32(y ^ (y >> 11))
-        y = uint32(y ^ ((y << 7) & 0x9D2C5680))
-        y = uint32(y ^ ((y << 15) & 0xEFC60000))
-        drawn[lane] = y ^ (y >> 18)
+    words, here = twisters.words, twisters.position[0]
+    following = here + 1 if here + 1 < _WORDS else 0
+    far = here + _REACH if here + _REACH < _WORDS else here + _REACH - _WORDS
+    y = (load(words, here) & 0x80000000) ^ (load(words, following) & 0x7FFFFFFF)
+    y = load(words, far) ^ (y >> 1) ^ ((y & 1) * 0x9908B0DF)
+    store(words, here, y)
     twisters.position[0] = following
-    return drawn
+    y ^= y >> 11
+    y ^= (y << 7) & 0x9D2C5680
+    y ^= (y << 15) & 0xEFC60000
+    return y ^ (y >> 18)
 
 
 @compiled
@@ -81,9 +76,9 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
         for count in range((fan_in + 1) * fan_out):
             # torch draws its (fan_out, fan_in) matrix row by row, and then the biases.
             at = count % fan_in * fan_out + count // fan_in if count < fan_in * fan_out else count
-            drawn = draw(twisters)
+            store(twisters.drawn, 0, draw(twisters))
             for lane in range(LANES):
-                weights[start + at, lane] = (drawn[lane] & 0xFFFFFF) / 2**24 * (2.0 * bound) - bound
+                weights[start + at, lane] = (twisters.drawn[0, lane] & 0xFFFFFF) / 2**24 * (2.0 * bound) - bound
         start += (fan_in + 1) * fan_out
 
 
@@ -92,22 +87,16 @@ def draw_masks(
     twisters: Twisters, sizes: NDArray[np.int64], rows: int, keep: float, masks: NDArray[np.float32]
 ) -> None:
     """Drop the hidden units of a batch as nn.Dropout does. `masks` is laid out as the network's."""
-    units, start = sizes.sum(), sizes[0]
+    units, start = sizes.sum() + len(sizes), sizes[0] + 1
     # torch makes a double of the low 53 bits of two draws, and keeps the unit if that is below `keep`.
     limit, scale = np.int64(np.ceil(keep * 2.0**53)), np.float32(1) / np.float32(keep)
-    high = twisters.earlier
     for layer in range(1, len(sizes) - 1):
         for row in range(rows):
-            first = row // ROWS * units + start
-            for unit in range(first, first + sizes[layer]):
-                drawn = draw(twisters)
-                for lane in range(LANES):
-                    high[lane] = drawn[lane] & 0x1FFFFF
-                drawn = draw(twisters)
-                for lane in range(LANES):
-                    kept = (np.int64(high[lane]) << 32 | np.int64(drawn[lane])) < limit
-                    masks[unit, row % ROWS, lane] = scale if kept else 0
-        start += sizes[layer]
+            for at in range(row * units + start, row * units + start + sizes[layer]):
+                high, low = draw(twisters) & 0x1FFFFF, draw(twisters)
+                kept = is_below(high, (limit >> 32) + is_below(low, limit & 0xFFFFFFFF))
+                store(masks, at, as_floats(kept) * scale)
+        start += sizes[layer] + 1
 
 
 @compiled
@@ -117,7 +106,7 @@ def next_order(shuffler: Shuffler) -> None:
     if shuffler.loader:
         # The loader draws 64 bits for its workers, and a shuffling sampler 64 more, of which a seed keeps the low half.
         for _ in range(4 if shuffler.shuffle else 2):
-            draw(source)
+            store(source.drawn, 0, draw(source))
     if not shuffler.shuffle:
         return
     if shuffler.loader:
@@ -128,7 +117,7 @@ def next_order(shuffler: Shuffler) -> None:
         for lane in range(LANES):
             order[row, lane] = row
     for row in range(rows - 1):  # torch.randperm
-        drawn = draw(source)
+        store(source.drawn, 0, draw(source))
         for lane in range(LANES):
-            other = row + uint32(drawn[lane] % uint32(rows - row))
+            other = row + uint32(source.drawn[0, lane] % uint32(rows - row))
             order[row, lane], order[other, lane] = order[other, lane], order[row, lane]

@@ -1,32 +1,36 @@
-"""One tile of rows through the network and back, with the optimizer fused into the backward pass."""
+"""Some rows through the network and back, with the optimizer close behind the backward pass."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.study.kernel.vectors import Tile, Vector, compiled, dot, exp, if_positive, inlined, load, sqrt, store, tile
+from twinrun.study.kernel.matrices import Floats, Matrix, multiply
+from twinrun.study.kernel.vectors import Vector, compiled, exp, if_positive, inlined, load, sqrt, store, vector
 
-Floats = NDArray[np.float32]
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+CHUNK = 40  # rows at a time, so that their values stay in the cache
+STRIP = 10  # inputs whose weights get their gradients at a time, for the same reason
+NO_DROPOUT = -1  # in place of where a chunk's masks begin
 # Added to every gradient. It is far too small to move a weight, but keeps a dead unit's averages
 # from decaying into denormal numbers, on which many CPUs are a hundred times as slow.
 _TINY = 1e-17
-NO_DROPOUT = -1  # in place of where a tile's masks begin
 
 
 class Network(NamedTuple):
     sizes: NDArray[np.int64]  # inputs, each hidden layer, outputs
+    units: int  # of one row: layer after layer, each followed by the constant 1 on which the biases are weights
     tanh: bool
     slope: np.float32  # else, of the activation below zero
     keep: float  # the share of hidden units that dropout leaves
     weights: Floats  # (n, LANES), laid out by draws.draw_weights; the next three are alike
-    gradients: Floats  # summed over the tiles of a batch
+    gradients: Floats  # summed over the chunks of a batch
     means: Floats
     squares: Floats
-    values: Floats  # (units, ROWS, LANES), layer after layer, inputs first
-    deltas: Floats  # the loss's gradient with respect to each unit, before its activation
-    masks: Floats  # for each tile of a batch, one array like `values`: 0 for a dropped unit, and else 1 / keep
+    values: Floats  # (CHUNK * units, LANES)
+    deltas: Floats  # alike: the loss's gradient with respect to each unit, before its activation
+    masks: Floats  # alike, for a whole batch: 0 for a dropped unit, and else 1 / keep
+    strip: Floats  # (STRIP * the widest layer, LANES)
 
 
 class Rule(NamedTuple):
@@ -43,98 +47,94 @@ class Rule(NamedTuple):
 
 
 @inlined
-def activate(net: Network, x: Tile) -> Tile:
+def activate(net: Network, x: Vector) -> Vector:
     if net.tanh:
         return 1 - 2 / (exp(x + x) + 1)
     return if_positive(x, x, x * net.slope)
 
 
 @inlined
-def derivative(net: Network, activated: Tile) -> Tile:
+def derivative(net: Network, activated: Vector) -> Vector:
     if net.tanh:
         return 1 - activated * activated
     return if_positive(activated, 1, net.slope)
 
 
 @compiled
-def forward(net: Network, masks: int) -> None:
-    """From the inputs at the start of `net.values` to the outputs at its end."""
-    weights, values, layers = net.weights, net.values, len(net.sizes) - 1
+def forward(net: Network, rows: int, masks: int) -> None:
+    """From the inputs at the start of each row of `net.values` to the outputs at its end."""
+    values, units, layers = net.values, net.units, len(net.sizes) - 1
     start = inputs = 0
     for layer in range(layers):
         fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
-        outputs, biases = inputs + fan_in, start + fan_in * fan_out
-        # Two units at a time share each load of an input. An odd last unit is paired with itself.
-        for unit in range(0, fan_out, 2):
-            other = min(unit + 1, fan_out - 1)
-            first, second = tile(load(weights, biases + unit)), tile(load(weights, biases + other))
-            for i in range(fan_in):
-                x = load(values, inputs + i)
-                first += x * load(weights, start + i * fan_out + unit)
-                second += x * load(weights, start + i * fan_out + other)
-            if layer < layers - 1:
-                first, second = activate(net, first), activate(net, second)
-                if masks != NO_DROPOUT:
-                    first *= load(net.masks, masks + outputs + unit)
-                    second *= load(net.masks, masks + outputs + other)
-            store(values, outputs + unit, first)
-            store(values, outputs + other, second)
-        start, inputs = biases + fan_out, outputs
+        outputs, weights = inputs + fan_in + 1, Matrix(net.weights, start, fan_out, 1)
+        multiply(
+            Matrix(values, inputs, units, 1), weights, Matrix(values, outputs, units, 1), rows, fan_in + 1, fan_out
+        )
+        for row in range(rows if layer < layers - 1 else 0):
+            for at in range(row * units + outputs, row * units + outputs + fan_out):
+                x = activate(net, load(values, at))
+                store(values, at, x if masks == NO_DROPOUT else x * load(net.masks, masks + at))
+        start, inputs = start + (fan_in + 1) * fan_out, outputs
 
 
 @compiled
-def backward(net: Network, rule: Rule, masks: int, first: bool, update: bool) -> None:
+def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, update: bool) -> None:
     """From the deltas of the outputs. With `update`, each weight is updated as soon as the pass is done with it."""
-    rate = load(rule.rates, 0)
-    weights, values, deltas = net.weights, net.values, net.deltas
-    end, outputs = len(weights), len(values) - net.sizes[-1]
+    values, deltas, units, rate = net.values, net.deltas, net.units, load(rule.rates, 0)
+    start, outputs = len(net.weights), units - net.sizes[-1] - 1
     for layer in range(len(net.sizes) - 2, -1, -1):
         fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
-        at, inputs = end - (fan_in + 1) * fan_out, outputs - fan_in
-        end = at
-        for i in range(fan_in + 1):
-            x = load(values, inputs + i) if i < fan_in else tile(1)  # a bias is a weight on the constant 1
-            back = tile(0)
-            for unit in range(fan_out):
-                delta, weight = load(deltas, outputs + unit), load(weights, at)
-                back += delta * weight
-                gradient = dot(delta, x, _TINY) if first else dot(delta, x, load(net.gradients, at))
+        start, inputs = start - (fan_in + 1) * fan_out, outputs - fan_in - 1
+        above = Matrix(deltas, outputs, units, 1)
+        if layer > 0:
+            transposed = Matrix(net.weights, start, 1, fan_out)
+            multiply(above, transposed, Matrix(deltas, inputs, units, 1), rows, fan_out, fan_in)
+            for row in range(rows):
+                for at in range(row * units + inputs, row * units + inputs + fan_in):
+                    back, x = load(deltas, at), load(values, at)
+                    if masks != NO_DROPOUT:
+                        back, x = back * load(net.masks, masks + at), x * net.keep
+                    store(deltas, at, back * derivative(net, x))
+
+        for i in range(0, fan_in + 1, STRIP):
+            height, begin = min(STRIP, fan_in + 1 - i), start + i * fan_out
+            multiply(
+                Matrix(values, inputs + i, 1, units), above, Matrix(net.strip, 0, fan_out, 1), height, rows, fan_out
+            )
+            for at in range(begin, begin + height * fan_out):
+                gradient = load(net.strip, at - begin) + (vector(_TINY) if first else load(net.gradients, at))
                 if update:
-                    store(weights, at, updated(net, rule, rate, at, weight, gradient))
+                    update_weight(net, rule, rate, at, gradient)
                 else:
                     store(net.gradients, at, gradient)
-                at += 1
-            if layer > 0 and i < fan_in:
-                if masks != NO_DROPOUT:
-                    back, x = back * load(net.masks, masks + inputs + i), x * net.keep
-                store(deltas, inputs + i, back * derivative(net, x))
         outputs = inputs
 
 
 @compiled
 def clipped_update(net: Network, rule: Rule) -> None:
     """As after `clip_grad_norm_`, which needs the whole gradient before any weight moves."""
-    squares = load(net.gradients, 0) * load(net.gradients, 0)
-    for at in range(1, len(net.weights)):
+    squares = vector(0)
+    for at in range(len(net.weights)):
         squares += load(net.gradients, at) * load(net.gradients, at)
     share = rule.clip / (sqrt(squares) + 1e-6)
     share, rate = if_positive(share - 1, 1, share), load(rule.rates, 0)
     for at in range(len(net.weights)):
-        gradient = load(net.gradients, at) * share + _TINY
-        store(net.weights, at, updated(net, rule, rate, at, load(net.weights, at), gradient))
+        update_weight(net, rule, rate, at, load(net.gradients, at) * share + _TINY)
 
 
 @inlined
-def updated(net: Network, rule: Rule, rate: Vector, at: int, weight: Vector, gradient: Vector) -> Vector:
+def update_weight(net: Network, rule: Rule, rate: Vector, at: int, gradient: Vector) -> None:
+    weight, mean = load(net.weights, at), load(net.means, at)
     gradient += weight * rule.decay
-    mean = load(net.means, at)
-    if not rule.adam:
+    if rule.adam:
+        mean += (gradient - mean) * (1 - BETA1)
+        square = load(net.squares, at) * BETA2 + gradient * (1 - BETA2) * gradient
+        store(net.squares, at, square)
+        shrink, step = 1 - rate * rule.decoupled_decay, rate * rule.correction
+        weight = weight * shrink - mean * step / (sqrt(square) + rule.epsilon)
+    else:
         mean = mean * rule.momentum + gradient
-        store(net.means, at, mean)
-        return weight - mean * rate
-    mean += (gradient - mean) * (1 - BETA1)
-    square = load(net.squares, at) * BETA2 + gradient * (1 - BETA2) * gradient
+        weight -= mean * rate
     store(net.means, at, mean)
-    store(net.squares, at, square)
-    shrink, step = 1 - rate * rule.decoupled_decay, rate * rule.correction
-    return weight * shrink - mean * step / (sqrt(square) + rule.epsilon)
+    store(net.weights, at, weight)

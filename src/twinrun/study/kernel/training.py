@@ -7,32 +7,20 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from twinrun.study.kernel.draws import Shuffler, draw_masks, next_order
+from twinrun.study.kernel.matrices import Floats
 from twinrun.study.kernel.network import (
     BETA1,
     BETA2,
+    CHUNK,
     EPSILON,
     NO_DROPOUT,
-    Floats,
     Network,
     Rule,
     backward,
     clipped_update,
     forward,
 )
-from twinrun.study.kernel.vectors import (
-    LANES,
-    ROWS,
-    Tile,
-    compiled,
-    dot,
-    exp,
-    if_positive,
-    inlined,
-    load,
-    log,
-    store,
-    tile,
-)
+from twinrun.study.kernel.vectors import LANES, Vector, compiled, exp, if_positive, inlined, load, log, store, vector
 from twinrun.study.problems import Stack
 from twinrun.study.schedules import Schedule
 
@@ -58,8 +46,7 @@ class Progress(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    targets: Floats  # (1, ROWS, LANES)
-    shares: Floats  # (1, ROWS, LANES): each row's share of the mean loss, and 0 for the padding of a tile
+    targets: Floats  # (CHUNK, LANES)
     totals: Floats  # (TOTALS, LANES)
     in_order: NDArray[np.int32]  # (rows, LANES), for the validation and the test rows
 
@@ -101,12 +88,13 @@ def train(
         end = min(begin + batching.batch_size, len(shuffler.order))
         if net.keep < 1:
             draw_masks(shuffler.main, net.sizes, end - begin, net.keep, net.masks)
-        for first in range(begin, end, ROWS):
-            masks = (first - begin) // ROWS * len(net.values) if net.keep < 1 else NO_DROPOUT
-            gather(net, scratch, rows, shuffler.order, first, end, 1 / (end - begin))
-            forward(net, masks)
-            score(net, scratch, TRAINING)
-            backward(net, now, masks, first == begin, first + ROWS >= end and not rule.clip)
+        for first in range(begin, end, CHUNK):
+            count = min(CHUNK, end - first)
+            masks = (first - begin) * net.units if net.keep < 1 else NO_DROPOUT
+            gather(net, scratch, rows, shuffler.order, first, count)
+            forward(net, count, masks)
+            score(net, scratch, count, 1 / (end - begin), TRAINING)
+            backward(net, now, count, masks, first == begin, first + count == end and not rule.clip)
         if rule.clip:
             clipped_update(net, now)
 
@@ -148,66 +136,63 @@ def reduce_on_plateau(schedule: Schedule, epoch: int, scratch: Scratch, progress
 
 @compiled
 def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> None:
-    count = held_out.y.shape[1]
-    for first in range(0, count, ROWS):
-        gather(net, scratch, held_out, scratch.in_order, first, count, 1.0)
-        forward(net, NO_DROPOUT)
-        score(net, scratch, total)
+    rows = held_out.y.shape[1]
+    for first in range(0, rows, CHUNK):
+        count = min(CHUNK, rows - first)
+        gather(net, scratch, held_out, scratch.in_order, first, count)
+        forward(net, count, NO_DROPOUT)
+        score(net, scratch, count, 1.0, total)
 
 
 @compiled
-def gather(
-    net: Network, scratch: Scratch, rows: Stack, order: NDArray[np.int32], first: int, end: int, share: float
-) -> None:
-    """Load each lane's next rows. Past `end`, the last row comes again, and counts for nothing."""
+def gather(net: Network, scratch: Scratch, rows: Stack, order: NDArray[np.int32], first: int, count: int) -> None:
+    """Load each lane's next rows."""
     values, x, y = net.values, rows.x, rows.y
-    for row in range(ROWS):
-        position = min(first + row, end - 1)
+    for row in range(count):
+        start = np.uint64(row * net.units)  # unsigned, which spares Numba's check for a negative index
         for lane in range(LANES):
-            scratch.shares[0, row, lane] = share if first + row < end else 0
-        for lane in range(LANES):
-            source = np.uint32(order[position, lane])
-            scratch.targets[0, row, lane] = y[lane, source]
+            source = np.uint32(order[first + row, lane])
+            scratch.targets[row, lane] = y[lane, source]
             for feature in range(x.shape[2]):
-                values[feature, row, lane] = x[lane, source, feature]
+                values[start + np.uint64(feature), lane] = x[lane, source, feature]
 
 
 @compiled
-def score(net: Network, scratch: Scratch, total: int) -> None:
-    """Add the tile's loss to its total, and set the deltas of the outputs."""
-    classes, totals = net.sizes[-1], scratch.totals
-    outputs = len(net.values) - classes
-    targets, shares = load(scratch.targets, 0), load(scratch.shares, 0)
-    if classes == 1:
-        error = load(net.values, outputs) - targets
-        store(net.deltas, outputs, error * shares * 2)
-        store(totals, total, dot(error * error, shares, load(totals, total)))
-        return
+def score(net: Network, scratch: Scratch, rows: int, share: float, total: int) -> None:
+    """Add the rows' loss to its total, and set the deltas of the outputs. `share` is a row's in the mean loss."""
+    classes, loss, hits = net.sizes[-1], vector(0), vector(0)
+    for row in range(rows):
+        outputs, target = (row + 1) * net.units - 1 - classes, load(scratch.targets, row)
+        if classes == 1:
+            error = load(net.values, outputs) - target
+            store(net.deltas, outputs, error * (2 * share))
+            loss += error * error
+            continue
 
-    highest, predicted, correct = load(net.values, outputs), tile(0), tile(0)
-    for label in range(classes):
-        logit = load(net.values, outputs + label)
-        predicted, highest = (
-            if_positive(logit - highest, label, predicted),
-            if_positive(logit - highest, logit, highest),
-        )
-        correct += logit * matches(targets, label)
-    normaliser = tile(0)
-    for label in range(classes):
-        weight = exp(load(net.values, outputs + label) - highest)
-        store(net.deltas, outputs + label, weight)
-        normaliser += weight
-    for label in range(classes):
-        probability = load(net.deltas, outputs + label) / normaliser
-        store(net.deltas, outputs + label, (probability - matches(targets, label)) * shares)
-    # In training the loss only has to show whether it is finite, which spares the logarithm.
-    loss = (highest - correct) + (normaliser if total == TRAINING else log(normaliser))
-    store(totals, total, dot(loss, shares, load(totals, total)))
+        highest, predicted, correct = load(net.values, outputs), vector(0), vector(0)
+        for label in range(classes):
+            logit = load(net.values, outputs + label)
+            predicted = if_positive(logit - highest, label, predicted)
+            highest = if_positive(logit - highest, logit, highest)
+            correct += logit * matches(target, label)
+        normaliser = vector(0)
+        for label in range(classes):
+            weight = exp(load(net.values, outputs + label) - highest)
+            store(net.deltas, outputs + label, weight)
+            normaliser += weight
+        for label in range(classes):
+            probability = load(net.deltas, outputs + label) / normaliser
+            store(net.deltas, outputs + label, (probability - matches(target, label)) * share)
+        # In training the loss only has to show whether it is finite, which spares the logarithm.
+        loss += (highest - correct) + (normaliser if total == TRAINING else log(normaliser))
+        hits += matches(target, predicted)
+
+    store(scratch.totals, total, load(scratch.totals, total) + loss * share)
     if total != TRAINING:
-        store(totals, total + 1, dot(matches(targets, predicted), shares, load(totals, total + 1)))
+        store(scratch.totals, total + 1, load(scratch.totals, total + 1) + hits)
 
 
 @inlined
-def matches(a: Tile, b: Tile) -> Tile:
+def matches(a: Vector, b: Vector) -> Vector:
     """1 where two whole numbers are equal, and 0 elsewhere."""
     return if_positive((a - b) * (a - b), 0, 1)

@@ -1,7 +1,7 @@
 """A vector type for Numba, which keeps running sums in registers where its own loops would not.
 
-A `Vectors` is one vector, with a lane for each seed, or a tile of ROWS of them. Arithmetic works between
-any two, and with plain numbers. LLVM turns it into the machine's own instructions, on x86 and on Arm alike.
+A `Vectors` is one vector, with a lane for each seed, or a block of them. Arithmetic works between two of a kind, and
+with plain numbers. LLVM turns it into the machine's own instructions, on x86 and on Arm alike.
 """
 
 import operator
@@ -24,69 +24,78 @@ def _has_avx512() -> bool:
 
 
 LANES = 16 if _has_avx512() else 8
-ROWS = 5  # two tiles and their operands fit the sixteen registers of AVX2
 
 Vector: TypeAlias = Any  # these exist only within compiled functions
-Tile: TypeAlias = Any
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_WORDS = ir.VectorType(ir.IntType(32), LANES)
+_IN_LLVM = {types.float32: _FLOATS, types.uint32: _WORDS}
 _FUSE = ("contract",)  # lets a * b + c be one instruction, and reorders nothing
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-inlined = numba.njit(forceinline=True, error_model="numpy")
+# The kernel allocates nothing, so it can do without Numba's runtime, which counts references at every call.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)
+inlined = numba.njit(forceinline=True, **_OPTIONS)
 
 
 class Vectors(types.Type):
-    def __init__(self, count: int) -> None:
-        self.count = count
-        super().__init__(f"Vectors({count})")
+    def __init__(self, count: int, element: Any) -> None:
+        self.count, self.element = count, element
+        super().__init__(f"Vectors({count}, {element})")
 
 
 @register_model(Vectors)
 class _InRegisters(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vectors) -> None:
-        super().__init__(manager, kind, ir.ArrayType(_VECTOR, kind.count))  # type: ignore[no-untyped-call]
+        super().__init__(manager, kind, ir.ArrayType(_IN_LLVM[kind.element], kind.count))  # type: ignore[no-untyped-call]
 
 
-def _unpack(context: Any, builder: Any, kind: Any, value: Any, count: int) -> list[Any]:
-    """Return `count` LLVM vectors, repeating a number or a single vector as needed."""
+def _unpack(context: Any, builder: Any, kind: Any, value: Any, wanted: Vectors) -> list[Any]:
+    """Return LLVM vectors. A number is repeated until it is as `wanted`."""
     if isinstance(kind, Vectors):
-        return list(cgutils.unpack_tuple(builder, value, kind.count)) * (count // kind.count)
-    first = builder.insert_element(_VECTOR(None), context.cast(builder, value, kind, types.float32), ir.IntType(32)(0))
-    return [builder.shuffle_vector(first, first, _INTEGERS(None))] * count
+        return list(cgutils.unpack_tuple(builder, value, kind.count))
+    number = context.cast(builder, value, kind, wanted.element)
+    first = builder.insert_element(_IN_LLVM[wanted.element](None), number, ir.IntType(32)(0))
+    return [builder.shuffle_vector(first, first, _WORDS(None))] * wanted.count
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any) -> tuple[Any, Callable[..., Any]]:
-    count = max(kind.count for kind in kinds if isinstance(kind, Vectors))
+def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Vectors | None = None) -> tuple[Any, Callable[..., Any]]:
+    result = result or next(kind for kind in kinds if isinstance(kind, Vectors))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = [_unpack(context, builder, kind, value, count) for kind, value in zip(kinds, values, strict=True)]
+        operands = [_unpack(context, builder, kind, value, result) for kind, value in zip(kinds, values, strict=True)]
         return cgutils.pack_array(builder, [emit(builder, *row) for row in zip(*operands, strict=True)])
 
-    return Vectors(count)(*kinds), generate
+    return result(*kinds), generate
 
 
-def _define_operator(instruction: str, *functions: Callable[..., Any]) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=_FUSE), a, b)
+def _define_operator(name: str, for_floats: str = "", for_words: str = "") -> None:
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        return (
+            getattr(builder, for_floats)(x, y, flags=_FUSE) if x.type == _FLOATS else getattr(builder, for_words)(x, y)
+        )
+
+    apply = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
 
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda below
         return (lambda a, b: apply(a, b)) if isinstance(a, Vectors) or isinstance(b, Vectors) else None
 
-    for function in functions:
-        overload(function, jit_options={"forceinline": True})(choose)
+    for function in (f"__{name}__", f"__i{name}__"):
+        overload(getattr(operator, function), jit_options={"forceinline": True})(choose)
 
 
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
-_define_operator("fdiv", operator.truediv)
+_define_operator("add", "fadd", "add")
+_define_operator("sub", "fsub", "sub")
+_define_operator("mul", "fmul", "mul")
+_define_operator("truediv", "fdiv")
+_define_operator("and", for_words="and_")
+_define_operator("xor", for_words="xor")
+_define_operator("lshift", for_words="shl")
+_define_operator("rshift", for_words="lshr")
 
 
 def _llvm_function(name: str) -> Any:
     def emit(builder: Any, x: Any) -> Any:
-        signature = ir.FunctionType(_VECTOR, [_VECTOR])
+        signature = ir.FunctionType(_FLOATS, [_FLOATS])
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32"), [x])
 
     return intrinsic(lambda _, x: _lanewise(emit, x))
@@ -97,7 +106,18 @@ sqrt, log, nearest = _llvm_function("sqrt"), _llvm_function("log"), _llvm_functi
 
 @intrinsic
 def if_positive(_: Any, test: Any, yes: Any, no: Any) -> Any:
-    return _lanewise(lambda b, t, y, n: b.select(b.fcmp_ordered(">", t, _VECTOR(None)), y, n), test, yes, no)
+    return _lanewise(lambda b, t, y, n: b.select(b.fcmp_ordered(">", t, _FLOATS(None)), y, n), test, yes, no)
+
+
+@intrinsic
+def is_below(_: Any, a: Any, b: Any) -> Any:
+    """Of words: 1 where a < b, and 0 elsewhere."""
+    return _lanewise(lambda builder, x, y: builder.zext(builder.icmp_unsigned("<", x, y), _WORDS), a, b)
+
+
+@intrinsic
+def as_floats(_: Any, words: Any) -> Any:
+    return _lanewise(lambda builder, x: builder.uitofp(x, _FLOATS), words, result=Vectors(1, types.float32))
 
 
 @intrinsic
@@ -105,65 +125,73 @@ def power_of_two(_: Any, exponent: Any) -> Any:
     """2**n for whole n from -126 to 127: it is n + 127 in a float's exponent bits."""
 
     def emit(builder: Any, n: Any) -> Any:
-        biased = builder.add(builder.fptosi(n, _INTEGERS), _INTEGERS([127] * LANES))
-        return builder.bitcast(builder.shl(biased, _INTEGERS([23] * LANES)), _VECTOR)
+        biased = builder.add(builder.fptosi(n, _WORDS), _WORDS([127] * LANES))
+        return builder.bitcast(builder.shl(biased, _WORDS([23] * LANES)), _FLOATS)
 
     return _lanewise(emit, exponent)
 
 
 @intrinsic
-def tile(_: Any, value: Any) -> Any:
-    return Vectors(ROWS)(value), lambda c, builder, _, args: cgutils.pack_array(
-        builder, _unpack(c, builder, value, args[0], ROWS)
-    )
+def vector(_: Any, number: Any) -> Any:
+    return _lanewise(lambda builder, x: x, number, result=Vectors(1, types.float32))
 
 
 @intrinsic
-def dot(_: Any, a: Any, b: Any, start: Any) -> Any:
-    """start + the sum of a * b over a tile's rows."""
+def outer(_: Any, a: Any, b: Any) -> Any:
+    """Each vector of a times each of b, row by row."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (total,) = _unpack(context, builder, start, args[2], 1)
-        for x, y in zip(
-            _unpack(context, builder, a, args[0], ROWS), _unpack(context, builder, b, args[1], ROWS), strict=True
-        ):
-            total = builder.fadd(builder.fmul(x, y, flags=_FUSE), total, flags=_FUSE)
-        return cgutils.pack_array(builder, [total])
+        rows, columns = (cgutils.unpack_tuple(builder, block) for block in args)
+        return cgutils.pack_array(builder, [builder.fmul(x, y, flags=_FUSE) for x in rows for y in columns])
 
-    return Vectors(1)(a, b, start), generate
+    return Vectors(a.count * b.count, a.element)(a, b), generate
 
 
-def _addresses(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:
-    count = ROWS if kind.ndim == 3 else 1
-    base = builder.bitcast(context.make_array(kind)(context, builder, array).data, _VECTOR.as_pointer())
-    first = builder.gep(base, [builder.mul(index, index.type(count))], inbounds=True)
-    return [builder.gep(first, [index.type(row)], inbounds=True) for row in range(count)]
+def _addresses(context: Any, builder: Any, kind: Any, array: Any, start: Any, offsets: Any) -> list[Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    first = builder.gep(builder.bitcast(data, _IN_LLVM[kind.dtype].as_pointer()), [start], inbounds=True)
+    return [builder.gep(first, [offset], inbounds=True) for offset in cgutils.unpack_tuple(builder, offsets)]
 
 
 @intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """array[index], from an array of shape (n, LANES) or (n, ROWS, LANES)."""
+def load_block(_: Any, array: Any, start: Any, offsets: Any) -> Any:
+    """array[start + offset] for each of a tuple of offsets, from an array of shape (n, LANES)."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.pack_array(
-            builder, [builder.load(at, align=4) for at in _addresses(context, builder, array, *args)]
-        )
+        addresses = _addresses(context, builder, array, *args)
+        return cgutils.pack_array(builder, [builder.load(at, align=4) for at in addresses])
 
-    return Vectors(ROWS if array.ndim == 3 else 1)(array, types.intp), generate
+    return Vectors(len(offsets), array.dtype)(array, types.intp, types.UniTuple(types.intp, len(offsets))), generate
 
 
 @intrinsic
-def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+def store_block(_: Any, array: Any, start: Any, rows: Any, columns: Any, block: Any) -> Any:
+    """array[start + row + column] = the block's next vector, for two tuples of offsets."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        addresses = _addresses(context, builder, array, args[0], args[1])
-        for vector, at in zip(_unpack(context, builder, value, args[2], len(addresses)), addresses, strict=True):
-            builder.store(vector, at, align=4)
+        starts = [builder.add(args[1], row) for row in cgutils.unpack_tuple(builder, args[2])]
+        addresses = [at for first in starts for at in _addresses(context, builder, array, args[0], first, args[3])]
+        values = _unpack(context, builder, block, args[4], Vectors(len(addresses), array.dtype))
+        for value, at in zip(values, addresses, strict=True):
+            builder.store(value, at, align=4)
 
-    return types.none(array, types.intp, value), generate
+    return types.none(
+        array, types.intp, *(types.UniTuple(types.intp, len(own)) for own in (rows, columns)), block
+    ), generate
 
 
 @inlined
-def exp(x: Tile) -> Tile:
+def load(array: Any, index: int) -> Vector:
+    return load_block(array, index, (0,))
+
+
+@inlined
+def store(array: Any, index: int, value: Vector) -> None:
+    store_block(array, index, (0,), (0,), value)
+
+
+@inlined
+def exp(x: Vector) -> Vector:
     """e**x = 2**n * e**r, with r small enough for a short series. LLVM's own would go lane by lane."""
     x = if_positive(x - 80, 80, if_positive(-80 - x, -80, x))
     n = nearest(x * 1.4426950408889634)
