@@ -102,6 +102,12 @@ class Space:
             override.key_or_group: override.value() for override in self._composer.parse([*self._spell(point).values()])
         }
 
+    def shortened(self, point: Point, factor: float) -> Point:
+        """Divide its epochs by `factor`, as far as the space allows."""
+        if not isinstance(axis := self.axes.get("trainer.max_epochs"), Interval):
+            return point
+        return point | {"trainer.max_epochs": _within(int(int(point["trainer.max_epochs"]) / factor), axis)}
+
     def samples(self) -> Iterator[Settings]:
         """Yield settings for each choice of each axis, and for both ends of each interval."""
         first = {key: _samples(axis)[0] for key, axis in self.axes.items()}

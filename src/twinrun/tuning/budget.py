@@ -11,10 +11,10 @@ from twinrun.study.engines.choice import count_weights
 from twinrun.tuning.jobs import Job, Runner
 from twinrun.tuning.store import START
 
-_TRIAL_SHARE = 1 / 30  # of two cores' time: a search needs many trials more than it needs a large one
+_TRIAL_SHARE = 1 / 18  # of two cores' time, which leaves room for the recipes and a few rounds
 _SLACK = 1.3  # on the estimate for the final runs, which cannot be cut short
 _TO_REPORT = 2.0  # seconds, to score the ensemble and write the report
-_PROBE = 0.05  # seconds that a probe must take before its time means something
+_PROBE = 0.1  # seconds that a probe must spend on updates before its time means something
 
 
 @dataclass
@@ -37,15 +37,25 @@ class Budget:
         return (self.runner.search.seconds or np.inf) * _TRIAL_SHARE * min(self.workers, 2)
 
     def probe(self) -> None:
-        """Time more and more updates of the starting settings. The first call may have to compile or import."""
+        """Time more and more updates of the starting settings, less what a run costs however short it is."""
         start, seeds = self.runner.search.start, self.runner.search.final_seeds[0]
-        for steps in (1, *(4**power for power in range(2, 9))):
-            job = Job(START, start.changed({"trainer.max_steps": steps}), seeds)
-            started = time.time()
+
+        def timed(steps: int) -> tuple[float, float]:
+            job, started = Job(START, start.changed({"trainer.max_steps": steps}), seeds), time.time()
             self.runner.train(job, np.zeros(1, np.bool_))
-            self.timed_seconds, self.timed_work = time.time() - started, self._work(job.settings)
-            if steps > 1 and self.timed_seconds > _PROBE:
+            return time.time() - started, self._work(job.settings)
+
+        timed(1)  # it may have to compile or import
+        least_seconds, least_work = timed(1)
+        for power in range(2, 9):
+            seconds, work = self.timed_seconds, self.timed_work = timed(4**power)
+            if seconds - least_seconds > max(_PROBE, least_seconds) and work > least_work:
+                self.timed_seconds, self.timed_work = seconds - least_seconds, work - least_work
                 return
+
+    def excess(self, settings: Settings) -> float:
+        """Return how many times as long as a trial may these settings would take. The starting ones always may."""
+        return self.estimate(settings) / max(self.per_trial, 1.2 * self.estimate(self.runner.search.start))
 
     def record(self, job: Job, seconds: float) -> None:
         self.timed_seconds += seconds
@@ -69,9 +79,10 @@ class Budget:
         table, batch = self.runner.table, settings.data.batch_size
         rows = max(int(table.rows * settings.data.train_size), 1)
         updates = settings.updates(rows)
+        epochs = updates / max(settings.updates_per_epoch(rows), 1)
         if self.runner.search.engine == "lightning":
-            return updates + 10 * updates / max(settings.updates_per_epoch(rows), 1) + 50
-        model = settings.mlp
-        per_unit = 10 * bool(model.dropout) + 5 * (model.activation == "tanh")
+            return updates + 10 * epochs + 50
         weights = count_weights(settings, table)
-        return updates * (min(batch, rows) * (weights + per_unit * sum(model.hidden) + 20 * table.width) + 8 * weights)
+        per_row = weights + 20 * table.width + 10 * sum(settings.mlp.hidden)
+        # A validation row goes only forwards, and an update of Adam costs about as much as eight rows.
+        return per_row * (updates * min(batch, rows) + epochs * (table.rows - rows) / 3) + 8 * weights * updates

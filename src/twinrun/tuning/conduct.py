@@ -33,6 +33,7 @@ from twinrun.tuning.store import START, Search, SearchFolder
 from twinrun.tuning.summary import summarise
 
 _NEW_PER_ROUND = 8
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}{postfix}"
 _WORTH_PROCESSES = 30  # seconds; below this, importing Lightning again takes longer than it saves
 
 
@@ -62,9 +63,7 @@ def conduct(
             budget.probe()
             space = _fit_epochs(search, space, budget)
         total, unit = (search.trials, "trials") if search.trials else (math.ceil(search.seconds or 0), "s")
-        with progress_bar(
-            total, unit, shown=bool(say), layout="{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}{postfix}"
-        ) as bar:
+        with progress_bar(total, unit, shown=bool(say), layout=_BAR) as bar:
             race = Race(space, runner, budget, threads, executor, shards, bar, tell)
             winner = race.run()
         return summarise(search, space, folder, split, race.standings, winner, lambda: budget.spent, str(path))
@@ -142,9 +141,11 @@ class Race:
                 settings = self.space.settings(point)
             except TwinrunError:  # values that are possible alone may not go together
                 continue
-            if settings not in self.settings and settings.updates(rows):
-                affordable = estimate(settings) <= max(self.budget.per_trial, 1.2 * estimate(search.start))
-                (new if affordable else too_long)[settings] = point
+            if (excess := self.budget.excess(settings)) > 1:
+                point = self.space.shortened(point, excess)
+                settings = self.space.settings(point)
+            if settings not in (*self.settings, *new) and settings.updates(rows):
+                (new if self.budget.excess(settings) <= 1 else too_long)[settings] = point
             if len(new) == wanted or len(too_long) > 3 * wanted:
                 break
         if not new and not search.rounds:
@@ -239,9 +240,9 @@ def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:
     """On a large table, the default number of epochs would leave no time to search. One that was typed stays."""
     excess = budget.estimate(search.start) / budget.per_trial
     fixed = any(key_of(text) == "trainer.max_epochs" for text in search.overrides)
-    if search.points or fixed or excess <= 2:
+    if search.points or fixed or excess <= 1:
         return space
-    search.epochs = max(int(search.start.trainer.max_epochs / excess), 1)
+    search.epochs = max(int(search.start.trainer.max_epochs / excess / 2), 1)  # so that larger models fit too
     space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
     search.start = space.start
     return space

@@ -15,13 +15,16 @@ from twinrun.config.space import Axis, Interval, Point
 
 _FROM_THE_MODEL = 30  # proposals in a round. If the caller still wants more, TPE keeps to what it cannot use.
 _AT_RANDOM = 300
-_FEWEST_FOR_IMPORTANCE = 4
+_FEWEST_FOR_IMPORTANCE = 8
 
 
 def propose(axes: Mapping[str, Axis], tried: list[tuple[Point, float]], seed: int) -> Iterator[Point]:
     """`tried` holds each point with its score, of which the lowest is best."""
     study, distributions = _study(axes, tried), _distributions(axes)
-    samplers = {optuna.samplers.TPESampler(seed=seed): _FROM_THE_MODEL, optuna.samplers.RandomSampler(seed): _AT_RANDOM}
+    samplers = {
+        optuna.samplers.TPESampler(seed=seed, n_startup_trials=6): _FROM_THE_MODEL,
+        optuna.samplers.RandomSampler(seed): _AT_RANDOM,
+    }
     for study.sampler, count in samplers.items():
         for _ in range(count):
             with _quiet():
