@@ -28,8 +28,7 @@ def plain_loop(table: Table, settings: Settings, seeds: int) -> None:
 
 
 def torch_vmap(table: Table, settings: Settings, seeds: int) -> None:
-    (data,) = stack_problems(table, settings.data, range(seeds))
-    x, y, x_val, y_val = map(torch.from_numpy, (*data.train, *data.val))
+    x, y, x_val, y_val = map(torch.from_numpy, _stacked(table, settings, seeds))
     models = [build_mlp(x.shape[2], 1, settings.model) for _ in range(seeds)]
     weights, _ = torch.func.stack_module_state(models)
     optimizer = torch.optim.Adam(weights.values(), settings.optimizer.lr, fused=True)
@@ -93,5 +92,9 @@ class Jax:
         self.run = jax.jit(jax.vmap(run))
 
     def __call__(self, table: Table, settings: Settings, seeds: int) -> None:
-        (data,) = stack_problems(table, settings.data, range(seeds))
-        self.run(data.seeds, *data.train, *data.val).block_until_ready()
+        self.run(np.arange(seeds), *_stacked(table, settings, seeds)).block_until_ready()
+
+
+def _stacked(table: Table, settings: Settings, seeds: int) -> list[np.ndarray]:
+    (data,) = stack_problems(table, settings.data, range(seeds))
+    return [part[stack.rows] for stack in (data.train, data.val) for part in (stack.x, stack.y)]

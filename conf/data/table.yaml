@@ -14,6 +14,7 @@ data:
   numeric: []
   categorical: []
   dates: []
+  bins: 0 # more inputs for each number: one for each of this many quantile bins
 
   encoding: auto
   delimiter: auto # one character, tab or space

@@ -64,6 +64,7 @@ class DataSettings:
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
+    bins: Annotated[int, Field(strict=True, ge=0, le=1000)] = 0
     encoding: str = "auto"
     delimiter: str = "auto"
     header: Literal["auto"] | StrictBool | Count = "auto"
@@ -78,7 +79,7 @@ class DataSettings:
     def __post_init__(self) -> None:
         if self.loader == "slices" and self.num_workers:
             raise TwinrunError("data.loader=slices has no workers. Use data.loader=dataloader or data.num_workers=0.")
-        own = [key for key in ("path", "target", "class_weight", "group", "order_by") if getattr(self, key)]
+        own = [key for key in ("path", "target", "class_weight", "group", "order_by", "bins") if getattr(self, key)]
         if self.name == "iris" and own:
             raise TwinrunError(f"data.{own[0]} belongs to your own table. Add data=table.")
         if self.group and self.order_by:

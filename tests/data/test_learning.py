@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from twinrun.config.compose import read_values
 from twinrun.config.overrides import quote
+from twinrun.data.encoder import Encoder
 from twinrun.data.partition import partition_rows
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
@@ -139,8 +140,18 @@ def test_resuming_notices_a_changed_table_and_accepts_a_moved_one(cli, train, fr
     assert cli("train", "resume=run", "trainer.max_epochs=2", "data.path=copy.tsv").status == 0
 
 
+def test_bins_say_how_far_a_number_has_come_through_each():
+    frame = pd.DataFrame({"x": [0, 1, 2, 6, 10, None, -5, 4], "flag": [0, 1] * 4, "y": np.arange(8) ** 2 / 3})
+    frame.to_csv("t.csv", index=False)
+    table = load_table(DataSettings(name="table", path="t.csv", target="y", numeric=("x", "flag"), bins=2))
+    encoder = Encoder.fit(table, np.arange(6))
+    assert (encoder.features[0].edges, encoder.inputs, table.width) == ((0, 2, 10), 4, 4)
+    through = [[0, 0], [0.5, 0], [1, 0], [1, 0.5], [1, 1], [1, (3.8 - 2) / 8], [0, 0], [1, 0.25]]
+    np.testing.assert_allclose(encoder.encode(table.features)[:, 1:3] + 0.5, through, atol=1e-6)
+
+
 def test_preprocessing_sees_only_the_training_rows(frame):
-    settings = Settings(data=DataSettings(name="table", path=FILE, target="prix €"))
+    settings = Settings(data=DataSettings(name="table", path=FILE, target="prix €", bins=4))
     before = make_split(load_table(settings.data), settings)
     held_out = before.rows.val
     frame.loc[held_out, ["floor area", "côté", "prix €"]] = [1e6, "west", 0.5]

@@ -70,6 +70,7 @@ def test_draws_are_torchs_own(seed, hidden, rows, loader):
             "seed": st.integers(0, 10**6),
             "data.target": st.sampled_from(["number", "class"]),
             "data.batch_size": st.integers(1, 43),
+            "data.bins": st.sampled_from([0, 0, 5]),
             "data.shuffle": st.booleans(),
             "data.test_size": st.sampled_from([0.0, 0.1]),
             "data.drop_last": st.booleans(),

@@ -45,12 +45,12 @@ def findings(found):
 
 
 def test_the_score_is_the_saved_models_and_the_command_trains_the_winner(cli, tune, frame):
-    found = tune(*TABLE, "data.target=y", *SMALL, RATES, "scheduler=none,cosine", "--trials", "10", "--out", "out")
+    found = tune(*TABLE, "data.target=y", *SMALL, RATES, "data.bins=3,6", "--trials", "10", "--out", "out")
     assert (found["format"], found["trials"], found["verdict"], found["members"]) == (1, 10, "better", 32)
     assert found["test"]["mse"] < found["default_test"]["mse"] < found["test_baseline"]["mse"]
     assert found["winner"] == min(found["history"], key=lambda trial: trial["loss"])["values"]
     assert {trial["seeds"] for trial in found["history"]} == {16, 32}  # only the leaders ran again
-    assert list(found["importance"]) == ["optimizer.lr", "scheduler"]
+    assert list(found["importance"]) == ["optimizer.lr", "data.bins"]
     assert json.loads(Path("out/tune.json").read_text()) == found
     assert len(pd.read_csv("out/trials.csv")) == 10
     assert "optimizer.lr" in Path("out/report.html").read_text()
@@ -79,7 +79,7 @@ def test_classes_from_a_frame_with_the_default_space(frame):
 
 
 def test_the_test_rows_change_neither_the_search_nor_the_model(tune, frame):
-    search = (*TABLE, "data.target=y", *SMALL, RATES, "--trials", "3", "--out")
+    search = (*TABLE, "data.target=y", *SMALL, RATES, "data.bins=3,6", "--trials", "3", "--out")
     first = tune(*search, "first")
     other = frame.copy()
     other.loc[first["test_rows"], ["a", "y"]] *= [3, -1]

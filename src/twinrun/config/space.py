@@ -19,13 +19,14 @@ TEST_SIZE = 0.2
 MOST_CHOICES = 100
 Point = dict[str, str | int | float]  # by key: a number from an interval, or a choice as it is typed
 _RECIPES = (
-    # hidden, activation, dropout, batch size, times the starting epochs, rate, decay
-    ("[64,64]", "relu", 0.0, 32, 1, 0.01, 0.05),
-    ("[64,64,64]", "relu", 0.0, 32, 3, 0.01, 0.1),
-    ("[128,128]", "relu", 0.1, 64, 1, 0.01, 0.05),
-    ("[64,64]", "relu", 0.25, 64, 0.5, 0.005, 0.3),
-    ("[64,64]", "tanh", 0.0, 32, 2, 0.015, 0.1),
-    ("[64,64,64]", "relu", 0.0, 128, 1, 0.02, 0.1),
+    # hidden, activation, dropout, batch size, times the starting epochs, rate, decay, bins
+    ("[64,64]", "relu", 0.0, 64, 1, 0.01, 0.1, 12),
+    ("[64,64]", "relu", 0.0, 32, 1, 0.01, 0.05, 0),
+    ("[64,64]", "relu", 0.25, 64, 0.5, 0.005, 0.3, 4),
+    ("[128,128]", "relu", 0.1, 128, 1, 0.01, 0.1, 12),
+    ("[64,64,64]", "relu", 0.0, 64, 3, 0.01, 0.1, 0),
+    ("[64,64]", "tanh", 0.0, 32, 2, 0.015, 0.1, 0),
+    ("[64,64,64]", "relu", 0.1, 128, 2, 0.01, 0.3, 32),
 )
 
 
@@ -139,6 +140,8 @@ def _default_axes(start: Settings, typed: set[str]) -> dict[str, str]:
         "scheduler": "none,cosine",
         "optimizer.lr": "interval(0.001,0.03)",
     }
+    if start.data.name == "table":
+        axes["data.bins"] = "0,4,12,32"
     if isinstance(start.optimizer, OptimizerSettings):
         free = start.optimizer.name == "adam" and not typed & {"optimizer", "optimizer.name", "optimizer.weight_decay"}
         if free or start.optimizer.name == "adamw":
@@ -157,12 +160,13 @@ def _default_axes(start: Settings, typed: set[str]) -> dict[str, str]:
 
 def _recipes(axes: Mapping[str, Axis], epochs: int) -> Iterator[Point]:
     """Yield the points of the default space that are tried first."""
-    for hidden, activation, dropout, batch_size, length, rate, decay in _RECIPES:
+    for hidden, activation, dropout, batch_size, length, rate, decay, bins in _RECIPES:
         recipe: Point = {
             "model.hidden": hidden,
             "model.activation": activation,
             "model.dropout": str(dropout),
             "data.batch_size": str(batch_size),
+            "data.bins": str(bins),
             "trainer.max_epochs": round(length * epochs),
             "scheduler": "cosine",
             "optimizer.name": "adamw",

@@ -34,9 +34,10 @@ class ColumnEncoder:
     scale: float = 1.0
     periods: tuple[float, ...] = ()  # of a date's cycles, in days
     categories: tuple[str, ...] = ()  # a missing or unseen one is all zeros
+    edges: tuple[float, ...] = ()  # of a number's bins
 
     @staticmethod
-    def fit(column: Column, rows: Rows, scaled: bool) -> "ColumnEncoder":
+    def fit(column: Column, rows: Rows, scaled: bool, bins: int = 0) -> "ColumnEncoder":
         values = column.values[rows]
         if column.kind == "categorical":
             seen = np.flatnonzero(np.bincount(values + 1)[1:])
@@ -54,11 +55,13 @@ class ColumnEncoder:
             cycles = (_YEAR, _WEEK, _DAY) if (values % 1).any() else (_YEAR, _WEEK)
             periods = [period for period in cycles if span >= 0.9 * period]
         scale = float(values.std()) if span else 1.0
-        return ColumnEncoder(column.name, column.kind, mean, mean, scale, tuple(periods))
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="nearest")).tolist() if bins else []
+        edges = edges if len(edges) > 2 else []  # a single bin says nothing new
+        return ColumnEncoder(column.name, column.kind, mean, mean, scale, tuple(periods), edges=tuple(edges))
 
     @property
     def width(self) -> int:
-        return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods)
+        return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods) + len(self.edges[1:])
 
     def places(self, column: Column) -> NDArray[np.intp]:
         """Map a column's codes to our categories, or to -1. The last entry is for the code -1."""
@@ -80,6 +83,9 @@ class ColumnEncoder:
         if (missing := np.isnan(values)).any():
             out[:, missing] = 0
             out[0, missing] = (self.fill - self.shift) / self.scale
+        if self.edges:  # piecewise linear encoding: how far the number has come through each bin
+            edges, filled = np.array(self.edges)[:, None], np.where(missing, self.fill, values)
+            out[1 - len(edges) :] = ((filled - edges[:-1]) / np.diff(edges, axis=0)).clip(0, 1) - 0.5
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Encoder:
     @staticmethod
     def fit(table: Table, rows: Rows) -> "Encoder":
         run = in_threads if table.rows > 100_000 else map
-        features = tuple(run(lambda column: ColumnEncoder.fit(column, rows, table.scaled), table.features))
+        features = tuple(run(lambda column: ColumnEncoder.fit(column, rows, table.scaled, table.bins), table.features))
         if table.task == "classification":  # every class needs an output, or its rows could not be scored
             target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
         else:

@@ -75,7 +75,8 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
         sheet.dtypes.get(target.name, ""),
     )
     warnings = find_warnings(features, target)
-    return Table(sheet.path.name, features, target, conventions, True, ignored, sheet.notes, warnings, split_by)
+    name = sheet.path.name
+    return Table(name, features, target, conventions, True, ignored, sheet.notes, warnings, split_by, settings.bins)
 
 
 def _read_split_column(sheet: Sheet, settings: DataSettings, target_index: int) -> Column | None:

@@ -62,13 +62,18 @@ def checked_partition(table: Table, settings: Settings) -> Partition:
             f"data.class_weight is for classes, and {table.target.name!r} is read as numbers. "
             "Remove it, or set data.task=classification."
         )
+    check_cells(table, settings)
+    return rows
+
+
+def check_cells(table: Table, settings: Settings) -> None:
+    data = settings.data
     if (cells := table.rows * table.width) > data.max_cells:
         widest = max(table.features, key=lambda column: len(column.labels))
         raise TwinrunError(
             f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. Leave out a column with "
             f"many categories, as with {list_setting('data.ignore', widest.name)}, or raise data.max_cells."
         )
-    return rows
 
 
 def make_split(table: Table, settings: Settings) -> Split:

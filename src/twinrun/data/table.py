@@ -26,6 +26,10 @@ class Column:
     def present(self) -> NDArray[np.bool_]:
         return np.asarray(self.values >= 0 if self.kind == "categorical" else ~np.isnan(self.values))
 
+    @cached_property
+    def distinct(self) -> int:
+        return len(np.unique(self.values[self.present]))
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -51,6 +55,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     split_by: Column | None = None  # the column of data.group or data.order_by
+    bins: int = 0  # data.bins
 
     @property
     def rows(self) -> int:
@@ -59,7 +64,9 @@ class Table:
     @property
     def width(self) -> int:
         """The most inputs that its features can become."""
-        return sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in self.features)
+        plain = sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in self.features)
+        binned = (column.distinct for column in self.features if self.bins > 1 and column.kind != "categorical")
+        return plain + sum(min(self.bins, distinct - 1) for distinct in binned if distinct > 2)
 
     @property
     def task(self) -> Task:

@@ -32,7 +32,10 @@ class Tables:
     def of(self, settings: Settings) -> Table:
         key = _without(settings.data, *_OF_BATCHING, "train_size", "test_size", "class_weight")
         if key not in self._read:
-            self._read[key] = load_table(key)
+            bins = key.bins
+            self._read[key] = (
+                replace(self.of(settings.changed({"data.bins": 0})), bins=bins) if bins else load_table(key)
+            )
         return self._read[key]
 
     def training_rows(self, settings: Settings) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from twinrun.data.encoder import Encoder
 from twinrun.data.partition import Partition, partition_rows
-from twinrun.data.split import encode_split
+from twinrun.data.split import Examples, encode_split
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, ModelSettings, Settings
 
@@ -19,11 +19,18 @@ Weights = Mapping[str, Any]  # a network's state_dict, of arrays or tensors
 
 
 class Stack(NamedTuple):
-    x: Floats  # (seeds, rows, inputs)
-    y: Floats  # (seeds, rows): scaled values, or class numbers
+    """Each seed's rows. Seeds that encode the table alike share one copy of it."""
+
+    x: Floats  # (n, inputs)
+    y: Floats  # (n,): scaled values, or class numbers
+    rows: NDArray[np.intp]  # (seeds, rows): places in x and y
+
+    @property
+    def length(self) -> int:
+        return int(self.rows.shape[1])
 
     def of(self, seeds: NDArray[np.intp]) -> "Stack":
-        return Stack(self.x[seeds], self.y[seeds])
+        return Stack(self.x, self.y, self.rows[seeds])
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Problems:
     test: Stack
 
     def sizes(self, settings: Settings) -> NDArray[np.int64]:
-        return np.array([self.train.x.shape[2], *settings.mlp.hidden, self.outputs], np.int64)
+        return np.array([self.train.x.shape[1], *settings.mlp.hidden, self.outputs], np.int64)
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,8 @@ class Outcomes:
                 return {"mse": mean, "rmse": np.sqrt(mean)}
             return {"log_loss": mean, "accuracy": hits.astype(np.float64) / rows + spoilt}
 
-        val = scores(sums[0], sums[1], problems.val.y.shape[1])
-        losses, test_rows = val["mse" if problems.outputs == 1 else "log_loss"], problems.test.y.shape[1]
+        val = scores(sums[0], sums[1], problems.val.length)
+        losses, test_rows = val["mse" if problems.outputs == 1 else "log_loss"], problems.test.length
         test = scores(sums[2], sums[3], test_rows) if test_rows else {}
         at_best = {name: at_best_epoch(series, losses) for name, series in test.items()}
         return Outcomes(problems.seeds.tolist(), updates, losses, val, at_best, weights)
@@ -103,12 +110,14 @@ def stack_problems(table: Table, settings: DataSettings, seeds: Sequence[int]) -
         by_shape.setdefault((split.encoder.inputs, *map(len, split.rows)), []).append(seed)
     for alike in by_shape.values():
         group = [splits[seed] for seed in alike]
-        stacks = (
-            Stack(np.stack([x for x, _ in parts]), np.stack([y.ravel() for _, y in parts]).astype(np.float32))
-            for parts in zip(*((split.train, split.val, split.test) for split in group), strict=True)
-        )
+        stacks = map(_one_after_another, zip(*((split.train, split.val, split.test) for split in group), strict=True))
         scales = np.array([split.encoder.target.scale for split in group])
         yield Problems(np.array(alike, np.uint32), group[0].encoder.outputs, scales, *stacks)
+
+
+def _one_after_another(parts: Sequence[Examples]) -> Stack:
+    x, y = (np.concatenate(arrays, dtype=np.float32) for arrays in zip(*parts, strict=True))
+    return Stack(x, y.ravel(), np.arange(len(x)).reshape(len(parts), len(parts[0].x)))
 
 
 def _unscaled(table: Table, partitions: list[Partition], seeds: Sequence[int]) -> Problems:
@@ -117,5 +126,5 @@ def _unscaled(table: Table, partitions: list[Partition], seeds: Sequence[int]) -
     encoder = Encoder.fit(table, everything)
     x, y = encoder.encode(table.features), encoder.encode_target(table.target, everything)[:, 0]
     indices = map(np.array, zip(*partitions, strict=True))
-    stacks = (Stack(x.take(rows, axis=0), y[rows]) for rows in indices)
+    stacks = (Stack(x, y, rows) for rows in indices)
     return Problems(np.array(seeds, np.uint32), 1, np.ones(len(seeds)), *stacks)

@@ -8,7 +8,7 @@ import numpy as np
 
 from twinrun.settings import Settings
 from twinrun.study.engines.choice import count_weights
-from twinrun.tuning.jobs import Job, Runner
+from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.store import START
 
 _TRIAL_SHARE = 1 / 18  # of two cores' time, which leaves room for the recipes and a few rounds
@@ -76,7 +76,7 @@ class Budget:
 
     def _work(self, settings: Settings) -> float:
         """In multiply-adds for the fast engines, roughly. For Lightning, an update's cost is mostly fixed."""
-        table, batch = self.runner.table, settings.data.batch_size
+        table, batch = encoded_as(self.runner.table, settings), settings.data.batch_size
         rows = max(int(table.rows * settings.data.train_size), 1)
         updates = settings.updates(rows)
         epochs = updates / max(settings.updates_per_epoch(rows), 1)

@@ -15,7 +15,7 @@ import numpy as np
 from twinrun.config.overrides import key_of
 from twinrun.config.space import Point, Space
 from twinrun.data.partition import Partition, partition_rows
-from twinrun.data.split import Examples, Split, encode_split
+from twinrun.data.split import check_cells
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.files import exclusive
@@ -25,7 +25,7 @@ from twinrun.study.shards import Cluster, make_executor, submit_missing
 from twinrun.training.folder import RunFolder
 from twinrun.tuning.budget import Budget
 from twinrun.tuning.design import with_limit
-from twinrun.tuning.jobs import Job, Runner
+from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
@@ -54,9 +54,8 @@ def conduct(
         executor = make_executor(cluster, path, threads) if cluster else None
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
-        seen, split = _set_test_rows_aside(table, search.start)
-        no_rows = Examples(*(part[:0] for part in split.test))
-        runner = Runner(folder, search, seen, replace(split, test=no_rows))
+        rows = _set_test_rows_aside(table, search.start)
+        runner = Runner(folder, search, table.take(rows.train))
         shards = cluster.shards if cluster else 1
         budget = Budget(runner, threads * shards, began - search.spent)
         if search.seconds and not search.finished:
@@ -66,7 +65,7 @@ def conduct(
         with progress_bar(total, unit, shown=bool(say), layout=_BAR) as bar:
             race = Race(space, runner, budget, threads, executor, shards, bar, tell)
             winner = race.run()
-        return summarise(search, space, folder, split, race.standings, winner, lambda: budget.spent, str(path))
+        return summarise(search, space, folder, table, rows, race.standings, winner, lambda: budget.spent, str(path))
 
 
 @dataclass
@@ -139,6 +138,7 @@ class Race:
             seen.append(point)
             try:
                 settings = self.space.settings(point)
+                check_cells(encoded_as(self.runner.table, settings), settings)
             except TwinrunError:  # values that are possible alone may not go together
                 continue
             if (excess := self.budget.excess(settings)) > 1:
@@ -184,7 +184,7 @@ class Race:
             brief = self.search.engine == "lightning" and 0 < sum(job.seconds for job in jobs) < _WORTH_PROCESSES
             self.runner.run_all(missing(), 1 if brief else self.threads, on_done)
             return
-        work = partial(replace(self.runner, _latest=None).run_all, threads=self.threads)
+        work = partial(self.runner.run_all, threads=self.threads)
         if submit_missing(self.executor, self.shards, missing, work, lambda count: self._show(), self.tell):
             path = self.runner.folder.path
             raise TwinrunError(
@@ -229,11 +229,10 @@ def _identity(search: Search) -> tuple[object, ...]:
     return search.digest, search.engine, overrides, {key: start[key] for key in start if key not in free}
 
 
-def _set_test_rows_aside(table: Table, settings: Settings) -> tuple[Table, Split]:
-    """Return the other rows as a table, and all rows encoded by what those show. They are `train` in the split."""
+def _set_test_rows_aside(table: Table, settings: Settings) -> Partition:
+    """All the others are `train`."""
     train, val, test = partition_rows(table, settings.data, settings.seed)
-    seen = np.sort(np.concatenate([train, val]))
-    return table.take(seen), encode_split(table, Partition(seen, val[:0], test))
+    return Partition(np.sort(np.concatenate([train, val])), val[:0], test)
 
 
 def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:

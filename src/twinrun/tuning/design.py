@@ -36,7 +36,7 @@ def plan_search(
     start, samples = space.start, list(space.samples())
     for settings in samples:
         changed = without_batching(start).differences(without_batching(settings))
-        if culprits := [key for key in changed if key == "seed" or key.startswith("data.")]:
+        if culprits := [key for key in changed if key.startswith(("seed", "data.")) and key != "data.bins"]:
             raise TwinrunError(
                 f"tune cannot search {culprits[0]}, as every trial must be scored on the same rows in the same way. "
                 "Give it one value, or use `twinrun compare`."

@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.data.partition import Indices, Partition, partition_rows
-from twinrun.data.split import Examples, Split
+from twinrun.data.split import Examples, Split, encode_split
 from twinrun.data.table import Table
 from twinrun.settings import Settings
 from twinrun.study.blocks import fast_engine
@@ -36,13 +36,11 @@ class Job:
 
 @dataclass
 class Runner:
-    """It holds the rows that the search may see: as a table to divide, and encoded, as `split.train`."""
+    """It holds the rows that the search may see."""
 
     folder: SearchFolder
     search: Search
     table: Table
-    split: Split
-    _latest: tuple[range, Problems] | None = field(default=None, repr=False)  # a round's jobs share their seeds
 
     def is_done(self, job: Job) -> bool:
         has_weights = not job.keep_weights or self.folder.weights(job.trial, job.seeds).exists()
@@ -63,12 +61,17 @@ class Runner:
         run_each(self._run, zip(jobs, stops, strict=True), self.search.engine, threads, finished, stop_all)
 
     def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
+        everything = np.arange(self.table.rows)
+        encoded = encode_split(encoded_as(self.table, job.settings), Partition(everything, *[everything[:0]] * 2))
         if self.search.engine != "lightning":
-            return [fast_engine(self.search.engine)(self._problems(job.seeds), job.settings, stop, job.keep_weights)]
+            problems = self._problems(encoded, job.seeds)
+            return [fast_engine(self.search.engine)(problems, job.settings, stop, job.keep_weights)]
         from twinrun.study.engines.lightning import train_split
 
-        task = self.table.task
-        return [train_split(self._split(s), replace(job.settings, seed=s), task, job.keep_weights) for s in job.seeds]
+        return [
+            train_split(self._split(encoded, seed), replace(job.settings, seed=seed), self.table.task, job.keep_weights)
+            for seed in job.seeds
+        ]
 
     def _run(self, work: tuple[Job, NDArray[np.bool_]]) -> tuple[Job, float] | None:
         job, stop = work
@@ -105,21 +108,21 @@ class Runner:
         if folder.missing(job.seeds):
             folder.save(Scores(np.array(job.seeds), final, best, np.full_like(best, np.nan), updates, [curves]))
 
-    def _split(self, seed: int) -> Split:
-        rows, (x, y) = self._partition(seed), self.split.train
-        return Split(self.split.encoder, rows, *(Examples(x[own], y[own]) for own in rows))
+    def _split(self, encoded: Split, seed: int) -> Split:
+        rows, (x, y) = self._partition(seed), encoded.train
+        return Split(encoded.encoder, rows, *(Examples(x[own], y[own]) for own in rows))
 
     def _partition(self, seed: int) -> Partition:
         return partition_rows(self.table, replace(self.search.start.data, test_size=0.0), seed)
 
-    def _problems(self, seeds: range) -> Problems:
-        if (latest := self._latest) is None or latest[0] != seeds:
-            encoder, x, y = self.split.encoder, self.split.train.x, self.split.train.y.ravel().astype(np.float32)
-            parts = zip(*map(self._partition, seeds), strict=True)
-            stacks = (Stack(x[rows], y[rows]) for rows in (_equally_long(part, seeds) for part in parts))
-            scales = np.full(len(seeds), encoder.target.scale)
-            latest = self._latest = seeds, Problems(np.array(seeds, np.uint32), encoder.outputs, scales, *stacks)
-        return latest[1]
+    def _problems(self, encoded: Split, seeds: range) -> Problems:
+        encoder, x, y = encoded.encoder, encoded.train.x, encoded.train.y.ravel().astype(np.float32)
+        stacks = (Stack(x, y, _equally_long(part, seeds)) for part in zip(*map(self._partition, seeds), strict=True))
+        return Problems(np.array(seeds, np.uint32), encoder.outputs, np.full(len(seeds), encoder.target.scale), *stacks)
+
+
+def encoded_as(table: Table, settings: Settings) -> Table:
+    return replace(table, bins=settings.data.bins)
 
 
 def _equally_long(parts: Sequence[Indices], seeds: range) -> Indices:

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from twinrun.config.space import Space
-from twinrun.data.split import Split
+from twinrun.data.partition import Partition
+from twinrun.data.split import Split, encode_split
+from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.study.statistics import Floats, Scale, compare_scores
 from twinrun.training.ensemble import Members, StoredEnsemble, read_members
 from twinrun.training.metrics import beats_constant, row_losses, score_outputs
 from twinrun.training.result import LOSS
+from twinrun.tuning.jobs import encoded_as
 from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Trial, Tuning
 from twinrun.tuning.sampling import importance
@@ -28,7 +31,8 @@ def summarise(
     search: Search,
     space: Space,
     folder: SearchFolder,
-    split: Split,
+    table: Table,
+    rows: Partition,
     standings: Standings,
     winner: int,
     spent: Callable[[], float],
@@ -40,6 +44,8 @@ def summarise(
     members = {t: read_members([folder.weights(t, seeds) for seeds in search.final_seeds]) for t in settings}
     if not members[winner]:
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
+    splits = {trial: encode_split(encoded_as(table, own), rows) for trial, own in settings.items()}
+    split = splits[winner]
     stored = StoredEnsemble(settings[winner], split.encoder)
     stored.write(folder.path, members[winner])
 
@@ -53,7 +59,7 @@ def summarise(
         y = torch.from_numpy(split.test.y)
         output = _test_output(stored.load(folder.path, trust=False), split)
         test, beats_baseline = score_outputs(output, y, split.encoder), _beats_baseline(output, split, search.start)
-        singles = {trial: _single_outputs(settings[trial], members[trial], split, folder) for trial in settings}
+        singles = {t: _single_outputs(settings[t], members[t], splits[t], folder) for t in settings}
         on_test = {t: {seed: float(row_losses(o, y).mean()) for seed, o in own.items()} for t, own in singles.items()}
         if ranked := sorted(on_test[START], key=on_test[START].__getitem__):
             default_test = score_outputs(singles[START][ranked[len(ranked) // 2]], y, split.encoder)

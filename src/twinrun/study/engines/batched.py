@@ -20,7 +20,7 @@ from twinrun.training.devices import choose_device
 def train_seeds(
     problems: Problems, settings: Settings, stop: NDArray[np.bool_], keep_weights: bool = False
 ) -> Outcomes:
-    device, (count, rows) = choose_device(settings.trainer), problems.train.y.shape
+    device, (count, rows) = choose_device(settings.trainer), problems.train.rows.shape
     # With whole groups of lanes, no seed falls into the tail of a vectorised loop, which rounds differently.
     groups = lane_groups(-(-count // 16) * 16).clip(max=count - 1)
     shufflers, weights = zip(*(start_lanes(problems, settings, lanes) for lanes in groups), strict=True)
@@ -29,7 +29,7 @@ def train_seeds(
     optimizer = build_update_rule([tensor for layer in layers for tensor in layer], settings.update_rule, fused=True)
     activation = ACTIVATIONS[settings.mlp.activation]()
     (x, y), *held_out = (
-        [torch.from_numpy(part).to(device) for part in stack.of(groups.ravel())]
+        [torch.from_numpy(part[stack.rows[groups.ravel()]]).to(device) for part in (stack.x, stack.y)]
         for stack in (problems.train, problems.val, problems.test)
     )
 

@@ -16,7 +16,7 @@ MOST_KERNEL_WEIGHTS = 100_000
 # These settings act before any engine does, in reading and splitting the table.
 _OF_THE_TABLE = (
     *("name", "path", "target", "task", "ignore", "numeric", "categorical", "dates", *FILE_SETTINGS),
-    *("train_size", "test_size", "group", "order_by"),
+    *("train_size", "test_size", "group", "order_by", "bins"),
 )
 _ANY = None
 # What the kernel and the batched engine honour: each setting with its values. They refuse every other change from

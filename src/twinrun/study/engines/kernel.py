@@ -20,10 +20,10 @@ from twinrun.study.schedules import schedule_of
 def train_seeds(
     problems: Problems, settings: Settings, stop: NDArray[np.bool_], keep_weights: bool = False
 ) -> Outcomes:
-    count, rows = problems.train.y.shape
+    count, rows = problems.train.rows.shape
     batching, sizes = batching_of(settings, rows), problems.sizes(settings)
     epochs = math.ceil(batching.updates / batching.updates_per_epoch)
-    held_out = max(problems.val.y.shape[1], problems.test.y.shape[1])
+    held_out = max(problems.val.length, problems.test.length)
     in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
     histories, best_weights = [], []
     for lanes in lane_groups(count):
@@ -67,7 +67,7 @@ def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp])
     """Return the seeds' generators, having drawn the initial weights from them, and those weights."""
     data, sizes = settings.data, problems.sizes(settings)
     shuffler = draws.new_shuffler(
-        problems.seeds[lanes], data.shuffle, data.loader == "dataloader", problems.train.y.shape[1]
+        problems.seeds[lanes], data.shuffle, data.loader == "dataloader", problems.train.length
     )
     weights = _zeros(sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes)))
     draws.draw_weights(shuffler.main, sizes, weights)

@@ -136,7 +136,7 @@ def reduce_on_plateau(schedule: Schedule, epoch: int, scratch: Scratch, progress
 
 @compiled
 def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> None:
-    rows = held_out.y.shape[1]
+    rows = held_out.rows.shape[1]
     for first in range(0, rows, CHUNK):
         count = min(CHUNK, rows - first)
         gather(net, scratch, held_out, scratch.in_order, first, count)
@@ -145,16 +145,16 @@ def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> Non
 
 
 @compiled
-def gather(net: Network, scratch: Scratch, rows: Stack, order: NDArray[np.int32], first: int, count: int) -> None:
+def gather(net: Network, scratch: Scratch, stack: Stack, order: NDArray[np.int32], first: int, count: int) -> None:
     """Load each lane's next rows."""
-    values, x, y = net.values, rows.x, rows.y
+    values, x, y = net.values, stack.x, stack.y
     for row in range(count):
         start = np.uint64(row * net.units)  # unsigned, which spares Numba's check for a negative index
         for lane in range(LANES):
-            source = np.uint32(order[first + row, lane])
-            scratch.targets[row, lane] = y[lane, source]
-            for feature in range(x.shape[2]):
-                values[start + np.uint64(feature), lane] = x[lane, source, feature]
+            source = np.uint64(stack.rows[lane, np.uint32(order[first + row, lane])])
+            scratch.targets[row, lane] = y[source]
+            for feature in range(x.shape[1]):
+                values[start + np.uint64(feature), lane] = x[source, feature]
 
 
 @compiled
