@@ -13,15 +13,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
-def medians(*works: Callable[[], object], repeats: int = 3) -> list[float]:
+def medians(
+    *works: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Take turns, so that a slow spell of the machine hits all alike."""
-    rounds = [[seconds(work) for work in works] for _ in range(repeats)]
+    rounds = [[seconds(work, clock) for work in works] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

@@ -3,10 +3,10 @@
 Times are end to end: splits, initial weights, shuffles, training and each epoch's evaluation.
 """
 
+import argparse
 import importlib.util
 import os
-import sys
-from collections.abc import Callable
+import time
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,12 +21,14 @@ from twinrun.files import make_folder
 from twinrun.settings import Settings
 from twinrun.study.blocks import Tables, Worker
 from twinrun.study.design import StudyOptions, plan_settings
+from twinrun.study.engines.choice import count_weights
 from twinrun.study.plan import Arm
 from twinrun.study.running import run_seeds
 from twinrun.study.store import StudyFolder
 
 numbers, tables = count(), Tables()
 COMMAND = ["compare", "data.shuffle=false,true", "--seeds"]
+on_one_core = partial(medians, clock=time.process_time)
 
 
 def ours(engine: str, table: Table, settings: Settings, seeds: int, threads: int = 1) -> None:
@@ -40,21 +42,36 @@ def side_by_side(title: str, overrides: list[str], sizes: tuple[int, int]) -> No
     """Each peer gets the better of two numbers of seeds at a time."""
     settings = read_settings(overrides)
     table = tables.of(settings)
-
-    def per_run(train: Callable[[Table, Settings, int], None], seeds: int, warm_up: bool = False) -> float:
-        train(table, settings if warm_up else settings.changed({"trainer.max_epochs": 1}), seeds)
-        return 1000 * seconds(lambda: train(table, settings, seeds)) / seeds
-
-    times = {
-        "plain PyTorch loop": per_run(peers.plain_loop, 2),
-        "torch.func.vmap": min(per_run(peers.torch_vmap, seeds) for seeds in sizes),
-        "batched engine": min(per_run(partial(ours, "batched"), seeds) for seeds in sizes),
+    methods = {
+        "plain PyTorch loop": (peers.plain_loop, [1]),
+        "torch.func.vmap": (peers.torch_vmap, sizes),
+        "batched engine": (partial(ours, "batched"), sizes),
+        "auto": (partial(ours, "auto"), [4 * sizes[1]]),
     }
     if importlib.util.find_spec("jax"):
-        times["JAX"] = min(per_run(peers.Jax(settings), seeds, warm_up=True) for seeds in (16, 64))
-    auto = per_run(partial(ours, "auto"), 4 * sizes[1])
-    for name, milliseconds in times.items():
+        methods["JAX"] = (peers.Jax(settings), (16, 64))
+    works = {}
+    for name, (train, counts) in methods.items():
+        for seeds in counts:
+            train(table, settings.changed({"trainer.max_epochs": 1}), seeds)  # JAX compiles its own epochs here
+            works[name, seeds] = partial(train, table, settings, seeds)
+    times = dict(zip(works, on_one_core(*works.values()), strict=True))
+    per_run = {name: min(1000 * times[name, seeds] / seeds for seeds in own) for name, (_, own) in methods.items()}
+    auto = per_run.pop("auto")
+    for name, milliseconds in per_run.items():
         show(f"{title}: {name} / auto", milliseconds, auto, "ms")
+
+
+def share_of_peak(overrides: list[str]) -> None:
+    """A training row costs three multiply-adds a weight, and a validation row one. Nothing else counts as work."""
+    settings = read_settings([*overrides, "model.hidden=[256,256]", "data.batch_size=32", "trainer.max_epochs=10"])
+    table, matrix, products = tables.of(settings), torch.randn(1024, 1024), 50
+    rows = table.rows + 2 * tables.training_rows(settings)
+    work = 16 * settings.trainer.max_epochs * rows * count_weights(settings, table)
+    kernel, product = on_one_core(
+        partial(ours, "auto", table, settings, 16), lambda: [matrix.mm(matrix).sum() for _ in range(products)]
+    )
+    show("[256,256], batch 32: auto / torch.mm", 2e-9 * work / kernel, 2e-9 * products * 1024**3 / product, "GFLOP/s")
 
 
 def crossover() -> None:
@@ -62,7 +79,7 @@ def crossover() -> None:
     for width in (256, 512):
         settings = Settings().changed({"model.hidden": [width, width], "trainer.max_epochs": 10, "data.batch_size": 32})
         runs = (partial(ours, engine, tables.of(settings), settings, 16) for engine in ("kernel", "batched"))
-        show(f"[{width},{width}], batch 32: kernel / batched", *medians(*runs))
+        show(f"[{width},{width}], batch 32: kernel / batched", *on_one_core(*runs))
 
 
 def whole_command() -> None:
@@ -82,22 +99,29 @@ def whole_command() -> None:
     )
 
 
+def two_cores() -> None:
+    default = partial(ours, "auto", tables.of(Settings()), Settings())
+    default(16)
+    show("default: one core / two", *medians(lambda: default(4096), lambda: default(4096, 2), repeats=7))
+
+
 if __name__ == "__main__":
-    table_file = [f"data.path={Path(sys.argv[1]).resolve()}", f"data.target={sys.argv[2]}"] if len(sys.argv) > 2 else []
-    cores = os.sched_getaffinity(0)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", type=lambda text: Path(text).resolve())
+    parser.add_argument("target", nargs="?")
+    parser.add_argument("--one-core", action="store_true", help="leave out what needs an idle machine")
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
     with scratch_folder():
-        default = (tables.of(Settings()), Settings())
-        ours("auto", *default, 16)
-        show(
-            "default: one core / two",
-            *medians(lambda: ours("auto", *default, 4096), lambda: ours("auto", *default, 4096, 2), repeats=7),
-        )
-        whole_command()
-        os.sched_setaffinity(0, {min(cores)})  # JAX takes every core that it may
-        side_by_side("default", [], (256, 1024))
+        if not arguments.one_core:
+            two_cores()
+            whole_command()
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # JAX takes every core that it may
+        side_by_side("default", [], (128, 256))
         side_by_side("[128,128], 10 epochs", ["model.hidden=[128,128]", "trainer.max_epochs=10"], (16, 64))
         crossover()
-        if table_file:
+        if arguments.file:
+            table = ["data=table", f"data.path={arguments.file}", f"data.target={arguments.target}"]
             small = ["model.hidden=[50]", "optimizer.lr=0.01", "trainer.max_epochs=40"]
-            side_by_side("the table, 50 units", ["data=table", *table_file, *small], (64, 256))
+            side_by_side("the table, 50 units", [*table, *small], (64, 128))
+            share_of_peak(table)

@@ -9,7 +9,7 @@ from twinrun.study.kernel.vectors import LANES, inlined, load_block, outer, stor
 
 Floats = NDArray[np.float32]
 # A block of sums and its operands fit the registers: 32 with AVX-512, and 16 with AVX2.
-_ROWS, _COLUMNS = 5, 4 if LANES == 16 else 2
+ROWS, COLUMNS = 5, 4 if LANES == 16 else 2
 
 
 class Matrix(NamedTuple):
@@ -24,21 +24,21 @@ class Matrix(NamedTuple):
 @inlined
 def multiply(a: Matrix, b: Matrix, out: Matrix, rows: int, depth: int, columns: int) -> None:
     """out = a @ b, where a is (rows, depth) and b is (depth, columns)."""
-    for row in range(0, rows, _ROWS):
-        in_a = _offsets(row, rows, a.down)
-        for column in range(0, columns, _COLUMNS):
-            in_b = _offsets(column, columns, b.across)[:_COLUMNS]
-            in_out = _offsets(column, columns, out.across)[:_COLUMNS]
+    for row in range(0, rows, ROWS):
+        in_a = offsets(row, rows, a.down)
+        for column in range(0, columns, COLUMNS):
+            in_b = offsets(column, columns, b.across)[:COLUMNS]
+            in_out = offsets(column, columns, out.across)[:COLUMNS]
             sums = outer(load_block(a.array, a.start, in_a), load_block(b.array, b.start, in_b))
             for k in range(1, depth):
                 sums += outer(
                     load_block(a.array, a.start + k * a.across, in_a), load_block(b.array, b.start + k * b.down, in_b)
                 )
-            store_block(out.array, out.start, _offsets(row, rows, out.down), in_out, sums)
+            store_block(out.array, out.start, offsets(row, rows, out.down), in_out, sums)
 
 
 @inlined
-def _offsets(first: int, count: int, step: int) -> tuple[int, ...]:
+def offsets(first: int, count: int, step: int) -> tuple[int, ...]:
     """Those of five rows or columns. At the matrix's edge the last one is repeated, and so computed twice."""
     last = count - 1
     return (

@@ -5,8 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.study.kernel.matrices import Floats, Matrix, multiply
-from twinrun.study.kernel.vectors import Vector, compiled, exp, if_positive, inlined, load, sqrt, store, vector
+from twinrun.study.kernel.matrices import ROWS, Floats, Matrix, multiply, offsets
+from twinrun.study.kernel.vectors import (
+    Vector,
+    compiled,
+    dot,
+    exp,
+    if_positive,
+    inlined,
+    load,
+    load_block,
+    outer,
+    sqrt,
+    store,
+    store_block,
+    vector,
+)
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CHUNK = 40  # rows at a time, so that their values stay in the cache
@@ -31,6 +45,14 @@ class Network(NamedTuple):
     deltas: Floats  # alike: the loss's gradient with respect to each unit, before its activation
     masks: Floats  # alike, for a whole batch: 0 for a dropped unit, and else 1 / keep
     strip: Floats  # (STRIP * the widest layer, LANES)
+
+
+class Layer(NamedTuple):
+    start: int  # of its weights
+    inputs: int  # where they begin in a row of units
+    outputs: int
+    fan_in: int
+    fan_out: int
 
 
 class Rule(NamedTuple):
@@ -81,34 +103,59 @@ def forward(net: Network, rows: int, masks: int) -> None:
 @compiled
 def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, update: bool) -> None:
     """From the deltas of the outputs. With `update`, each weight is updated as soon as the pass is done with it."""
-    values, deltas, units, rate = net.values, net.deltas, net.units, load(rule.rates, 0)
+    values, deltas, units = net.values, net.deltas, net.units
     start, outputs = len(net.weights), units - net.sizes[-1] - 1
-    for layer in range(len(net.sizes) - 2, -1, -1):
-        fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
+    for depth in range(len(net.sizes) - 2, -1, -1):
+        fan_in, fan_out = net.sizes[depth], net.sizes[depth + 1]
         start, inputs = start - (fan_in + 1) * fan_out, outputs - fan_in - 1
-        above = Matrix(deltas, outputs, units, 1)
-        if layer > 0:
-            transposed = Matrix(net.weights, start, 1, fan_out)
-            multiply(above, transposed, Matrix(deltas, inputs, units, 1), rows, fan_out, fan_in)
-            for row in range(rows):
-                for at in range(row * units + inputs, row * units + inputs + fan_in):
-                    back, x = load(deltas, at), load(values, at)
-                    if masks != NO_DROPOUT:
-                        back, x = back * load(net.masks, masks + at), x * net.keep
-                    store(deltas, at, back * derivative(net, x))
-
-        for i in range(0, fan_in + 1, STRIP):
-            height, begin = min(STRIP, fan_in + 1 - i), start + i * fan_out
-            multiply(
-                Matrix(values, inputs + i, 1, units), above, Matrix(net.strip, 0, fan_out, 1), height, rows, fan_out
-            )
-            for at in range(begin, begin + height * fan_out):
-                gradient = load(net.strip, at - begin) + (vector(_TINY) if first else load(net.gradients, at))
-                if update:
-                    update_weight(net, rule, rate, at, gradient)
-                else:
-                    store(net.gradients, at, gradient)
+        layer = Layer(start, inputs, outputs, fan_in, fan_out)
+        if first and update and rows <= ROWS:
+            back_weight_by_weight(net, rule, layer, rows)
+        else:
+            back_by_products(net, rule, layer, rows, first, update)
+        for row in range(rows if depth > 0 else 0):
+            for at in range(row * units + inputs, row * units + inputs + fan_in):
+                back, x = load(deltas, at), load(values, at)
+                if masks != NO_DROPOUT:
+                    back, x = back * load(net.masks, masks + at), x * net.keep
+                store(deltas, at, back * derivative(net, x))
         outputs = inputs
+
+
+@inlined
+def back_by_products(net: Network, rule: Rule, layer: Layer, rows: int, first: bool, update: bool) -> None:
+    start, inputs, outputs, fan_in, fan_out = layer
+    above, rate = Matrix(net.deltas, outputs, net.units, 1), load(rule.rates, 0)
+    if start > 0:  # the network's inputs need no deltas
+        below = Matrix(net.deltas, inputs, net.units, 1)
+        multiply(above, Matrix(net.weights, start, 1, fan_out), below, rows, fan_out, fan_in)
+    for i in range(0, fan_in + 1, STRIP):
+        height, begin, strip = min(STRIP, fan_in + 1 - i), start + i * fan_out, Matrix(net.strip, 0, fan_out, 1)
+        multiply(Matrix(net.values, inputs + i, 1, net.units), above, strip, height, rows, fan_out)
+        for at in range(begin, begin + height * fan_out):
+            gradient = load(net.strip, at - begin) + (vector(_TINY) if first else load(net.gradients, at))
+            if update:
+                update_weight(net, rule, rate, at, gradient)
+            else:
+                store(net.gradients, at, gradient)
+
+
+@inlined
+def back_weight_by_weight(net: Network, rule: Rule, layer: Layer, rows: int) -> None:
+    """For a batch of one block of rows, whose products the CPU can make while it waits for Adam's root and division."""
+    start, inputs, outputs, fan_in, fan_out = layer
+    each_row, rate = offsets(0, ROWS, net.units), load(rule.rates, 0)
+    for row in range(rows, ROWS):  # the block's spare rows must add nothing
+        for j in range(fan_out):
+            store(net.deltas, row * net.units + outputs + j, 0)
+    for i in range(fan_in + 1):
+        x = load_block(net.values, inputs + i, each_row)
+        back = x * 0
+        for j in range(fan_out):
+            at, above = start + i * fan_out + j, load_block(net.deltas, outputs + j, each_row)
+            back += outer(load(net.weights, at), above)
+            update_weight(net, rule, rate, at, dot(x, above, _TINY))
+        store_block(net.deltas, inputs + i, (0,), each_row, back)
 
 
 @compiled

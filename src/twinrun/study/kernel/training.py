@@ -1,4 +1,7 @@
-"""The training loop, for one seed in each lane."""
+"""The training loop, for one seed in each lane.
+
+Numba checks a cached function against its own file alone. After editing what this one calls, touch this file too.
+"""
 
 from typing import NamedTuple
 

@@ -33,8 +33,14 @@ _FUSE = ("contract",)  # lets a * b + c be one instruction, and reorders nothing
 
 # The kernel allocates nothing, so it can do without Numba's runtime, which counts references at every call.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)
 inlined = numba.njit(forceinline=True, **_OPTIONS)
+
+
+def compiled(function: Any) -> Any:
+    try:
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba can write neither beside the source nor at home, so each command compiles anew
+        return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
 class Vectors(types.Type):
@@ -145,6 +151,20 @@ def outer(_: Any, a: Any, b: Any) -> Any:
         return cgutils.pack_array(builder, [builder.fmul(x, y, flags=_FUSE) for x in rows for y in columns])
 
     return Vectors(a.count * b.count, a.element)(a, b), generate
+
+
+@intrinsic
+def dot(_: Any, a: Any, b: Any, start: Any) -> Any:
+    """start + the sum of each vector of a times the same one of b."""
+    result = Vectors(1, a.element)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (total,) = _unpack(context, builder, start, args[2], result)
+        for x, y in zip(*(cgutils.unpack_tuple(builder, block) for block in args[:2]), strict=True):
+            total = builder.fadd(builder.fmul(x, y, flags=_FUSE), total, flags=_FUSE)
+        return cgutils.pack_array(builder, [total])
+
+    return result(a, b, start), generate
 
 
 def _addresses(context: Any, builder: Any, kind: Any, array: Any, start: Any, offsets: Any) -> list[Any]:
