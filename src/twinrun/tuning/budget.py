@@ -12,7 +12,7 @@ from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.store import START
 
 _TRIAL_SHARE = 1 / 18  # of two cores' time, which leaves room for the recipes and a few rounds
-_SLACK = 1.3  # on the estimate for the final runs, which cannot be cut short
+_SLACK = 1.2  # on the estimate for the final runs
 _TO_REPORT = 2.0  # seconds, to score the ensemble and write the report
 _PROBE = 0.1  # seconds that a probe must spend on updates before its time means something
 
@@ -70,9 +70,15 @@ class Budget:
         search = self.runner.search
         if search.seconds is None:
             return None
-        blocks, costs = len(search.final_seeds), (max(map(self.estimate, contenders)), self.estimate(search.start))
-        final = max(*costs, blocks * sum(costs) / self.workers)
-        return self.began + search.seconds - _SLACK * final - _TO_REPORT
+        return self.began + search.seconds - _SLACK * max(map(self._final_seconds, contenders)) - _TO_REPORT
+
+    def is_late(self, winner: Settings) -> bool:
+        """Whether all the final runs would pass the limit."""
+        return self.spent + self._final_seconds(winner) > (self.runner.search.seconds or np.inf)
+
+    def _final_seconds(self, winner: Settings) -> float:
+        costs = self.estimate(winner), self.estimate(self.runner.search.start)
+        return max(*costs, len(self.runner.search.final_seeds) * sum(costs) / self.workers)
 
     def _work(self, settings: Settings) -> float:
         """In multiply-adds for the fast engines, roughly. For Lightning, an update's cost is mostly fixed."""

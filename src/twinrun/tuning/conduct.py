@@ -95,9 +95,12 @@ class Race:
             self._run_round(number)
         if not self.standings.leaders:
             raise TwinrunError("Every trial diverged. Try lower values of optimizer.lr.")
-        search.finished, winner = True, self.standings.leaders[0]
-        self._save()
+        winner = self.standings.leaders[0]
         finalists = {winner: self.settings[winner], START: search.start}
+        if not search.finished and self.budget.is_late(self.settings[winner]):
+            search.final_blocks = 1
+        search.finished = True
+        self._save()
         self._run([self._job(t, own, seeds, True) for t, own in finalists.items() for seeds in search.final_seeds])
         self._save()
         return winner

@@ -17,7 +17,7 @@ from twinrun.training.folder import RunFolder
 from twinrun.training.result import LOSS
 from twinrun.training.runs import check_run
 from twinrun.training.trust import refuse_code, require_trust
-from twinrun.tuning.store import Search, SearchFolder
+from twinrun.tuning.store import FINAL_BLOCKS, Search, SearchFolder
 
 SECONDS = 60.0
 
@@ -85,4 +85,4 @@ def with_limit(search: Search, seconds: float | None, trials: int | None) -> Sea
     """A new limit counts from the search's beginning, and reopens a finished one."""
     if (seconds, trials) in ((None, None), (search.seconds, search.trials)):
         return search
-    return replace(search, seconds=seconds, trials=trials, finished=False)
+    return replace(search, seconds=seconds, trials=trials, finished=False, final_blocks=FINAL_BLOCKS)

@@ -11,6 +11,7 @@ from twinrun.study.plan import Engine
 from twinrun.study.store import StudyFolder
 
 FORMAT = 1
+FINAL_BLOCKS = 2
 START = -1  # the starting settings' place among the trials' numbers
 
 
@@ -31,6 +32,7 @@ class Search:
     rounds: list[list[int]] = field(default_factory=list)  # each one's trials
     spent: float = 0.0  # seconds
     finished: bool = False
+    final_blocks: int = FINAL_BLOCKS  # the second is left out if time is short
     format: int = FORMAT
 
     @property
@@ -41,10 +43,10 @@ class Search:
     @property
     def final_seeds(self) -> list[range]:
         """The blocks that make the ensemble and the verdict. No round uses them."""
-        return [self._seeds(0), self._seeds(1)]
+        return [self._seeds(block) for block in range(self.final_blocks)]
 
     def round_seeds(self, number: int) -> range:
-        return self._seeds(len(self.final_seeds) + number)
+        return self._seeds(FINAL_BLOCKS + number)
 
     def _seeds(self, block: int) -> range:
         first = self.start.seed % 2**31 + block * self.block  # leaves room below the largest seed
