@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,14 +22,14 @@ def words(text):
 
 @pytest.mark.parametrize("page", ["README.md", pytest.param("docs/the-post.md", marks=pytest.mark.exhaustive)])
 def test_console_blocks(cli, page):
-    Path("examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", "examples")
     blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     sessions = re.findall(r"^\$ (.*)\n((?:[^$\n].*\n|\n)*)", blocks, re.MULTILINE)
     assert len(sessions) >= 3
     for command, shown in sessions:
         arguments = shlex.split(command.replace("python -m src.train", "twinrun train"))[1:]
         outcome = cli(*arguments)
-        assert outcome.status == (arguments[0] == "diff"), outcome
+        assert outcome.status == (arguments[0] in ("diff", "blame")), outcome
         for line in shown.splitlines():
             # The last digits may differ on another CPU.
             pattern = re.sub(r"(\\\.\d\d)\d+", r"\1\\d*", re.escape(words(line)))

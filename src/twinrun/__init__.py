@@ -6,10 +6,11 @@ The names in `__all__` are the public API; docs/python.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from twinrun.api import compare, diff, predict, record, sweep, train, tune
+from twinrun.api import blame, compare, diff, predict, record, sweep, train, tune
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
+    from twinrun.blaming.findings import Blame, Culprit
     from twinrun.config.sweep import Sweep
     from twinrun.diagnosis.findings import Cause, Diagnosis
     from twinrun.study.statistics import Comparison
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Blame",
     "Cause",
     "Comparison",
+    "Culprit",
     "Diagnosis",
     "Predictions",
     "Result",
@@ -35,6 +38,7 @@ __all__ = [
     "TabularModule",
     "Tuning",
     "TwinrunError",
+    "blame",
     "compare",
     "diff",
     "predict",
@@ -46,6 +50,8 @@ __all__ = [
 
 # Imported on first use: `import twinrun` must not cost the import of torch.
 _TYPES = {
+    "Blame": "blaming.findings",
+    "Culprit": "blaming.findings",
     "Cause": "diagnosis.findings",
     "Diagnosis": "diagnosis.findings",
     "Comparison": "study.statistics",

@@ -6,11 +6,13 @@ Trouble raises TwinrunError. Each function imports what it needs when called, so
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,13 +21,17 @@ from twinrun.errors import TwinrunError
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from twinrun.blaming.findings import Blame
     from twinrun.config.app import App
     from twinrun.config.sweep import Sweep
     from twinrun.diagnosis.findings import Diagnosis
+    from twinrun.diagnosis.pair import Pair
+    from twinrun.diagnosis.sources import Source
     from twinrun.study.blocks import Tables
     from twinrun.study.design import StudyOptions
     from twinrun.study.plan import Plan
     from twinrun.study.summary import Study
+    from twinrun.trace.options import Options
     from twinrun.training.predict import Predictions
     from twinrun.training.runs import Run
     from twinrun.tuning.result import Tuning
@@ -100,28 +106,39 @@ def predict(
 
 def diff(
     a: Run | StrPath,
-    b: Run | StrPath,
+    b: Run | StrPath | None = None,
     *,
+    rev: str | None = None,
     out: StrPath | None = None,
     max_steps: int | None = None,
     timeout: float | None = None,
     trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
-    """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress."""
-    from twinrun.diagnosis.investigate import claimed, investigate
+    """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress.
+
+    With rev="OLD[..NEW]", the runs are one command at two git revisions.
+    """
+    from twinrun.checkout.scratch import scratch_copy
+    from twinrun.checkout.variant import VariantSource, at_revisions
+    from twinrun.diagnosis.investigate import claimed
     from twinrun.diagnosis.sources import parse_source
     from twinrun.files import exclusive, output_folder
-    from twinrun.trace.options import Options
+    from twinrun.report.saving import save_diff
 
-    if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
-        raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
-    sides = [parse_source(text, trust) for text in _texts([a, b])]
-    folder, options = output_folder(out, "diff"), Options(max_steps, timeout)
-    with exclusive(folder), claimed(folder):
-        diagnosis, pair = investigate(sides[0], sides[1], folder, options, say or (lambda text: None))
-        from twinrun.report.saving import save_diff
-
+    if (b is None) == (rev is None):
+        raise TwinrunError("Give two sides, or one script or command with --rev.")
+    limits, texts = _limits(max_steps, timeout), _texts([a] if b is None else [a, b])
+    variants = at_revisions(texts[0], rev) if rev else ()
+    sides: list[Source] = [] if rev else [parse_source(text, trust) for text in texts]
+    with exclusive(folder := output_folder(out, "diff")), claimed(folder), ExitStack() as copies:
+        if variants:
+            scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
+            sides = [VariantSource(variant, scratch) for variant in variants]
+        diagnosis, pair = _diagnose(sides[0], sides[1], folder, limits, say or (lambda text: None))
+        if rev and diagnosis.next_step:
+            diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
+        diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
         save_diff(diagnosis, pair)
     return diagnosis
 
@@ -131,6 +148,43 @@ def record(folder: StrPath) -> AbstractContextManager[None]:
     from twinrun.trace.in_process import recording
 
     return recording(Path(folder))
+
+
+def blame(
+    a: StrPath,
+    b: StrPath | None = None,
+    *,
+    rev: str | None = None,
+    out: StrPath | None = None,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    seeds: int | None = None,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Blame:
+    """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
+    from twinrun.blaming.inquiry import inquire
+    from twinrun.checkout.variant import at_revisions, of_commands
+    from twinrun.files import exclusive, output_folder
+    from twinrun.report.saving import save_blame
+    from twinrun.study.design import StudyOptions, plan_scripts
+
+    if (b is None) == (rev is None):
+        raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
+    if (metric or higher_is_better) and not seeds:
+        raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
+    limits, study = _limits(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
+    plan_scripts([], [], study)  # so that a slip in the pattern shows now, and not after the trials
+    texts = _texts([a] if b is None else [a, b])
+    sides = at_revisions(texts[0], rev) if rev else of_commands(*texts)
+
+    def diagnose(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
+        return _diagnose(a, b, folder, limits, lambda text: None)[0]
+
+    with exclusive(folder := output_folder(out, "blame")):
+        save_blame(found := inquire(*sides, folder, limits, study, diagnose, say))
+    return found
 
 
 def compare(
@@ -149,10 +203,12 @@ def compare(
     submitit: Mapping[str, Any] | None = None,
     config_dir: StrPath | None = None,
     config_name: str = "config",
+    rev: str | None = None,
     trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Study:
     """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
+    from twinrun.checkout.variant import at_revisions
     from twinrun.files import output_folder
     from twinrun.report.saving import save_study
     from twinrun.study.blocks import Tables
@@ -160,19 +216,27 @@ def compare(
     from twinrun.study.design import StudyOptions, plan_to_resume
     from twinrun.study.shards import Cluster
     from twinrun.study.store import StudyFolder
+    from twinrun.study.variants import compare_variants
 
     cluster = Cluster.of(launcher, shards, submitit, threads)
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
     options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
-    if resume is None:
-        plan = _plan(_app(config_dir, config_name), _texts(arguments), options, tables, say)
-    elif arguments or out:
+    if resume is not None and (arguments or out or rev):
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
+    if rev:
+        if len(arguments) != 1:
+            raise TwinrunError("--rev takes one script or quoted command, as in: twinrun compare train.py --rev main")
+        variants = {variant.command.text: variant for variant in at_revisions(_texts(arguments)[0], rev)}
+        folder = output_folder(out, "compare")
+        study, scores = compare_variants(variants, options, folder, folder, say, threads, cluster)
     else:
-        plan, out = plan_to_resume(Path(resume), options, tables), resume
-    with _single_precision():
-        study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
+        if resume is None:
+            plan = _plan(_app(config_dir, config_name), _texts(arguments), options, tables, say)
+        else:
+            plan, out = plan_to_resume(Path(resume), options, tables), resume
+        with _single_precision():
+            study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
     return study
 
@@ -228,6 +292,30 @@ def _texts(arguments: Sequence[Run | StrPath]) -> list[str]:
                 "and a DataFrame as data=frame."
             )
     return [os.fspath(argument) for argument in arguments]
+
+
+def _diagnose(
+    a: Source, b: Source, folder: Path, limits: Options, say: Callable[[str], None]
+) -> tuple[Diagnosis, Pair]:
+    from twinrun.diagnosis.investigate import investigate
+
+    return investigate(a, b, folder, limits, say)
+
+
+def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:
+    """Blame needs commands, where diff also takes folders."""
+    if all(cause.kind != "unexplained" for cause in diagnosis.causes) or any(map(os.path.isdir, arguments[:2])):
+        return diagnosis
+    advice = f"To find the line by experiment: {shlex.join(['twinrun', 'blame', *arguments])}"
+    return replace(diagnosis, notes=[*diagnosis.notes, advice])
+
+
+def _limits(max_steps: int | None, timeout: float | None) -> Options:
+    from twinrun.trace.options import Options
+
+    if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
+        raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
+    return Options(max_steps, timeout)
 
 
 def _app(config_dir: StrPath | None, config_name: str) -> App:

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 
 def progress_bar(
-    total: int, unit: str, done: int = 0, delay: float = 0, shown: bool = True, layout: str | None = None
+    total: int | None, unit: str, done: int = 0, delay: float = 0, shown: bool = True, layout: str | None = None
 ) -> "tqdm[NoReturn]":
     interval = 0.1 if sys.stderr.isatty() else 30  # in a log file, every redraw would stay
     return tqdm(

@@ -32,9 +32,9 @@ def run_plainly(script, folder):
     return _in_fork(lambda: _run_script([script], folder))
 
 
-def _run(command, folder, options, cancel=None):
+def _run(command, folder, options, cancel=None, starter=launch.cold_start):
     if options.profile or not command.arguments[0].endswith(".py") or command.python != sys.executable:
-        return cold_run(command, folder, options, cancel)
+        return cold_run(command, folder, options, cancel, starter)
     session = Session(Assignment(str(folder.absolute()), str(Path.cwd()), options))
     session.wait_for_launcher = lambda: os._exit(0)
     return _in_fork(lambda: _run_script(command.arguments, folder, session.start))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from twinrun.study.engines.scripts import names_a_gain
+from twinrun.study.engines.script_scores import names_a_gain
 
 SCRIPT = """
 import random, sys
@@ -50,7 +50,7 @@ pathlib.Path("best.pt").write_text("")
 def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
     Path("fixed.py").write_text(FIXED)
     sides = ("fixed.py 80", "fixed.py 90", "--seeds", "2")
-    cli("compare", *sides).refused("no evaluation loss", "--metric")
+    cli("compare", *sides).refused("no evaluation loss", r"--metric 'accuracy: +(\S+)'")
     cli("compare", *sides, "--metric", "(").refused("no regular expression")
     found = cli("compare", *sides, "--metric", r"accuracy: (\S+)", "--higher-is-better", "--json").json
     assert [arm["scores"] for arm in found["arms"]] == [[80, 80], [90, 90]]
@@ -61,7 +61,14 @@ def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
 
 @pytest.mark.parametrize(
     ("pattern", "rises"),
-    [(r"val_acc=(\S+)", True), ("Accuracy", True), (r"\bF1 (.*)", True), (r"loss (\S+) acc", False), ("accel", False)],
+    [
+        (r"val_acc=(\S+)", True),
+        ("Accuracy", True),
+        (r"\bF1 (.*)", True),
+        (r"loss (\S+) acc", False),
+        ("accel", False),
+        ("R²", True),
+    ],
 )
 def test_an_accuracy_should_rise_without_being_told(pattern, rises):
     assert names_a_gain(pattern) is rises
@@ -70,7 +77,7 @@ def test_an_accuracy_should_rise_without_being_told(pattern, rises):
 SUMMED = """
 import sys, torch
 torch.manual_seed(0)
-x, y, w = torch.randn(30, 2), torch.randn(30), torch.randn(2, requires_grad=True)
+x, y, w = torch.randn(30, 2), torch.randn(30, 3), torch.randn(2, 3, requires_grad=True)
 ((x[:8] @ w - y[:8]) ** 2).mean().backward()
 w.data -= 0.1 * w.grad
 total = 0
@@ -84,6 +91,42 @@ def test_a_summed_loss_scores_as_its_mean_does(cli):
     Path("s.py").write_text(SUMMED)
     summed, mean = cli("compare", "s.py sum 5", "s.py mean 9", "--seeds", "2", "--json").json["arms"]
     assert summed["scores"] == pytest.approx(mean["scores"], rel=1e-6)
+
+
+SCORED = """
+import sys, torch
+from torch.nn.functional import l1_loss, mse_loss
+torch.manual_seed(0)
+x, y, w = torch.randn(30, 2), torch.randn(30), torch.randn(2, requires_grad=True)
+mse_loss(x[:8] @ w, y[:8]).backward()
+w.data -= 0.1 * w.grad
+guess, y = x[8:] @ w, y[8:]
+scores = {
+    "MSE": lambda: mse_loss(guess, y),
+    "MAE": lambda: l1_loss(guess, y),
+    "R2": lambda: 1 - mse_loss(guess, y) / y.var(),
+    "objective": lambda: mse_loss(guess, y, reduction="sum") + 0.1 * guess.square().sum(),
+    "fragile": lambda: mse_loss(guess, y) if torch.initial_seed() != 1 else 1 / 0,
+}
+for name in sys.argv[1:]:
+    print(f"test {name} {scores[name]().item():.4f}")
+"""
+
+
+def test_only_a_known_loss_is_taken_for_the_score(cli):
+    Path("s.py").write_text(SCORED)
+    plain, with_r2 = cli("compare", "s.py MSE", "s.py MSE R2", "--seeds", "2", "--json").json["arms"]
+    assert plain["scores"] == with_r2["scores"]
+    cli("compare", "s.py R2 objective", "s.py MSE").refused("is sure of", r"'test R2 +(\S+)'", "test objective")
+    cli("compare", "s.py MSE MAE", "s.py MSE").refused("several losses", "test MAE")
+    cli("compare", "s.py MAE", "s.py MSE").refused("cannot be compared", "l1_loss", "mse_loss")
+
+
+def test_a_crash_is_not_counted_as_a_divergence(cli):
+    Path("s.py").write_text(SCORED)
+    outcome = cli("compare", "s.py MSE", "s.py fragile", "--seeds", "3")
+    outcome.refused("shifted by 1", "s.py fragile", "ZeroDivisionError")
+    assert "diverged" not in outcome.out + outcome.err
 
 
 @pytest.mark.exhaustive

@@ -38,7 +38,7 @@ def test_the_headline_command_prints_the_posts_scores_and_no_noise(tmp_path):
 
 
 def test_help_imports_no_torch():
-    for command in ([], ["train"], ["predict"], ["diff"], ["record"], ["compare"]):
+    for command in ([], ["train"], ["predict"], ["diff"], ["record"], ["blame"], ["compare"]):
         done = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "twinrun", *command, "--help"],
             capture_output=True,

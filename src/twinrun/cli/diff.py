@@ -3,18 +3,20 @@
   twinrun diff a.py b.py
   twinrun diff "train.py --lr 0.1" "python -m pkg.train"
   twinrun diff outputs/RUN saved-trace
+  twinrun diff train.py --rev main
 
 Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
 """
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, add_trust, say
+from twinrun.cli.options import add_limits, add_output, add_revisions, add_trust, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    for side in "ab":
-        parser.add_argument(side, metavar=side.upper(), help="a script, a quoted command, a run folder or a trace")
+    parser.add_argument("a", metavar="A", help="a script, a notebook, a quoted command, a run folder or a trace")
+    parser.add_argument("b", metavar="B", nargs="?", help="another; or give --rev")
+    add_revisions(parser)
     add_output(parser)
     add_limits(parser)
     add_trust(parser)
@@ -28,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     diagnosis = diff(
         arguments.a,
         arguments.b,
+        rev=arguments.rev,
         out=arguments.out,
         max_steps=arguments.max_steps,
         timeout=arguments.timeout,

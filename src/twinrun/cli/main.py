@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train one model, or a sweep of them",
     "predict": "apply a trained run to a table",
     "diff": "say why two training runs differ",
+    "blame": "prove which change made them differ, and write the patch",
     "record": "save a script's trace, to diff later or elsewhere",
     "compare": "say whether a change matters, over many seeds",
     "tune": "search for good settings, and save an ensemble of the winner",

@@ -27,6 +27,10 @@ def add_configs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-cn", "--config-name", default="config", metavar="NAME", help="the primary config")
 
 
+def add_revisions(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rev", metavar="OLD[..NEW]", help="one command at two git revisions; NEW is the working tree")
+
+
 def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust", action="store_true", help="let a stored run import the code that it names")
 

@@ -13,10 +13,11 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from twinrun.blaming.findings import Blame
 from twinrun.diagnosis.findings import Diagnosis
 from twinrun.diagnosis.pair import Pair
 from twinrun.files import atomic, save_csv, to_json, write_text
-from twinrun.report import diff, figures, study, tuning
+from twinrun.report import blame, diff, figures, study, tuning
 from twinrun.study.store import Scores
 from twinrun.study.summary import Study
 from twinrun.tuning.result import Tuning
@@ -40,6 +41,22 @@ def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
         times=diff.time_table(diagnosis),
         next_step=diagnosis.next_step,
         warnings=diagnosis.notes,
+    )
+
+
+def save_blame(found: Blame) -> None:
+    write_text(Path(found.folder, "blame.json"), to_json(found))
+    _save_page(
+        Path(found.folder),
+        b"",
+        command="blame",
+        verdict=found.verdict,
+        answer=[blame.finding(found)],
+        sides=zip("AB", found.sides, strict=True),
+        culprits=[(blame.title(c), blame.old_and_new(c), blame.explanation(c, found.scale)) for c in found.culprits],
+        undo=blame.next_steps(found),
+        time_sentence=blame.small_print(found),
+        warnings=found.notes,
     )
 
 

@@ -14,9 +14,12 @@ from twinrun.data.split import checked_partition
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
 from twinrun.study.engines.choice import count_weights
+from twinrun.study.engines.script_scores import ScriptScore
+from twinrun.study.engines.scripts import run_seed
 from twinrun.study.plan import Engine, Plan
 from twinrun.study.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.study.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
+from twinrun.trace.warm import WarmStarts
 
 _BLOCK_BYTES = 100_000_000
 _BLOCK_WORK = 3e9  # multiply-adds: a second or less, so that progress shows and little is lost
@@ -63,7 +66,8 @@ def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_]
 class Worker:
     def __init__(self, plan: Plan, folder: Path, tables: Tables | None = None) -> None:
         self.plan, self.folder, self.tables = plan, folder, tables or Tables()
-        self.sources: dict[str, str] = {}  # for scripts: where each arm's score came from
+        self.first_scores: dict[int, ScriptScore] = {}  # for scripts: by arm
+        self.starter = WarmStarts()
         self._stop, self._cancel = np.zeros(1, np.bool_), threading.Event()
 
     def stop(self) -> None:
@@ -127,13 +131,11 @@ class Worker:
         return Scores(seeds[order], final, best, test, updates, [stack_curves([g.val[metric] for g in groups])[order]])
 
     def _run_scripts(self, seed: int) -> Scores:
-        from twinrun.study.engines.scripts import run_seed
-
         arms = []
-        for arm in self.plan.arms:
-            values, updates, source = run_seed(self.plan, arm, seed, self.folder / "logs", self._cancel)
-            self.sources.setdefault(arm.name, source)
-            series = np.array([values if np.isfinite(values).all() else [np.nan]])
+        for number, arm in enumerate(self.plan.arms):
+            score, updates = run_seed(self.plan, arm, seed, self.folder / "logs", self.starter, self._cancel)
+            self.first_scores.setdefault(number, score)
+            series = np.array([score.series if np.isfinite(score.series).all() else [np.nan]])
             best = series.max() if self.plan.higher_is_better else series.min()
             final, best, test, count = (np.array([[cell]]) for cell in (series[0, -1], best, np.nan, updates))
             arms.append(Scores(np.array([seed]), final, best, test, count, [stack_curves([series])]))

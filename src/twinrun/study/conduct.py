@@ -4,14 +4,17 @@ import os
 import shlex
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from twinrun.checkout import scratch
 from twinrun.cores import available_cores
 from twinrun.errors import TwinrunError, listing
 from twinrun.files import exclusive
 from twinrun.progress import progress_bar
 from twinrun.study.blocks import Tables, Worker
+from twinrun.study.engines.script_scores import names_a_loss
 from twinrun.study.plan import Plan
 from twinrun.study.running import run_seeds
 from twinrun.study.shards import Cluster, make_executor, run_shards
@@ -36,22 +39,27 @@ def conduct(
         plan = _claim(folder, plan)
         executor = make_executor(cluster, path, threads) if cluster else None
         missing = folder.missing(plan.seeds)
+        worker, done = Worker(plan, path, tables), plan.seed_count - len(missing)
         try:
-            with progress_bar(plan.seed_count, "seed", plan.seed_count - len(missing), delay=2, shown=bool(say)) as bar:
+            with closing(worker.starter), progress_bar(plan.seed_count, "seed", done, delay=2, shown=bool(say)) as bar:
                 if plan.engine == "scripts" and plan.first_seed in missing:
                     tell("running each script once, as it is written")
-                    plan = _try_scripts(plan, folder)
+                    plan = _try_scripts(worker, folder)
                     bar.update()
                 if plan.one_at_a_time:
-                    run_seeds(Worker(plan, path, tables), folder.missing(plan.seeds), 1, bar.update)
+                    run_seeds(worker, folder.missing(plan.seeds), 1, bar.update)
                 elif cluster:
                     run_shards(executor, cluster.shards, folder, plan.seeds, threads, bar.update, tell)
                 else:
-                    run_seeds(Worker(plan, path, tables), folder.missing(plan.seeds), threads, bar.update)
+                    run_seeds(worker, folder.missing(plan.seeds), threads, bar.update)
         except BaseException as error:
             if not isinstance(error, Exception):
                 command = shlex.join(["twinrun", "compare", "--resume", str(path)])
-                tell(f"Interrupted. The finished seeds are kept. To continue: {command}")
+                tell(
+                    "Interrupted."
+                    if plan.arms[0].relocated
+                    else f"Interrupted. The finished seeds are kept. To continue: {command}"
+                )
             raise
         scores = folder.load(plan.seeds)
     assert scores is not None
@@ -66,37 +74,47 @@ def _claim(folder: StudyFolder, plan: Plan) -> Plan:
                 f"{folder.path} holds another study, or its input has changed. Choose another folder with --out."
             )
         plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time)
-    elif not folder.holds_study and any(path.name != ".lock" for path in folder.path.iterdir()):
+    elif not folder.holds_study and any(path.name not in (".lock", scratch.NAME) for path in folder.path.iterdir()):
         raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
     folder.write_plan(plan)
     return plan
 
 
-def _try_scripts(plan: Plan, folder: StudyFolder) -> Plan:
+def _try_scripts(worker: Worker, folder: StudyFolder) -> Plan:
     """Run the first seed alone. It shows early whether there is a score, and whether the scripts write files."""
-    before, worker = _files(folder.path), Worker(plan, folder.path)
-    scores = worker.score([plan.first_seed])
+    plan = worker.plan
+    before = _files(plan, folder.path)
+    scores, found = worker.score([plan.first_seed]), worker.first_scores.values()
+    if len({score.loss for score in found} - {""}) > 1 and not plan.metric:
+        sources = " and ".join(f"{arm.name} computes {own.source}" for arm, own in zip(plan.arms, found, strict=True))
+        raise TwinrunError(f"The losses cannot be compared: {sources}. Name a score that both print, with --metric.")
     notes = [
-        f"As written, {arm.name} scores {score:.6g}: {worker.sources[arm.name]}."
-        for arm, score in zip(plan.arms, scores.final[:, 0], strict=True)
+        f"As written, {arm.name} scores {own.series[-1]:.6g}: {own.source}."
+        for arm, own in zip(plan.arms, found, strict=True)
     ]
-    if plan.metric:
-        notes.append("Higher is better." if plan.higher_is_better else "Lower is better, or add --higher-is-better.")
+    if plan.metric and (plan.higher_is_better or names_a_loss(plan.metric)):
+        notes.append("Higher is better." if plan.higher_is_better else "Lower is better.")
     # A file with a new name each run, such as a log, is harmless, but one run cannot show that.
-    if written := [name for name, stamp in _files(folder.path).items() if before.get(name) != stamp]:
-        notes.append(f"The scripts write files ({listing(written, 3)}), so they ran here, one at a time.")
+    if written := [name for name, stamp in _files(plan, folder.path).items() if before.get(name) != stamp]:
+        names = listing((Path(name).name for name in written), 3)
+        notes.append(f"The scripts write files ({names}), so they ran here, one at a time.")
     plan = replace(plan, notes=(*plan.notes, *notes), one_at_a_time=bool(written))
     folder.write_plan(plan)
     folder.save(scores)
     return plan
 
 
-def _files(own: Path) -> dict[str, int]:
-    """The files in and just below the working folder, such as a best.pt that parallel runs would share."""
+def _files(plan: Plan, own: Path) -> dict[str, int]:
+    homes = {arm.relocated.folder if arm.relocated else None for arm in plan.arms}
+    return {name: stamp for home in homes for name, stamp in _files_in(home or Path(), own).items()}
+
+
+def _files_in(home: Path, own: Path) -> dict[str, int]:
+    """The files in and just below a working folder, such as a best.pt that parallel runs would share."""
     stamps: dict[str, int] = {}
-    for root, folders, names in os.walk("."):
+    for root, folders, names in os.walk(home):
         skipped = {"__pycache__", "outputs", "lightning_logs"}
-        deep = root.count(os.sep) >= 2 or len(stamps) > _MOST_FILES_WATCHED
+        deep = len(Path(root).relative_to(home).parts) >= 2 or len(stamps) > _MOST_FILES_WATCHED
         folders[:] = [
             f for f in folders if not (deep or f in skipped or f[0] == "." or Path(root, f).resolve() == own.resolve())
         ]

@@ -12,9 +12,11 @@ from twinrun.settings import MAX_SEED
 from twinrun.study.attribution import attribution_arms
 from twinrun.study.blocks import Tables
 from twinrun.study.engines.choice import choose_engine
-from twinrun.study.engines.scripts import command_of, compile_metric, names_a_gain
+from twinrun.study.engines.script_scores import compile_metric, names_a_gain
+from twinrun.study.engines.scripts import is_run
 from twinrun.study.plan import Arm, Plan, Score
 from twinrun.study.store import StudyFolder
+from twinrun.trace.command import Command
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import HIGHER_IS_BETTER, METRICS
 from twinrun.training.runs import check_run, check_table
@@ -100,7 +102,11 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
         arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
         return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
-    _check_score(options.score, [Arm(a, command=a)])
+    return plan_scripts([Arm(a, command=a), Arm(b, command=b)], [_script_digest(a), _script_digest(b)], options)
+
+
+def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOptions) -> Plan:
+    _check_score(options.score, arms)
     if options.engine != "auto":
         raise TwinrunError("--engine is for settings and run folders; scripts run as they are. Remove it.")
     if options.metric:
@@ -108,7 +114,7 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
     elif options.higher_is_better:
         raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
     return Plan(
-        (Arm(a, command=a), Arm(b, command=b)),
+        tuple(arms),
         0,
         options.seeds or 20,
         "scripts",
@@ -116,7 +122,7 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
         options.higher_is_better or names_a_gain(options.metric or ""),
         options.score or "final",
         options.margin,
-        (_script_digest(a), _script_digest(b)),
+        tuple(digests),
         str(Path.cwd()),
     )
 
@@ -128,12 +134,16 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
     plan = StudyFolder(path).read_plan()
     if options.engine not in ("auto", plan.engine) or options.metric not in (None, plan.metric):
         raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
+    if plan.arms[0].relocated:
+        raise TwinrunError(
+            f"This study ran on copies of the files. To continue it, repeat its command with --out {path}"
+        )
     if plan.directory and Path(plan.directory) != Path.cwd():
         raise TwinrunError(f"This study's scripts run in {plan.directory}. Continue it from there.")
     _check_score(options.score, plan.arms)
     for arm, digest in zip(plan.arms, plan.digests, strict=True):
-        run = RunFolder(Path((arm.command or "")[:255]))
-        if settings := arm.settings or (run.holds_run and run.read_settings()):
+        run = RunFolder(Path(arm.command)) if arm.command and is_run(arm.command) else None
+        if settings := arm.settings or (run and run.read_settings()):
             require_trust(settings, options.trust, path, "add --trust")
         if digest != (tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")):
             what = arm.settings.data.path if arm.settings else arm.command
@@ -150,5 +160,5 @@ def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
 
 
 def _script_digest(text: str) -> str:
-    script = command_of(text).arguments[0]
-    return "" if script == "-m" else hashlib.sha256(Path(script).read_bytes()).hexdigest()
+    script = "" if is_run(text) else Command.parse(text).arguments[0]
+    return hashlib.sha256(Path(script).read_bytes()).hexdigest() if Path(script).is_file() else ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from twinrun.settings import Settings
+from twinrun.trace.command import Command
 
 FORMAT = 1
 Engine = Literal["kernel", "batched", "lightning", "scripts"]
@@ -17,6 +18,7 @@ class Arm:
     command: str | None = None
     keys: tuple[str, ...] = ()  # in an attribution: the differing settings for which this arm stands
     stopped: bool = False  # in an attribution: B, at A's number of updates
+    relocated: Command | None = None  # `command` in a scratch copy, which lasts only while the study runs
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from twinrun.data.suspicions import split_hints
 from twinrun.errors import listing
 from twinrun.settings import DataSettings, Settings
 from twinrun.study.blocks import Tables
+from twinrun.study.engines.script_scores import names_a_loss
 from twinrun.study.plan import FORMAT, Engine, Plan, Score
 from twinrun.study.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
 from twinrun.study.store import Scores
@@ -56,7 +57,7 @@ def summarise(plan: Plan, stored: Scores, tables: Tables, seconds: float, folder
     first = plan.arms[0].settings
     ratio = _held_out_ratio(first.data, plan.score) if first else None
     # An attribution may hold one set of settings twice, and that is one comparison.
-    count = len({(arm.settings, arm.command) for arm in plan.arms[1:]})
+    count = len({arm.settings or arm.name for arm in plan.arms[1:]})
     comparisons = [
         compare_scores(arm.name, scores[0], own, scale, count, ratio)
         for arm, own in zip(plan.arms[1:], scores[1:], strict=True)
@@ -83,6 +84,8 @@ def summarise(plan: Plan, stored: Scores, tables: Tables, seconds: float, folder
         guess = "the mean" if plan.metric in METRICS["regression"] else "the majority class"
         verb = "does" if len(weak) == 1 else "do"
         warnings.append(f"{listing(weak, 4)} {verb} no better than the baseline, which always predicts {guess}.")
+    if plan.engine == "scripts" and plan.metric and not (plan.higher_is_better or names_a_loss(plan.metric)):
+        warnings.append("Lower counts as better here. If the score should rise, add --higher-is-better.")
     if plan.engine == "scripts" and (
         stuck := [arm.name for arm in arms if len(set(arm.scores)) == 1 and not arm.failed]
     ):

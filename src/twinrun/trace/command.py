@@ -21,6 +21,7 @@ class Command:
     arguments: list[str]  # what follows the interpreter; or a program and its arguments
     python: str | None = sys.executable  # None if the program is no Python interpreter
     environment: dict[str, str] = field(default_factory=dict)
+    folder: Path | None = None  # where it runs, if not in the working folder
 
     @staticmethod
     def parse(text: str) -> "Command":

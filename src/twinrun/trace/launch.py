@@ -6,9 +6,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from twinrun.errors import TwinrunError
 from twinrun.files import exclusive, make_folder
@@ -23,10 +24,33 @@ SECONDS_OF_SILENCE = 600  # with no update and no output, after which a script c
 _GRACE_SECONDS = 3
 
 
-def record(command: Command, folder: Path, options: Options, cancel: threading.Event | None = None) -> Trace:
+class Running(Protocol):
+    def poll(self) -> int | None:
+        """Return the exit status, once there is one."""
+
+
+# Starts a command in an environment, with its logs in a folder. When the block ends, so does the command.
+Starter = Callable[[Command, Mapping[str, str], Path], AbstractContextManager[Running]]
+
+
+@contextmanager
+def cold_start(command: Command, environment: Mapping[str, str], folder: Path) -> Iterator[Running]:
+    with (folder / "stdout.log").open("wb") as out, (folder / "stderr.log").open("wb") as err:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+        with child_process(command.line, env=environment, cwd=command.folder, **streams) as child:
+            yield child
+
+
+def record(
+    command: Command,
+    folder: Path,
+    options: Options,
+    cancel: threading.Event | None = None,
+    starter: Starter = cold_start,
+) -> Trace:
     """Run the command once, into a new or empty folder."""
     with empty_folder(folder):
-        status = run(command, folder, options, cancel)
+        status = run(command, folder, options, cancel, starter)
         conclude(command.text, folder, status)
     return load(folder)
 
@@ -39,17 +63,21 @@ def empty_folder(folder: Path) -> Iterator[None]:
         yield
 
 
-def run(command: Command, folder: Path, options: Options, cancel: threading.Event | None = None) -> int:
+def run(
+    command: Command,
+    folder: Path,
+    options: Options,
+    cancel: threading.Event | None = None,
+    starter: Starter = cold_start,
+) -> int:
     """Return the exit status. When this returns, every process of the run is gone or about to be."""
     environment = {**os.environ, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
     deadline = time.time() + options.timeout if options.timeout else None
-    with _lifeline() as lifeline, (folder / "stdout.log").open("wb") as out, (folder / "stderr.log").open("wb") as err:
-        assignment = Assignment(str(folder.absolute()), str(Path.cwd()), options, deadline, lifeline)
+    with _lifeline() as lifeline:
+        assignment = Assignment(str(folder.absolute()), str(command.folder or Path.cwd()), options, deadline, lifeline)
         environment |= assignment.variables(environment.get("PYTHONPATH"))
         try:
-            with child_process(
-                command.line, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment
-            ) as child:
+            with starter(command, environment, folder) as child:
                 return _wait(child, command, folder, options, cancel or threading.Event())
         except OSError as error:
             raise TwinrunError(f"Cannot run {command.text}: {error.strerror}. Check that it runs alone.") from None
@@ -71,9 +99,7 @@ def _lifeline() -> Iterator[str]:
             yield path
 
 
-def _wait(
-    child: subprocess.Popen[bytes], command: Command, folder: Path, options: Options, cancel: threading.Event
-) -> int:
+def _wait(child: Running, command: Command, folder: Path, options: Options, cancel: threading.Event) -> int:
     started = last_sign = checked = time.monotonic()
     written, first_halt = 0, None
     while child.poll() is None and not cancel.wait(0.02):

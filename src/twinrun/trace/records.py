@@ -197,6 +197,8 @@ class MetricRead:
     count: int = 0
     squares: float = 0.0
     summed: bool = False  # over the rows, where a loss is usually their mean
+    loss: str = ""  # the loss function, if it is known to be one
+    terms: int = 0  # of that loss
 
 
 @dataclass

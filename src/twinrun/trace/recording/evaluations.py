@@ -5,6 +5,7 @@ from torch import Tensor
 from twinrun.trace.recording.fingerprints import digest, has_values, measure, pieces
 from twinrun.trace.recording.graph import Forward, Node
 from twinrun.trace.recording.journal import Journal
+from twinrun.trace.recording.losses import loss_of
 from twinrun.trace.recording.writer import ROW_BYTES
 from twinrun.trace.records import MetricRead, Mode
 
@@ -23,7 +24,8 @@ class Evaluations:
     def read(self, tensor: Tensor, node: Node, forward: Forward) -> None:
         if not has_values(tensor):
             return
-        read = MetricRead(self._journal.step, None, 0, 0, 0, node.discrete, self._journal.here(), summed=_is_sum(node))
+        read = MetricRead(self._journal.step, None, 0, 0, 0, node.discrete, self._journal.here())
+        read.loss, read.terms, read.summed = loss_of(node)
         if tensor.numel() == 1:
             read.value = float(next(pieces([tensor]))[0])
         else:
@@ -59,11 +61,3 @@ class Evaluations:
                 read.weights, read.rows = self._digests[key], len(forward.sketches) // ROW_BYTES
                 read.offset = self._journal.writer.write_rows(forward.sketches)
                 self._journal.write(read)
-
-
-def _is_sum(node: Node) -> bool:
-    node = node.inner or node
-    while node.parents and getattr(node.func, "__name__", "") in ("detach", "cpu", "to", "float", "double", "clone"):
-        node = node.parents[0]
-    reduction = (node.kwargs or {}).get("reduction")
-    return reduction == "sum" or getattr(node.func, "__name__", "") == "sum"

@@ -1,0 +1,149 @@
+"""All that differs between A and B, and the variant of B in which some of it is undone."""
+
+import difflib
+import os
+import shlex
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from twinrun.blaming.arguments import argument_parts
+from twinrun.blaming.edits import Change, Edit, Part, changes_in, line_parts, mixture
+from twinrun.checkout.git import top_level
+from twinrun.checkout.variant import Variant
+
+_CODE = (".py", ".pyx", ".ipynb", ".sh", ".bash", ".c", ".cpp", ".cu", ".h")
+_CONFIGURATION = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".args")
+_MOST_BYTES = 1_000_000  # a larger file is data, whatever its name
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    parts: list[Part]
+    in_a: bool
+    in_b: bool
+
+    def content(self, undone: Set[Edit]) -> str | None:
+        """A file that only one side has is there, or not, as a whole."""
+        if not (self.in_a and self.in_b):
+            ((edit,),) = changes_in(self.parts)
+            return edit.a if edit in undone else edit.b
+        lines = mixture(self.parts, undone)
+        return "".join([line if line.endswith("\n") else line + "\n" for line in lines[:-1]] + lines[-1:])
+
+
+class Changes:
+    def __init__(self, a: Variant, b: Variant) -> None:
+        self.a, self.b = a, b
+        self.files: dict[Path, FileChanges] = {}
+        self.data: list[Path] = []  # the files that differ, and are neither source nor configuration
+        for path in sorted(a.overlay.keys() | b.overlay.keys()):
+            self._compare(path, path)
+        self._arguments = argument_parts(a.command.arguments, b.command.arguments, self._pair_up)
+        self._variables = _variable_edits(a.command.environment, b.command.environment)
+
+    @property
+    def all(self) -> list[Change]:
+        hunks = [change for file in self.files.values() for change in changes_in(file.parts)]
+        return [*hunks, *changes_in(self._arguments), *((edit,) for edit in self._variables)]
+
+    @property
+    def roots(self) -> set[Path]:
+        """The folders that a run may write to, and that must therefore be copied."""
+        return self.a.roots | self.undoing({edit for change in self.all for edit in change}).roots
+
+    def undoing(self, undone: Set[Edit]) -> Variant:
+        contents = {path: self.files[path].content(undone) for path in {edit.file for edit in undone if edit.file}}
+        overlay = {path: None if text is None else _encode(text) for path, text in contents.items()}
+        arguments = [word for option in mixture(self._arguments, undone) for word in shlex.split(option)]
+        environment = self.b.command.environment | {edit.name: edit.a for edit in self._variables if edit in undone}
+        kept = {name: value for name, value in environment.items() if value is not None}
+        return Variant(
+            replace(self.b.command, arguments=arguments, environment=kept), self.b.overlay | overlay, self.b.revision
+        )
+
+    def patch(self, undone: Set[Edit]) -> str:
+        """Return what `git apply` needs to undo these edits in B's files."""
+        lines = []
+        for path, file in self.files.items():
+            now, then, name = file.content(set()), file.content(undone), self.name_in_tree(path)
+            if now == then:
+                continue
+            lines.append(f"diff --git a/{name} b/{name}\n")
+            lines += ["new file mode 100644\n"] * (now is None) + ["deleted file mode 100644\n"] * (then is None)
+            tab = "\t" * (" " in name)
+            names = "/dev/null" if now is None else f"a/{name}{tab}", "/dev/null" if then is None else f"b/{name}{tab}"
+            for line in difflib.unified_diff(_lines(now or ""), _lines(then or ""), *names):
+                lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+        return "".join(lines)
+
+    def name_in_tree(self, path: Path) -> str:
+        folder = next(parent for parent in path.parents if parent.exists())
+        tree = top_level(folder) or (Path.cwd() if path.is_relative_to(Path.cwd()) else None)
+        return path.relative_to(tree or max((r for r in self.roots if r in path.parents), default=folder)).as_posix()
+
+    def _pair_up(self, a: str, b: str) -> bool:
+        """Compare two scripts or configs that the commands name. If they have one name, compare their folders too."""
+        ours, theirs = _named_file(a), _named_file(b)
+        if ours is None or theirs is None or ours.suffix != theirs.suffix:
+            return False
+        pairs = {(ours, theirs)}
+        if ours.suffix in _CODE and ours.parent != theirs.parent:
+            pairs |= (
+                _counterparts(ours.parent, theirs.parent) if ours.name == theirs.name else _neighbours(ours, theirs)
+            )
+        for pair in sorted(pairs):
+            self._compare(*pair)
+        return True
+
+    def _compare(self, ours: Path, theirs: Path) -> None:
+        old, new = self.a.read(ours), self.b.read(theirs)
+        if old == new:
+            return
+        if theirs.suffix not in _CODE + _CONFIGURATION or max(len(old or b""), len(new or b"")) > _MOST_BYTES:
+            self.data.append(theirs)
+            return
+        a, b = (None if content is None else content.decode(errors="surrogateescape") for content in (old, new))
+        whole: list[Part] = [(Edit("hunk", "", a, b, theirs, (1, 1)),)]
+        parts = whole if a is None or b is None else line_parts(_lines(a), _lines(b), theirs)
+        self.files[theirs] = FileChanges(parts, a is not None, b is not None)
+
+
+def _named_file(word: str) -> Path | None:
+    """Return the source or configuration that a word names, by its path or as `python -m` does."""
+    names = [word] if word.endswith(_CODE + _CONFIGURATION) else [word.replace(".", "/") + ".py"]
+    return next((Path(name).resolve() for name in names if os.path.isfile(name)), None)  # noqa: PTH113
+
+
+def _counterparts(ours: Path, theirs: Path) -> set[tuple[Path, Path]]:
+    names = {name for top in (ours, theirs) for name in _sources_in(top, ours if top == theirs else theirs)}
+    return {(ours / name, theirs / name) for name in names}
+
+
+def _neighbours(ours: Path, theirs: Path) -> set[tuple[Path, Path]]:
+    """Scripts of different names import from their own folders, so the modules that both folders have count."""
+    names = {path.name for path in ours.parent.glob("*.py")} & {path.name for path in theirs.parent.glob("*.py")}
+    return {(ours.parent / name, theirs.parent / name) for name in names - {ours.name, theirs.name}}
+
+
+def _sources_in(top: Path, other: Path) -> list[Path]:
+    found = []
+    for folder, folders, names in os.walk(top):
+        inner = (Path(folder, name) for name in folders if name[0] != "." and name != "outputs")
+        folders[:] = [path.name for path in inner if path != other and not (path / "pyvenv.cfg").exists()]
+        found += [Path(folder, name).relative_to(top) for name in names if name.endswith(_CODE + _CONFIGURATION)]
+    return found
+
+
+def _variable_edits(a: dict[str, str], b: dict[str, str]) -> list[Edit]:
+    return [Edit("environment", name, a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)]
+
+
+def _lines(text: str) -> list[str]:
+    """Split as git does, at line feeds alone."""
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + [rest] * bool(rest)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

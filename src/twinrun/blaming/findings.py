@@ -1,0 +1,47 @@
+"""What blame finds: the content of blame.json."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from twinrun.blaming.edits import ChangeKind
+from twinrun.study.statistics import Comparison, Scale
+
+FORMAT = 1
+# alone: it alters training by itself. together: only beside another culprit.
+# inseparable: B does not run with it but without the other culprits, so no trial can show which of them is guilty.
+Role = Literal["alone", "together", "inseparable"]
+Verdict = Literal["harmless", "found", "unseeded", "outside"]
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: ChangeKind
+    where: str  # B's file and line, or the name of the argument or variable
+    a: str | None
+    b: str | None
+    commit: str | None
+    causes: list[str]  # diff's kinds
+    effect: Comparison | None = None
+    role: Role = "alone"
+    step: int | None = None  # the first update that it alters
+    messages: list[str] = field(default_factory=list)  # diff's words for the causes
+
+
+@dataclass(frozen=True)
+class Blame:
+    format: int
+    verdict: Verdict
+    changes: int
+    trials: int  # every run, also those of A and B
+    verified: bool
+    patch: str | None
+    culprits: list[Culprit]
+    sides: tuple[str, str]
+    steps_verified: int
+    complete: bool  # false if a limit stopped the runs; `verified` then reaches `steps_verified`
+    rounding: bool = False  # whether what was verified agrees with A but for rounding, and not bit for bit
+    undecided: int = 0  # the mixtures that did not run
+    notes: list[str] = field(default_factory=list)
+    scale: Scale | None = None  # of the effects
+    seconds: float = 0.0
+    folder: str = ""
