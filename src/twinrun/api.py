@@ -115,9 +115,10 @@ def diff(
     trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
-    """Say why two runs differ. Each is a script, a command, a run folder or a trace. `say` is told of progress.
+    """Say why two runs differ. Each is a script, a notebook, a command, a run folder or a trace.
 
-    With rev="OLD[..NEW]", the runs are one command at two git revisions.
+    With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
+    its own rerun. `say` is told of progress.
     """
     from twinrun.checkout.scratch import scratch_copy
     from twinrun.checkout.variant import VariantSource, at_revisions
@@ -126,19 +127,22 @@ def diff(
     from twinrun.files import exclusive, output_folder
     from twinrun.report.saving import save_diff
 
-    if (b is None) == (rev is None):
+    if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
     limits, texts = _limits(max_steps, timeout), _texts([a] if b is None else [a, b])
     variants = at_revisions(texts[0], rev) if rev else ()
     sides: list[Source] = [] if rev else [parse_source(text, trust) for text in texts]
+    if len(sides) == 1 and not sides[0].command:
+        raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
     with exclusive(folder := output_folder(out, "diff")), claimed(folder), ExitStack() as copies:
         if variants:
             scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
             sides = [VariantSource(variant, scratch) for variant in variants]
-        diagnosis, pair = _diagnose(sides[0], sides[1], folder, limits, say or (lambda text: None))
+        diagnosis, pair = _diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
         if rev and diagnosis.next_step:
             diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
-        diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
+        if len(sides) == 2:
+            diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
         save_diff(diagnosis, pair)
     return diagnosis
 
@@ -295,11 +299,13 @@ def _texts(arguments: Sequence[Run | StrPath]) -> list[str]:
 
 
 def _diagnose(
-    a: Source, b: Source, folder: Path, limits: Options, say: Callable[[str], None]
+    a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None]
 ) -> tuple[Diagnosis, Pair]:
     from twinrun.diagnosis.investigate import investigate
+    from twinrun.report.answer import answer
 
-    return investigate(a, b, folder, limits, say)
+    found = investigate(a, b, folder, limits, say)
+    return answer(found), found.pair
 
 
 def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:

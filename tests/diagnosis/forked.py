@@ -1,5 +1,6 @@
 """Record a script in a fork of this process, which has torch loaded. That takes a tenth of a second, not three."""
 
+import gc
 import os
 import random
 import sys
@@ -33,17 +34,23 @@ def run_plainly(script, folder):
 
 
 def _run(command, folder, options, cancel=None, starter=launch.cold_start):
-    if options.profile or not command.arguments[0].endswith(".py") or command.python != sys.executable:
+    if options.profiler or not command.arguments[0].endswith(".py") or command.python != sys.executable:
         return cold_run(command, folder, options, cancel, starter)
     session = Session(Assignment(str(folder.absolute()), str(Path.cwd()), options))
     session.wait_for_launcher = lambda: os._exit(0)
-    return _in_fork(lambda: _run_script(command.arguments, folder, session.start))
+
+    def prepare():
+        os.environ.update(command.environment)
+        session.start()
+
+    return _in_fork(lambda: _run_script(command.arguments, folder, prepare))
 
 
 def _in_fork(work):
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     status = 1
+    gc.freeze()  # or each collection would copy the parent's pages
     try:
         script = work()  # noqa: F841  (its names live to the end, as a script's do)
         status = 0

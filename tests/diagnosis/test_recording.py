@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -156,6 +157,38 @@ def test_a_trace_stands_for_its_script_and_damage_is_noticed(cli):
     cli("diff", "before", "before").refused("damaged", "events.jsonl")
     Path("before/trace.json").write_text('{"format": 99}')
     cli("diff", "before", "before").refused("newer twinrun")
+
+
+@pytest.mark.parametrize("name", ["stdout.log", "stderr.log", "rows.f32", "step-1.npz", "trace.json"])
+def test_a_trace_that_is_cut_short_or_added_to_is_refused(cli, warm, name):
+    Path("a.py").write_text(LOOP.format(steps=3, each="pass") + "print('mse 0.25')")
+    assert cli("record", "a.py", "--out", "trace").status == 0
+    whole = Path("trace", name).read_bytes()
+    for damaged in {whole[: len(whole) // 2], whole + b"mse 0.5"} - {whole}:
+        Path("trace", name).write_bytes(damaged)
+        cli("diff", "trace", "a.py").refused("damaged", name)
+
+
+def test_a_file_without_a_checksum_is_refused_and_an_absent_log_is_noted(cli, warm):
+    assert cli("record", script("a.py"), "--out", "trace").status == 0
+    Path("trace/stdout.log").unlink()
+    assert "lacks stdout.log" in cli("diff", "trace", "trace", "--json").json["notes"][0]
+    manifest = Path("trace/trace.json")
+    manifest.write_text(re.sub(r'"events.jsonl": \d+,', "", manifest.read_text()))
+    cli("diff", "trace", "trace").refused("damaged", "events.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("steps", "more"),
+    [(2000, ""), (3, "print('x' * 100_000)"), (3, "x = torch.randn(20_000, 2); (x @ w).sum().backward(); w.data -= 1")],
+    ids=["records", "output", "snapshot"],
+)
+def test_a_full_disk_is_not_blamed_on_the_script(cli, steps, more):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+    Path("a.py").write_text(limit + LOOP.format(steps=steps, each="pass") + more)
+    outcome = cli("record", "a.py", "--out", "trace")
+    outcome.refused("the disk is full", "--out")
+    assert "crashed" not in outcome.err
 
 
 def test_limits_bound_endless_scripts(cli):

@@ -4,6 +4,8 @@
   twinrun diff "train.py --lr 0.1" "python -m pkg.train"
   twinrun diff outputs/RUN saved-trace
   twinrun diff train.py --rev main
+  twinrun diff train.py "torchrun --nproc-per-node 2 train.py"
+  twinrun diff train.py        (why is it not repeatable?)
 
 Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
 """
@@ -15,7 +17,7 @@ from twinrun.cli.options import add_limits, add_output, add_revisions, add_trust
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a script, a notebook, a quoted command, a run folder or a trace")
-    parser.add_argument("b", metavar="B", nargs="?", help="another; or give --rev")
+    parser.add_argument("b", metavar="B", nargs="?", help="another; or give --rev. With neither, B is a rerun of A")
     add_revisions(parser)
     add_output(parser)
     add_limits(parser)

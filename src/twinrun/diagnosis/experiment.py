@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.operations import differ_in_a_constant
 from twinrun.diagnosis.pair import Pair, factor_between, gap, is_transposed
 from twinrun.diagnosis.replay import Array, Replayed
 from twinrun.diagnosis.replayable import ReplayableStep
-
-SAME = 1e-5  # replays are in double precision, but their constants were rounded to single
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Outcome:
 
 
 def experiment(pair: Pair, a: ReplayableStep, b: ReplayableStep, same_examples: bool) -> Outcome | None:
-    """Try each fair way to share the operands. Return None unless the programs differ under all of them."""
+    """Try each fair way to share the operands. The programs differ only if they do under all of them."""
     a, b = _share_weights(pair, a, b)
     trials: list[tuple[ReplayableStep | None, ReplayableStep | None]] = [(a, b)] if same_examples else []
     trials += [(a, b.with_batch_of(a, same_examples)), (a.with_batch_of(b, same_examples), b)]
@@ -35,10 +35,10 @@ def experiment(pair: Pair, a: ReplayableStep, b: ReplayableStep, same_examples: 
         # A batch size may be fixed within the program, as in sum() / len(x). Then repeat a few rows to fill each.
         x, y = a.with_batch_of(a, False, few), b.with_batch_of(a, False, few)
         if x and y and (outcome := _compare(pair, x, y)):
-            both_sum = not outcomes and math.isclose(outcome.factor or 0, b.rows / a.rows, rel_tol=1e-4)
+            both_sum = not outcomes and math.isclose(outcome.factor or 0, b.rows / a.rows, rel_tol=tolerances.ESTIMATE)
             outcomes += [] if both_sum else [outcome]
-    if any(outcome.gradients is False for outcome in outcomes):
-        return None
+    if agreeing := next((outcome for outcome in outcomes if outcome.gradients is False), None):
+        return agreeing
     return min(outcomes, key=lambda o: (bool(o.layers), bool(o.loss_function), o.gradients is None), default=None)
 
 
@@ -46,7 +46,8 @@ def _compare(pair: Pair, a: ReplayableStep, b: ReplayableStep) -> Outcome | None
     ours, theirs = a.run(), b.run()
     if ours is None or theirs is None:
         return None
-    loss_function, losses = _compare_losses(a, b, ours) or (None, (ours.loss, theirs.loss))
+    same = tolerances.EXACT_REPLAY if differ_in_a_constant(a.values, b.values) else tolerances.REPLAY
+    loss_function, losses = _compare_losses(a, b, ours, same) or (None, (ours.loss, theirs.loss))
     if not pair.same_shapes:
         return Outcome(None, None, None, loss_function, None, losses, math.nan)
     layers = _distance(ours.values.get(a.last_layer), theirs.values.get(b.last_layer))
@@ -62,12 +63,14 @@ def _compare(pair: Pair, a: ReplayableStep, b: ReplayableStep) -> Outcome | None
     if shared:
         first = np.concatenate([_as_in(b, m, a, n, ours.gradients[n]) for n, m in shared], axis=None)
         second = np.concatenate([theirs.gradients[m] for _, m in shared], axis=None)
-        gradients, factor = gap(first, second) > SAME, factor_between(first, second, SAME)
-    differ = [None if math.isnan(distance) else distance > SAME for distance in (layers, outputs)]
+        gradients, factor = gap(first, second) > same, factor_between(first, second, tolerances.REPLAY)
+    differ = [None if math.isnan(distance) else distance > same for distance in (layers, outputs)]
     return Outcome(differ[0], differ[1], gradients, loss_function, factor, losses, outputs)
 
 
-def _compare_losses(a: ReplayableStep, b: ReplayableStep, ours: Replayed) -> tuple[bool, tuple[float, float]] | None:
+def _compare_losses(
+    a: ReplayableStep, b: ReplayableStep, ours: Replayed, same: float
+) -> tuple[bool, tuple[float, float]] | None:
     """Feed both losses A's output. They agree if they do so from either the output or the last layer on."""
     found = None
     if len(a.snapshot.losses) == len(b.snapshot.losses) == 1:
@@ -75,7 +78,7 @@ def _compare_losses(a: ReplayableStep, b: ReplayableStep, ours: Replayed) -> tup
             if (output := ours.values.get(cut_a)) is not None:
                 x, y = a.run((cut_a, output)), b.run((cut_b, output))
                 if x and y and x.injected_gradient is not None and y.injected_gradient is not None:
-                    found = gap(x.injected_gradient, y.injected_gradient) > SAME, (x.loss, y.loss)
+                    found = gap(x.injected_gradient, y.injected_gradient) > same, (x.loss, y.loss)
                     if not found[0]:
                         break
     return found

@@ -1,4 +1,4 @@
-"""What a diff finds."""
+"""The answer of a diff, as `diff --json` gives it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -11,6 +11,7 @@ Kind = Literal[
     "label_alignment",
     "target_shape",
     "optimized_parameters",
+    "replica_sync",
     "stale_gradients",
     "architecture",
     "loss_function",
@@ -22,6 +23,7 @@ Kind = Literal[
     "data_split",
     "batch_size",
     "gradient_transform",
+    "weight_edit",
     "optimizer_state",
     "dropped_samples",
     "initial_weights",
@@ -33,20 +35,6 @@ Kind = Literal[
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Verdict = Literal["identical", "rounding", "different"]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A difference between the runs, which may yet prove harmless, or a consequence of another."""
-
-    kind: Kind
-    step: int
-    message: str
-    locations: list[tuple[str, str]]  # ("A" or "B", location), the likeliest place for the fix first
-    values: tuple[object, object] = (None, None)
-    follows_from: frozenset[Kind] = frozenset()  # it is a consequence if one of these comes no later
-    factor: float | None = None  # if it only scales the update: B's against A's
-    moves_weights: bool = True
 
 
 @dataclass(frozen=True)
@@ -64,6 +52,23 @@ class Cause:
     where: list[str]
     evidence: dict[str, Any]  # A's and B's value
     lines: list[Line]  # `where`, with the source
+    modules: list[str] = field(default_factory=list)  # dotted names of the modules or parameters concerned
+
+
+@dataclass(frozen=True)
+class NonFinite:
+    """The first NaN or infinity that stays."""
+
+    step: int
+    where: str
+    module: str
+
+
+@dataclass(frozen=True)
+class TimedLine:
+    where: str
+    what: str
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Timing:
     data: float
     compute: float
     rest: float
+    lines: list[TimedLine] = field(default_factory=list)  # largest first; only for a run that is plainly slower
 
 
 @dataclass(frozen=True)
@@ -93,3 +99,7 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
     next_step: str | None = None  # the command that tells whether the difference matters
     folder: str = ""
+    ranks: tuple[int, int] = (1, 1)
+    repeatable: tuple[bool | None, bool | None] = (None, None)  # bit for bit, as far as it was run again
+    non_finite: tuple[NonFinite | None, NonFinite | None] = (None, None)
+    offset: int = 0  # B resumes from A's weights after this many updates

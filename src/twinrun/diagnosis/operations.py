@@ -1,8 +1,11 @@
 """Name the first operation in which two recorded programs differ."""
 
+import math
 from itertools import zip_longest
 
+from twinrun.diagnosis.facts import Calls, Places
 from twinrun.diagnosis.pair import both
+from twinrun.diagnosis.tolerances import SETTING
 from twinrun.trace.operations import PICK, short_name
 from twinrun.trace.records import Value
 
@@ -21,20 +24,44 @@ class Difference:
     def __bool__(self) -> bool:
         return bool(self.a or self.b)
 
-    def __str__(self) -> str:
-        return "Where A calls {}, B calls {}.".format(*self.values) if self else ""
+    @property
+    def modules(self) -> tuple[str, ...]:
+        return tuple({value.module: None for value in (self.b, self.a) if value and value.module})
 
     @property
     def only_in_constants(self) -> bool:
         return bool(self.a and self.b and self.a.name == self.b.name)
 
     @property
-    def locations(self) -> list[tuple[str, str]]:
+    def places(self) -> Places:
         return both(self.a.location if self.a else "", self.b.location if self.b else "") if self else []
 
     @property
-    def values(self) -> tuple[str | None, str | None]:
-        return (_spell(self.a, self.b), _spell(self.b, self.a)) if self else (None, None)
+    def calls(self) -> Calls:
+        return (_spell(self.a, self.b), _spell(self.b, self.a)) if self else None
+
+
+def operands_of(value: Value) -> list[int]:
+    """Return the positions of the values that an operation takes."""
+
+    def within(argument: object) -> list[int]:
+        if isinstance(argument, list):
+            return [index for item in argument for index in within(item)]
+        return [argument["value"]] if isinstance(argument, dict) and "value" in argument else []
+
+    return within([value.args, list((value.kwargs or {}).values())])
+
+
+def differ_in_a_constant(ours: list[Value], theirs: list[Value]) -> bool:
+    """Whether the operations are the same, and a number that one is given differs by more than its rounding."""
+    first, second = ([value for value in side if value.kind == "op"] for side in (ours, theirs))
+    if [value.name for value in first] != [value.name for value in second]:
+        return False
+    return any(
+        type(x) is type(y) is float and not math.isclose(x, y, rel_tol=SETTING)
+        for a, b in zip(first, second, strict=True)
+        for x, y in zip([*a.args, *a.kwargs.values()], [*b.args, *b.kwargs.values()], strict=False)
+    )
 
 
 def _first_unlike(ours: list[Value], theirs: list[Value], skipped: set[str]) -> tuple[Value | None, Value | None, bool]:

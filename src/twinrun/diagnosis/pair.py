@@ -3,24 +3,28 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.diagnosis.facts import Places
+from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
+from twinrun.diagnosis.tolerances import Precision
 from twinrun.trace.records import MODULUS, Program, Step, Weight
 from twinrun.trace.trace import NamedArrays, Trace
-
-EPSILON = float(np.finfo(np.float32).eps)
 
 
 @dataclass
 class Pair:
     a: Trace
     b: Trace
+    in_lockstep: bool = False  # one was put back on the other's weights now and then
+    _precisions: dict[tuple[int, int], Precision] = field(default_factory=dict, init=False)
 
     @property
     def sides(self) -> tuple[tuple[str, Trace], tuple[str, Trace]]:
@@ -45,19 +49,41 @@ class Pair:
         if (sum(w.digest for w in first) - sum(w.digest for w in second)) % MODULUS == 0:
             return _size(first) == _size(second) or _size(first, True) == _size(second, True)
         # What one script keeps as a frozen parameter, the other may keep as a constant.
-        return all(
-            {weight.digest for weight in ours if weight.trainable} <= {weight.digest for weight in theirs}
+        strangers = [
+            [weight for weight in ours if weight.digest not in {other.digest for other in theirs}]
             for ours, theirs in ((first, self.b.weights), (second, self.a.weights))
-        )
+        ]
+        shapes = [{_by_shape(weight) for weight in side} for side in strangers]
+        return not any(weight.trainable for side in strangers for weight in side) and shapes[0].isdisjoint(shapes[1])
 
     @cached_property
     def divergence_step(self) -> int | None:
         """The first of the common steps after which the weights differ; 0 if they start apart."""
-        return next((k for k, a, b in self.steps() if a.change != b.change), None) if self.same_start else 0
+        if not self.same_start:
+            return 0
+        return next((k for k, a, b in self.steps() if self._change(a) != self._change(b)), None)
+
+    def _change(self, step: Step) -> int:
+        """Format 1 does not say what an edit did, so there it shows only in the update that follows."""
+        return (step.change + (step.edit.change if step.edit and self.has_moments else 0)) % MODULUS
+
+    @property
+    def has_moments(self) -> bool:
+        return min(self.a.format, self.b.format) > 1
+
+    @property
+    def both_ended(self) -> bool:
+        return self.a.complete and self.b.complete and not self.one_goes_on
 
     @property
     def first_divergent_step(self) -> int | None:
         return self.common + 1 if self.divergence_step is None and self.one_goes_on else self.divergence_step
+
+    @cached_property
+    def weight_gaps(self) -> list[float]:
+        """For each step, the widest gap so far between the sums of the weights' squares."""
+        gaps = [abs(a.moments.after - b.moments.after) if a.moments and b.moments else 0.0 for _, a, b in self.steps()]
+        return list(accumulate([0.0, *gaps[:-1]] if self.divergence_step is not None else [0.0] * len(gaps), max))
 
     @cached_property
     def partners(self) -> dict[int, int]:
@@ -84,6 +110,10 @@ class Pair:
         )
 
     @cached_property
+    def printed(self) -> tuple[Numbers, Numbers, Numbers]:
+        return differing_numbers(self.a, self.b)
+
+    @cached_property
     def streams(self) -> tuple[Stream, Stream]:
         return make_streams(self.a, self.b)
 
@@ -101,9 +131,11 @@ class Pair:
     def tensors(self, step: int, *names: str) -> list[tuple[NDArray[np.float64], NDArray[np.float64]]] | None:
         """Return 'before', 'gradient' or 'after' of all weights, as one vector per run, if both kept that step."""
         first, second = self.a.snapshot(step), self.b.snapshot(step)
-        if first is None or second is None:
+        if first is None or second is None or ((self.a.uncompiled or self.b.uncompiled) and names != ("before",)):
             return None
         ours, theirs = first[1], second[1]
+        if not (has_weights(ours) and has_weights(theirs)):
+            return None
         shared = [(n, m) for n, m in self.partners.items() if f"before{n}" in ours and f"before{m}" in theirs]
         if not shared or not self.same_shapes:
             # The same values may be divided among other tensors. Sorted by the weights, they line up.
@@ -120,7 +152,7 @@ class Pair:
             for name in names
         ]
 
-    def data_locations(self, step: int, first: str = "B") -> list[tuple[str, str]]:
+    def data_places(self, step: int, first: str = "B") -> Places:
         """Where each run gets its batches: its DataLoader, or else its innermost loop."""
         locations = []
         for name, trace in self.sides if first == "A" else self.sides[::-1]:
@@ -131,10 +163,27 @@ class Pair:
             )
         return locations
 
-    def tolerance(self, step: int) -> float:
-        """How far apart rounding alone may put two gradients, as a share of their length."""
-        programs = [trace.program(min(step, len(trace.steps))) for trace in (self.a, self.b)]
-        return 5e-2 if any("16" in dtype for program in programs if program for dtype in program.dtypes) else 1e-4
+    def precision(self, step: int) -> Precision:
+        traces = self.a, self.b
+        key = self.a.steps[step - 1].program, self.b.steps[step - 1].program
+        if key not in self._precisions:
+            # Compiled code and a step with no backward pass do not show their types, so the run's others stand in.
+            own = [trace.program(step) for trace in traces]
+            programs = [p for t, o in zip(traces, own, strict=True) for p in ([o] if o and o.dtypes else t.programs)]
+            computed = [dtype for program in programs for dtype in program.dtypes]
+            computed += ["tf32" for trace in traces if _uses_tf32(trace)]
+            stored = [trace.weights[number].dtype for trace in traces for number in trace.ever_updated]
+            self._precisions[key] = Precision.of(computed, stored)
+        return self._precisions[key]
+
+
+def _uses_tf32(trace: Trace) -> bool:
+    flags = trace.ending.environment
+    return flags.get("device", "cpu") not in ("cpu", "mps") and "tf32" in flags.values()
+
+
+def has_weights(arrays: NamedArrays) -> bool:
+    return any(name.startswith("before") for name in arrays)
 
 
 def is_transposed(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
@@ -147,7 +196,10 @@ def gap(first: NDArray[Any], second: NDArray[Any]) -> float:
     """The distance between two arrays, as a share of the longer one."""
     if first.size != second.size:
         return math.inf
-    first, second = np.nan_to_num(first.ravel()), np.nan_to_num(second.ravel())
+    first, second = first.ravel(), second.ravel()
+    if not np.array_equal(finite := np.isfinite(first), np.isfinite(second)):
+        return math.inf
+    first, second = first[finite], second[finite]
     with np.errstate(over="ignore", invalid="ignore"):
         return float(np.linalg.norm(first - second) / (max(np.linalg.norm(first), np.linalg.norm(second)) or 1))
 
@@ -156,11 +208,11 @@ def factor_between(first: NDArray[Any], second: NDArray[Any], tolerance: float) 
     """Return c if second = c * first."""
     if first.size != second.size or not first.any():
         return None
-    factor = float(first.ravel() @ second.ravel() / (first.ravel() @ first.ravel()))
+    factor = float(np.vdot(first, second).real / np.vdot(first, first).real)
     return factor if factor and gap(factor * first, second) < tolerance else None
 
 
-def both(first: str, second: str) -> list[tuple[str, str]]:
+def both(first: str, second: str) -> Places:
     """List two locations, B's first: B is usually the script that was changed."""
     return [("B", second), ("A", first)]
 

@@ -95,7 +95,9 @@ def _functions() -> dict[str | None, Callable[..., Any]]:
 
 def _tensor(array: Array, with_grad: bool) -> Tensor:
     tensor = torch.tensor(array)
-    return tensor.double().requires_grad_(with_grad) if tensor.is_floating_point() else tensor
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor.to(torch.promote_types(tensor.dtype, torch.float64)).requires_grad_(with_grad)
+    return tensor
 
 
 def _decode_all(options: Mapping[str, Any] | None, results: list[Any]) -> dict[str, Any]:

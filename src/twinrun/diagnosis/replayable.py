@@ -1,12 +1,12 @@
 """A recorded step as the subject of experiments: its parts, and how it takes on another's operands."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from twinrun.diagnosis.operations import operands_of
 from twinrun.diagnosis.replay import Array, Replayed, replay
 from twinrun.trace.operations import is_loss, short_name
 from twinrun.trace.records import Snapshot, Value
@@ -72,7 +72,7 @@ class ReplayableStep:
         by_row: set[int] = set()
         terms: dict[int, str] = {}
         for index, value in enumerate(self.values):
-            operands = set(_references([value.args, list((value.kwargs or {}).values())]))
+            operands = set(operands_of(value))
             if value.kind == "weight" or operands & weighted:
                 weighted.add(index)
             if value.role or operands & by_row:
@@ -126,15 +126,6 @@ class ReplayableStep:
         if rows != self.rows:  # an injected output must take the new number of rows
             values = [replace(v, shape=[-1, *v.shape[1:]]) if v.kind == "op" and v.shape else v for v in values]
         return ReplayableStep(replace(self.snapshot, values=values), arrays)
-
-
-def _references(argument: object) -> Iterator[int]:
-    match argument:
-        case {"value": index}:
-            yield index
-        case list():
-            for item in argument:
-                yield from _references(item)
 
 
 def _recut(

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.diagnosis.tolerances import SKETCH
 from twinrun.trace.trace import Trace
 
 MOST_ROWS = 1_000_000
-_ROUNDING = 2e-6  # of a typical sketch
 Numbers = NDArray[np.intp]
 
 
@@ -87,7 +87,7 @@ def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> 
         from scipy.spatial import KDTree
 
         distinct = points[examples].astype(np.float64)
-        radius = _ROUNDING * float(np.median(np.abs(distinct).sum(axis=1)))
+        radius = SKETCH * float(np.median(np.abs(distinct).sum(axis=1)))
         near = KDTree(distinct).query_pairs(radius, output_type="ndarray")
         links = coo_array((np.ones(len(near)), (near[:, 0], near[:, 1])), shape=(len(distinct),) * 2)
         numbers = connected_components(links, directed=False)[1].astype(np.intp)[numbers]

@@ -11,7 +11,7 @@ from twinrun.trace import storage
 from twinrun.trace.command import Command
 from twinrun.trace.launch import record
 from twinrun.trace.options import Options
-from twinrun.trace.trace import Trace
+from twinrun.trace.trace import LOGS, Trace
 from twinrun.training.folder import RunFolder
 from twinrun.training.trust import require_trust
 
@@ -92,4 +92,5 @@ class TraceSource:
         return self.saved.cut(options.max_steps)
 
     def notes(self, trace: Trace) -> list[str]:
-        return []
+        absent = [name for name in LOGS if not (trace.folder / name).exists()]
+        return [f"The trace {self.text} lacks {name}, so what was printed there is not compared." for name in absent]

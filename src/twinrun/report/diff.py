@@ -14,11 +14,11 @@ def finding(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "identical":
         return f"The runs agree bit for bit over {scope}."
     if diagnosis.verdict == "rounding":
-        where = "the scores" if step is None else f"the weights, from update {max(step, 1):,}"
+        where = "the scores or the copies" if step is None else f"the weights, from update {max(step, 1):,}"
         return f"The runs do the same mathematics in another order over {scope}. Rounding alone parts {where}."
     if step is None:
         return f"Yet the weights agree over {scope}."
-    if step > compared:
+    if step > compared + diagnosis.offset:
         return f"The weights agree for {compared:,} updates, and then one run goes on."
     return "The weights start apart." if step == 0 else f"The weights part at update {step:,}."
 
@@ -45,6 +45,24 @@ def time_table(diagnosis: Diagnosis) -> list[list[str]]:
     return rows
 
 
+def slow_lines(diagnosis: Diagnosis) -> list[list[str]]:
+    timings = zip("AB", diagnosis.timing, strict=True)
+    return [
+        [name, f"{t.seconds:.2f} s", t.where, shortened(t.what, 110)]
+        for name, timing in timings
+        for t in timing.lines[:4]
+    ]
+
+
+def non_finite_sentences(diagnosis: Diagnosis) -> list[str]:
+    return [
+        f"{name} turns to NaN or infinity at update {found.step:,}"
+        f"{f', in {found.module}' * bool(found.module)}{f', at {found.where}' * bool(found.where)}."
+        for name, found in zip("AB", diagnosis.non_finite, strict=True)
+        if found
+    ]
+
+
 def differences(diagnosis: Diagnosis) -> list[list[str]]:
     return [[key, spell(a), spell(b)] for key, (a, b) in (diagnosis.settings | diagnosis.versions).items()]
 
@@ -55,13 +73,16 @@ def describe_diff(diagnosis: Diagnosis) -> str:
         paragraph(f"{diagnosis.verdict}: {finding(diagnosis)}"),
     ]
     for number, cause in enumerate(diagnosis.causes, start=1):
-        lines = columns([(line.side, line.where, shortened(line.text, 120)) for line in cause.lines[:3]], "     ")
+        lines = columns([(line.side, line.where, shortened(line.text, 120)) for line in cause.lines[:4]], "     ")
         blocks.append(f"{paragraph(f'{cause.message} [{cause.kind}]', f'{number}. ')}\n{lines}".rstrip())
+    blocks += map(paragraph, non_finite_sentences(diagnosis))
     if diagnosis.same and diagnosis.verdict == "different":
         blocks.append(f"The same in both: {', '.join(diagnosis.same)}.")
     if rows := differences(diagnosis):
-        blocks.append("Settings and versions that differ:\n" + columns([["", "A", "B"], *rows], "  "))
+        blocks.append("Settings, versions and variables that differ:\n" + columns([["", "A", "B"], *rows], "  "))
     blocks.append(f"{time_sentence(diagnosis)}\n{columns(time_table(diagnosis), '  ')}")
+    if rows := slow_lines(diagnosis):
+        blocks.append("Where the time goes:\n" + columns(rows, "  "))
     blocks += [paragraph(note, "note: ") for note in diagnosis.notes]
     ending = [f"Does it matter?  {printable(diagnosis.next_step)}"] if diagnosis.next_step else []
     return "\n\n".join([*blocks, "\n".join([*ending, f"Report and logs: {diagnosis.folder}"])])

@@ -31,7 +31,7 @@ def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
         _png(figures.diff_figure(diagnosis, pair)),
         command="diff",
         verdict=diagnosis.verdict,
-        answer=[diff.finding(diagnosis)],
+        answer=[diff.finding(diagnosis), *diff.non_finite_sentences(diagnosis)],
         sides=zip("AB", diagnosis.sides, strict=True),
         causes=diagnosis.causes,
         same=diagnosis.same if diagnosis.verdict == "different" else [],
@@ -39,6 +39,7 @@ def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
         figure_text="Both runs' losses by update, with the first divergence marked",
         time_sentence=diff.time_sentence(diagnosis),
         times=diff.time_table(diagnosis),
+        slow_lines=diff.slow_lines(diagnosis),
         next_step=diagnosis.next_step,
         warnings=diagnosis.notes,
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from twinrun.trace.records import Snapshot, Step
+from twinrun.trace.records import MODULUS, Snapshot, Step
 from twinrun.trace.trace import NamedArrays, StoredSnapshot, Trace
 
 
@@ -20,6 +20,7 @@ def join_ranks(ranks: list[Trace]) -> Trace:
         parts = [(rank, rank.steps[index]) for rank in ranks if index < len(rank.steps)]
         blocks.append(rows := _interleaved([rank.rows(part) for rank, part in parts]))
         losses = [part.loss for _, part in parts if part.loss is not None]
+        out_of_sync = any(part.fingerprint != step.fingerprint for _, part in parts)
         steps.append(
             replace(
                 step,
@@ -27,7 +28,8 @@ def join_ranks(ranks: list[Trace]) -> Trace:
                 offset=offset,
                 loss=sum(losses) / len(losses) if losses else None,
                 discarded=sum(part.discarded for _, part in parts),
-                out_of_sync=any(part.fingerprint != step.fingerprint for _, part in parts),
+                out_of_sync=out_of_sync,
+                change=sum(part.change for _, part in parts) % MODULUS if out_of_sync else step.change,
             )
         )
         offset += len(rows)

@@ -17,6 +17,7 @@ from twinrun.signals import child_process
 from twinrun.trace.command import Command
 from twinrun.trace.options import Assignment, Options
 from twinrun.trace.processes import Process, processes_in, stages
+from twinrun.trace.room import cannot_write, lack_of_room_in
 from twinrun.trace.storage import load, seal
 from twinrun.trace.trace import Trace
 
@@ -86,8 +87,13 @@ def run(
 def conclude(command: str, folder: Path, status: int = 0) -> None:
     """Make a trace of what the processes left, or say why there is none."""
     processes = processes_in(folder)
-    _check_ending(command, folder, status, list(processes.values()))
-    seal(folder, command, stages(processes, command))
+    try:
+        if error := lack_of_room_in(folder):
+            raise error
+        _check_ending(command, folder, status, list(processes.values()))
+        seal(folder, command, stages(processes, command))
+    except OSError as error:
+        raise TwinrunError(f"{command} {cannot_write(folder, error)}") from None
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 VARIABLE = "TWINRUN_RECORDING"
+PROFILE = "profile.json"  # what a run under the profiler leaves
 STARTUP = Path(__file__).parent / "recording" / "startup"  # holds the sitecustomize that reads it
 
 
@@ -19,7 +20,7 @@ class Options:
     eager: bool = False  # run compiled code uncompiled, to see into it
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
-    profile: bool = False  # record nothing, and sample where the time goes
+    profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ FORMAT = 2
 MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
 THROUGH = " > "
 WEIGHTS = "the weights at some steps"  # if this was unseen, no verdict can clear the run
+COMPILED = "compiled code"  # how a draw within it is named
 DROPOUT, BATCH_NORM = "dropout", "batch normalisation"
 
 

@@ -15,11 +15,13 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from twinrun.errors import TwinrunError
-from twinrun.files import read_document, to_json, write_text
+from twinrun.files import atomic, read_document, to_json, write_text
 from twinrun.trace import migration, records
 from twinrun.trace.joining import join_ranks, join_stages
 from twinrun.trace.records import FORMAT, Snapshot
-from twinrun.trace.trace import NamedArrays, Trace
+from twinrun.trace.trace import LOGS, NamedArrays, Trace
+
+_SUFFIXES = (".jsonl", ".json", ".f32", ".npz", ".bin", ".log")
 
 
 @dataclass(frozen=True)
@@ -57,22 +59,31 @@ def seal(folder: Path, command: str, stages: list[list[Path]]) -> None:
                 file.rename(folder / place / file.name)
     for path in folder.glob("process-*"):
         shutil.rmtree(path, ignore_errors=True)
-    # Not the logs: .gitignore files often drop them from a committed trace.
-    files = [path for path in sorted(folder.rglob("*")) if path.suffix in (".jsonl", ".json", ".f32", ".npz", ".bin")]
+    for name in LOGS:
+        with atomic(folder / name) as draft:  # a process that is still dying goes on writing to the old file
+            shutil.copyfile(folder / name, draft)
+    files = [path for path in sorted(folder.rglob("*")) if path.suffix in _SUFFIXES]
     checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
     write_text(folder / "trace.json", to_json(Manifest(FORMAT, command, checksums, names)))
 
 
 def load(folder: Path) -> Trace:
     manifest = read_document(folder / "trace.json", Manifest, FORMAT)
-    for name, checksum in manifest.checksums.items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+    for name in sorted(_to_check(folder, manifest)):
+        if not (folder / name).is_file() or _checksum(folder / name) != manifest.checksums.get(name):
             raise TwinrunError(f"The trace {folder} is damaged: {name} is missing or changed. Record it again.")
     try:
         stages = [join_ranks([_load_process(folder / name, manifest) for name in names]) for names in manifest.stages]
-    except (ValueError, LookupError, OSError):
+        return reduce(join_stages, stages)
+    except (ValueError, LookupError, TypeError, OSError):
         raise TwinrunError(f"The trace {folder} is damaged: events.jsonl is unreadable. Record it again.") from None
-    return reduce(join_stages, stages)
+
+
+def _to_check(folder: Path, manifest: Manifest) -> set[str]:
+    """Whatever is listed, and whatever would be read. A log may be absent, as .gitignore files often drop them."""
+    patterns = ("events.jsonl", "rows.f32", "sample.npz", "checkpoints.bin", "step-*.json", "step-*.npz")
+    found = {path.relative_to(folder).as_posix() for pattern in patterns for path in folder.rglob(pattern)}
+    return found | {name for name in manifest.checksums if name not in LOGS or (folder / name).exists()}
 
 
 def _load_process(folder: Path, manifest: Manifest) -> Trace:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ from twinrun.trace.records import (
 )
 
 NamedArrays = dict[str, NDArray[Any]]
+LOGS = "stdout.log", "stderr.log"
 
 
 class StoredSnapshot(Protocol):
@@ -50,7 +52,9 @@ class Trace:
     snapshots: dict[int, StoredSnapshot]
     format: int = FORMAT
     ranks: int = 1
-    unsteady_lines: set[str] = field(default_factory=set)  # printed lines that a rerun showed to be timings
+    uncompiled: bool = False  # its snapshots are those of an uncompiled rerun, and tell only its operations
+    # Printed numbers that a rerun showed to be timings, by their line's wording and their place in it.
+    unsteady_numbers: set[tuple[str, int]] = field(default_factory=set)
 
     @property
     def complete(self) -> bool:
@@ -92,11 +96,34 @@ class Trace:
     def adopt(self, rerun: "Trace") -> None:
         """Take over the steps that a rerun kept in full. We may not have looked into the model there."""
         self.sources |= rerun.sources
-        for step in rerun.snapshot_steps():
+        for step in [] if self.uncompiled else rerun.snapshot_steps():
             if step <= len(self.steps) and (program := rerun.program(step)):
                 self.snapshots[step] = rerun.snapshots[step]
                 self.programs += [] if program in self.programs else [program]
                 self.steps[step - 1].program = self.programs.index(program)
+
+    def adopt_operations(self, uncompiled: "Trace") -> None:
+        """Let the operations of an uncompiled rerun stand for those of the compiled programs."""
+        self.sources |= uncompiled.sources
+        for step in uncompiled.snapshot_steps():
+            if step <= len(self.steps) and (own := self.program(step)) and (program := uncompiled.program(step)):
+                self.snapshots[step] = uncompiled.snapshots[step]
+                if own.compiled is not None:
+                    self.programs[self.steps[step - 1].program] = program
+        self.snapshots = {step: kept for step, kept in self.snapshots.items() if step <= len(uncompiled.steps)}
+        self.uncompiled = True
+
+    def without_skipped_steps(self) -> "Trace":
+        counts = [0, *accumulate(not step.skipped for step in self.steps)]
+        if counts[-1] == len(self.steps):
+            return self
+        return replace(
+            self,
+            steps=[step for step in self.steps if not step.skipped],
+            reads=[replace(read, step=counts[min(read.step, len(self.steps))]) for read in self.reads],
+            weights=[replace(weight, step=counts[weight.step - 1] + 1) for weight in self.weights],
+            snapshots={},
+        )
 
     def cut(self, steps: int | None, reason: str = "") -> "Trace":
         if steps is None or steps >= len(self.steps):
@@ -106,6 +133,6 @@ class Trace:
 
     def printed(self) -> str:
         """Return what the script wrote after its first update: to standard error, then to standard output."""
-        logs = zip(("stderr.log", "stdout.log"), reversed(self.ending.printed), strict=True)
+        logs = zip(reversed(LOGS), reversed(self.ending.printed), strict=True)
         parts = [(self.folder / name).read_bytes()[start:] for name, start in logs if (self.folder / name).exists()]
         return b"\n".join(parts).decode(errors="replace")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrun.diagnosis.causes import values
-from twinrun.diagnosis.causes.randomness import redrawn_inputs, reshuffled
-from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.causes.randomness import redrawn_inputs, resampled, reshuffled
+from twinrun.diagnosis.facts import Agreement, DroppedRows, Fact, OtherBatchSize, OtherOrder, OtherSplit
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.rows import Numbers, Stream, number_together
 from twinrun.trace.trace import Trace
@@ -25,7 +25,7 @@ class _Run:
         return loader.rows if loader else None
 
 
-def batch_size(pair: Pair) -> Iterator[Candidate]:
+def batch_size(pair: Pair) -> Iterator[Fact]:
     a, b = pair.streams
     updates, rows = min(len(a.sizes), len(b.sizes)), min(len(a), len(b))
     unequal = np.flatnonzero(a.sizes[:updates] != b.sizes[:updates])
@@ -36,11 +36,17 @@ def batch_size(pair: Pair) -> Iterator[Candidate]:
     if (a.batch_size != b.batch_size and not full_batch) or only_cut_differently:
         first = unequal[0]
         step, sizes = a.step_at(a.sizes[:first].sum()), (int(a.sizes[first]), int(b.sizes[first]))
-        message = f"B takes {sizes[1]:,} rows per update where A takes {sizes[0]:,}, from update {step:,}."
-        yield Candidate("batch_size", step, message, pair.data_locations(step), sizes)
+        yield OtherBatchSize(step=step, places=pair.data_places(step), values=sizes)
 
 
-def rows(pair: Pair) -> Iterator[Candidate]:
+def same_rows(pair: Pair) -> Iterator[Agreement]:
+    a, b = pair.streams
+    examples = [np.unique(np.column_stack([stream.inputs, stream.targets]), axis=0) for stream in (a, b)]
+    if len(a) and np.array_equal(examples[0], examples[1]):
+        yield Agreement("rows")
+
+
+def rows(pair: Pair) -> Iterator[Fact]:
     """The rows part at some step. Are they the same ones altered, other ones, fewer, or in another order?"""
     a, b = pair.streams
     if (position := _first_mismatch(a, b)) is None:
@@ -51,7 +57,9 @@ def rows(pair: Pair) -> Iterator[Candidate]:
     other_rows = shared < max(len(a.distinct), len(b.distinct))
     fixed_sets = a.repeats and b.repeats and shared > 0
 
-    if other_rows and not fixed_sets and (redrawn := redrawn_inputs(pair, step)):
+    if sampled := resampled(pair, step):
+        yield sampled
+    elif other_rows and not fixed_sets and (redrawn := redrawn_inputs(pair, step)):
         yield redrawn
     elif other_rows and values.in_step(pair, position):
         yield values.other_inputs(pair, step)
@@ -61,14 +69,26 @@ def rows(pair: Pair) -> Iterator[Candidate]:
         yield dropped
         yield from _order_of_the_rest(pair)
     elif other_rows and _shows_all_its_rows(first) and _shows_all_its_rows(second) and not _own_remainders(a, b):
-        counts = f"{shared:,} are in both, {len(a.distinct) - shared:,} only in A and {len(b.distinct) - shared:,} in B"
-        yield _other_split(pair, step, counts)
+        yield _other_split(pair, step, shared)
         if a.shuffles != b.shuffles:
             yield _other_order(pair, step)
     elif a.batch_size != b.batch_size and not (a.has_short_batches and b.has_short_batches):
         yield from _order_of_the_rest(pair)
     else:
         yield _other_order(pair, step)
+
+
+def gathers_its_own_data(pair: Pair) -> bool:
+    """Whether both runs keep taking choices or predictions from their model, and keep meeting rows that are new."""
+    for trace, stream in zip((pair.a, pair.b), pair.streams, strict=True):
+        sampling = {
+            k for k, step in enumerate(trace.steps) for how, _ in step.draws if how in ("multinomial", "normal")
+        }
+        acting = {read.step for read in trace.reads if read.count or (read.discrete and read.rows == 1)}
+        first_visits = np.unique(stream.inputs, return_index=True)[1]
+        if len(sampling | acting) < 3 or trace.loader(1) or first_visits.max(initial=0) < len(stream) / 2:
+            return False
+    return True
 
 
 def _first_mismatch(a: Stream, b: Stream) -> int | None:
@@ -79,7 +99,7 @@ def _first_mismatch(a: Stream, b: Stream) -> int | None:
     return int(np.searchsorted(a.steps, a.steps[unequal[0]])) if len(unequal) else None
 
 
-def _nothing_in_common(pair: Pair, step: int) -> Iterator[Candidate]:
+def _nothing_in_common(pair: Pair, step: int) -> Iterator[Fact]:
     """No row of one run is in the other, and they are not in step. Their first passes may tell why."""
     a, b = pair.streams
     ours, theirs = pair.a.sample["x"][: a.rows_per_pass], pair.b.sample["x"][: b.rows_per_pass]
@@ -92,19 +112,18 @@ def _nothing_in_common(pair: Pair, step: int) -> Iterator[Candidate]:
         yield values.other_inputs(pair, step)
         yield _other_order(pair, step)
     else:
-        yield _other_split(pair, step, "none is in both")
+        yield _other_split(pair, step, 0)
         # A scaler fitted on other rows changes every value too, but only a little.
         if not values.on_one_scale(ours, theirs):
             yield values.other_inputs(pair, step)
 
 
-def _other_split(pair: Pair, step: int, counts: str) -> Candidate:
-    a, b = pair.streams
-    message = f"The runs train on different rows: {counts}."
-    return Candidate("data_split", step, message, pair.data_locations(step), (len(a.distinct), len(b.distinct)))
+def _other_split(pair: Pair, step: int, shared: int) -> Fact:
+    counts = len(pair.streams[0].distinct), len(pair.streams[1].distinct)
+    return OtherSplit(step=step, places=pair.data_places(step), values=counts, shared=shared)
 
 
-def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Candidate | None:
+def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Fact | None:
     """Does `small` have the rows of `large`, but leave some out of each pass?"""
     few, many = small.rows, large.rows
     other_datasets = len({small.declared_rows, large.declared_rows} - {None}) == 2
@@ -114,15 +133,15 @@ def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Candidate |
     remainder = per_pass % few.batch_size
     restarts_early = len(np.unique(few.inputs[:per_pass])) < len(np.unique(many.inputs[:per_pass]))
     if many.has_short_batches and not few.has_short_batches and restarts_early and remainder >= max(missing, 1):
-        count, which, position = remainder, "the last, short batch", per_pass - remainder
+        count, short_batch, position = remainder, True, per_pass - remainder
     elif missing and _embeds(few.inputs, many.inputs) and not _holds_out(small, large):
-        count, which = missing, "the same ones each time"
+        count, short_batch = missing, False
     else:
         return None
     step = min(few.step_at(position), many.step_at(position))
-    message = f"{small.name} leaves {count:,} of the {per_pass:,} rows out of each pass: {which}."
     used = (per_pass - count, per_pass) if small.name == "A" else (per_pass, per_pass - count)
-    return Candidate("dropped_samples", step, message, pair.data_locations(step, first=small.name), used)
+    places = pair.data_places(step, first=small.name)
+    return DroppedRows(step=step, places=places, values=used, side=small.name, short_batch=short_batch)
 
 
 def _own_remainders(a: Stream, b: Stream) -> bool:
@@ -162,7 +181,7 @@ def _shows_all_its_rows(run: _Run) -> bool:
     return bool(visits_evenly or by_visits[1] < 0.002)  # with no row seen just once, few can be unseen
 
 
-def _order_of_the_rest(pair: Pair) -> Iterator[Candidate]:
+def _order_of_the_rest(pair: Pair) -> Iterator[Fact]:
     a, b = pair.streams
     if not (_embeds(a.inputs, b.inputs) or _embeds(b.inputs, a.inputs)):
         yield _other_order(pair, 1)
@@ -170,18 +189,18 @@ def _order_of_the_rest(pair: Pair) -> Iterator[Candidate]:
         yield _other_order(pair, a.step_at(a.rows_per_pass))
 
 
-def _other_order(pair: Pair, step: int) -> Candidate:
+def _other_order(pair: Pair, step: int) -> Fact:
     if shifted := reshuffled(pair, step):
         return shifted
     a, b = pair.streams
     blamed = "A" if a.shuffles and not b.shuffles else "B"
-    habits, locations = {}, dict(pair.data_locations(step, first=blamed))
+    habits: list[str | None] = []
+    places = dict(pair.data_places(step, first=blamed))
     for (name, trace), stream in zip(pair.sides, pair.streams, strict=True):
-        habits[name] = "it shuffles for each pass" if stream.shuffles else "it keeps one order"
         order = trace.steps[min(step, len(trace.steps)) - 1].order
         if order and (name == blamed or a.shuffles == b.shuffles):
-            locations[name] = order.location
-            habits[name] = f"its {order.how}" if "DataLoader" in order.how else f"it draws them with {order.how}"
-    why = habits[blamed] if habits["A"] != habits["B"] else "both shuffle, but not alike" if a.shuffles else ""
-    message = f"{blamed} feeds the rows in another order, from update {step:,}{': ' * bool(why)}{why}."
-    return Candidate("batch_order", step, message, list(locations.items()), (habits["A"], habits["B"]))
+            places[name] = order.location
+            habits.append(order.how)
+        else:  # within one pass, a shuffle does not show
+            habits.append("shuffled" if stream.shuffles else "fixed" if stream.repeats else None)
+    return OtherOrder(step=step, places=list(places.items()), values=(habits[0], habits[1]), side=blamed)

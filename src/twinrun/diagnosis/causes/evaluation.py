@@ -1,4 +1,4 @@
-"""Training agrees. Does the score?
+"""Training agrees. Do the scores and the predictions?
 
 A script's last arithmetic is often in plain Python, so its printed numbers count beside those it takes from torch.
 """
@@ -6,102 +6,201 @@ A script's last arithmetic is often in plain Python, so its printed numbers coun
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from twinrun.diagnosis.findings import Candidate
-from twinrun.diagnosis.output import Printed, printed_numbers
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.facts import Fact, OtherScore
+from twinrun.diagnosis.output import Numbers, Printed
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import MetricRead
+from twinrun.trace.records import MetricRead, own_line
 from twinrun.trace.trace import Trace
 
-ROUNDING = 1e-5
+Reads = tuple[MetricRead, MetricRead]
 
 
-def evaluation(pair: Pair, tolerance: float = ROUNDING) -> Iterator[Candidate]:
-    if pair.one_goes_on or not (pair.a.complete and pair.b.complete):
-        return
-    for a, b in _like_lines(pair):
-        if not a.agrees(b, tolerance) and not (a.may_be_setting and b.may_be_setting):
-            yield _candidate(pair, f"B prints {b.line!r}, and A {a.line!r}", (a.value, b.value))
+def evaluation(pair: Pair) -> Iterator[Fact]:
+    tolerance, may_tip = _tolerance(pair), pair.divergence_step is not None
+    read = next((reads for reads in _like_reads(pair) if not _agree(*reads, tolerance)), None)
+    for a, b in _like_numbers(pair) if pair.both_ended else ():
+        if not a.agrees_in_any_unit(b, tolerance, may_tip) and not (a.may_be_setting and b.may_be_setting):
+            yield _fact(pair, (a.value, b.value), (a.line, b.line), read)
             return
-    if difference := _last_scores(pair, tolerance):
-        yield _candidate(pair, *difference)
+    if read:
+        yield _fact(pair, (read[0].value, read[1].value), None, read)
+    elif pair.both_ended and (difference := _last_scores(pair, tolerance)):
+        yield _fact(pair, *difference, None)
 
 
 def differs_by_rounding(pair: Pair) -> bool:
-    return any(a.unit == b.unit and a.value != b.value and a.agrees(b, ROUNDING) for a, b in _like_lines(pair))
+    printed = pair.both_ended and any(
+        a.unit == b.unit and a.value != b.value and abs(a.value - b.value) <= tolerances.SCORE * abs(a.value)
+        for a, b in _like_numbers(pair)
+    )
+    return printed or any(a.checksum != b.checksum for a, b in _like_reads(pair))
 
 
-def _like_lines(pair: Pair) -> Iterator[tuple[Printed, Printed]]:
-    """Pair the numbers in lines of the same wording, the last first."""
-    ours, theirs = printed_numbers(pair.a), printed_numbers(pair.b)
+def _tolerance(pair: Pair) -> float:
+    if pair.divergence_step is None:
+        return tolerances.SCORE
+    usual = pair.precision(pair.common).score
+    if pair.has_moments:
+        return usual
+    # A trace of format 1 has no checkpoints to undo the drift with, so the last losses must say how far it has gone.
+    ratios = [b.loss / a.loss for _, a, b in pair.steps() if a.loss and b.loss]
+    return max([usual, *(100 * abs(ratio / ratios[0] - 1) for ratio in ratios[-5:])])
+
+
+def _like_numbers(pair: Pair) -> Iterator[tuple[Printed, Printed]]:
+    """Pair the numbers in lines of the same wording, the last first; then the last numbers with the same label."""
+    ours, theirs, _ = pair.printed
     for wording in reversed(ours):
         if len(ours[wording]) == len(theirs.get(wording, ())):
-            yield from zip(reversed(ours[wording]), reversed(theirs[wording]), strict=True)
+            for first, second in zip(reversed(ours[wording]), reversed(theirs[wording]), strict=True):
+                yield from zip(reversed(first), reversed(second), strict=False)
+    labelled = [
+        _by_label({k: v for k, v in own.items() if k not in other}) for own, other in ((ours, theirs), (theirs, ours))
+    ]
+    for label in labelled[0].keys() & labelled[1].keys():
+        if label and len(labelled[0][label]) == len(labelled[1][label]):
+            yield labelled[0][label][-1], labelled[1][label][-1]
 
 
-def _last_scores(pair: Pair, tolerance: float) -> tuple[str, tuple[object, object]] | None:
-    """For scripts that word their results differently, or print none. Any sign of agreement settles it."""
-    printed = [[n for numbers in printed_numbers(t).values() for n in numbers[-4:]] for t in (pair.a, pair.b)]
-    agreeing = [a for a in printed[0] for b in printed[1] if a.agrees_in_any_unit(b, tolerance)]
-    readings = _final_readings(pair.a), _final_readings(pair.b)
-    if not all(readings) or any(number.is_precise for number in agreeing):
+def _by_label(numbers: Numbers) -> dict[str, list[Printed]]:
+    labelled = defaultdict(list)
+    for number in (number for lines in numbers.values() for line in lines for number in line):
+        labelled[number.label].append(number)
+    return labelled
+
+
+def _like_reads(pair: Pair) -> Iterator[Reads]:
+    """Pair what one line of code, spelled the same in both, reads at one step. The last come first."""
+    ours, theirs = (_by_line(trace, pair.common - (not pair.both_ended)) for trace in (pair.a, pair.b))
+    for key in reversed(ours):
+        if len(ours[key]) == len(theirs.get(key, ())):
+            alike = all(
+                (a.rows, a.count, a.summed) == (b.rows, b.count, b.summed)
+                for a, b in zip(ours[key], theirs[key], strict=True)
+            )
+            # With the same rows in another order or other batches, only the total could be compared.
+            if alike and not _regrouped(pair, ours[key], theirs[key]):
+                yield from zip(reversed(ours[key]), reversed(theirs[key]), strict=True)
+
+
+def _by_line(trace: Trace, last_step: int) -> dict[tuple[int, str], list[MetricRead]]:
+    found = defaultdict(list)
+    for read in trace.reads:
+        if read.step <= last_step:
+            found[read.step, trace.sources.get(own_line(read.location), "")].append(read)
+    return found
+
+
+def _regrouped(pair: Pair, ours: list[MetricRead], theirs: list[MetricRead]) -> bool:
+    rows = [
+        [row.tobytes() for read in reads for row in t.rows(read)] for t, reads in ((pair.a, ours), (pair.b, theirs))
+    ]
+    return rows[0] != rows[1] and sorted(rows[0]) == sorted(rows[1])
+
+
+def _agree(a: MetricRead, b: MetricRead, tolerance: float) -> bool:
+    if a.value is None or b.value is None:
+        # Predictions. A choice, such as an argmax, is the same or not.
+        close = not a.discrete and math.isclose(a.squares, b.squares, rel_tol=2 * tolerance)
+        return a.checksum == b.checksum or close or not (a.count and b.count)
+    return math.isclose(a.value, b.value, rel_tol=tolerance, abs_tol=tolerances.STORED) or repr(a.value) == repr(
+        b.value
+    )
+
+
+def _last_scores(pair: Pair, tolerance: float) -> tuple[tuple[Any, Any], tuple[str, str] | None] | None:
+    """For scripts that word their results differently, or print none."""
+    *own, shared = (
+        [number for lines in side.values() for number in lines[-1] if number.unit < 1] for side in pair.printed
+    )
+    may_tip = pair.divergence_step is not None
+    agreeing = [a for a in own[0] for b in own[1] if a.agrees_in_any_unit(b, tolerance, may_tip)]
+    reads = _final_reads(pair.a), _final_reads(pair.b)
+    if not all(reads) or any(number.is_precise for number in agreeing):
         return None
-    results = _results(readings[0]), _results(readings[1])
-    other_weights = readings[0][-1].weights != readings[1][-1].weights and pair.divergence_step is None
+    results = _results(reads[0]), _results(reads[1])
+    other_weights = reads[0][-1].weights != reads[1][-1].weights and pair.divergence_step is None
 
-    if all(printed) and not agreeing:
-        a, b = printed[0][-1], printed[1][-1]
-        # One may just print a number that the other only computes.
-        computed_too = any(a.stands_for(x, tolerance) for x in results[1]) or any(
-            b.stands_for(x, tolerance) for x in results[0]
+    if all(own) and not agreeing:
+        a, b = own[0][-1], own[1][-1]
+        # One may just print a number that the other only computes, or each a number that is no score.
+        computed_too = any(
+            n.stands_for(x, tolerance) for n, others in ((a, results[1]), (b, results[0])) for x in others
         )
-        if not computed_too or other_weights:
-            return f"B prints {b.line!r}, and A {a.line!r}", (a.value, b.value)
+        no_scores = shared and not any(
+            n.stands_for(x, tolerance) for n, xs in zip((a, b), results, strict=True) for x in xs
+        )
+        if not (computed_too or no_scores) or (other_weights and not shared):
+            return (a.value, b.value), (a.line, b.line)
     elif all(results):
-        shared = any(math.isclose(a, b, rel_tol=tolerance) for a in results[0] for b in results[1])
-        alike = len(readings[0]) == len(readings[1]) and readings[0][-1].discrete == readings[1][-1].discrete
-        if not shared and (not agreeing or other_weights or alike):
-            return f"B's result is {results[1][0]:.6g}, and A's {results[0][0]:.6g}", (results[0][0], results[1][0])
-    elif other_weights and not agreeing:
-        return "the last predictions differ", (None, None)
+        in_both = any(
+            math.isclose(a, b, rel_tol=tolerance) or repr(a) == repr(b) for a in results[0] for b in results[1]
+        )
+        alike = len(reads[0]) == len(reads[1]) and reads[0][-1].discrete == reads[1][-1].discrete
+        shown = agreeing or shared
+        if not in_both and not any(number.is_precise for number in shared) and (not shown or other_weights or alike):
+            return (results[0][0], results[1][0]), None
+    elif not (agreeing or shared) and (other_weights or _other_predictions(reads[0][-1], reads[1][-1], tolerance)):
+        return (None, None), None
     return None
 
 
-def _final_readings(trace: Trace) -> list[MetricRead]:
-    # An update that replaces its tensors is noticed only later, so the readings after it may be counted before it.
-    last = max((reading.step for reading in trace.reads), default=0)
-    return [reading for reading in trace.reads if reading.step == last >= max(len(trace.steps) - 1, 1)]
+def _other_predictions(a: MetricRead, b: MetricRead, tolerance: float) -> bool:
+    return bool(a.count) and (a.count, a.discrete) == (b.count, b.discrete) and not _agree(a, b, tolerance)
 
 
-def _results(readings: list[MetricRead]) -> list[float]:
+def _final_reads(trace: Trace) -> list[MetricRead]:
+    # An update that replaces its tensors is noticed only later, so the reads after it may be counted before it.
+    last = max((read.step for read in trace.reads), default=0)
+    return [read for read in trace.reads if read.step == last >= max(len(trace.steps) - 1, 1)]
+
+
+def _results(reads: list[MetricRead]) -> list[float]:
     """The numbers read, last first, and what a script would usually make of those from one line."""
-    by_location: dict[str, list[MetricRead]] = defaultdict(list)
-    for reading in reversed(readings):
-        if reading.value is not None:
-            by_location[reading.location].append(reading)
+    by_line: dict[str, list[MetricRead]] = defaultdict(list)
+    for read in reversed(reads):
+        if read.value is not None:
+            by_line[read.location].append(read)
     results = []
-    for group in by_location.values():
+    for group in by_line.values():
         values, rows = np.array([r.value for r in group]), np.array([max(r.rows, 1) for r in group])
         results += [values @ rows / rows.sum(), *values, values.sum(), values.sum() / rows.sum()]
     return [float(result) for result in results]
 
 
-def _candidate(pair: Pair, what: str, values: tuple[object, object]) -> Candidate:
-    ours, theirs = _final_readings(pair.a), _final_readings(pair.b)
+def _fact(pair: Pair, values: tuple[Any, Any], lines: tuple[str, str] | None, read: Reads | None) -> Fact:
+    """`read` is the last read to differ, if one is known to."""
+    ours, theirs = (
+        [r for r in trace.reads if (r.step, r.location) == (read[side].step, read[side].location)]
+        if read
+        else _final_reads(trace)
+        for side, trace in enumerate((pair.a, pair.b))
+    )
     rows = [{row.tobytes() for r in side for row in t.rows(r)} for t, side in ((pair.a, ours), (pair.b, theirs))]
-    if not ours or not theirs or pair.divergence_step is not None:
-        why = "The score is taken differently."
-    elif ours[-1].weights != theirs[-1].weights:
-        why = "The scores come from different weights, such as the best epoch's and the last one's."
-    elif rows[0] != rows[1]:
-        why = (
-            f"B scores {len(rows[1]):,} rows and A {len(rows[0]):,}, of which {len(rows[0] & rows[1]):,} are the same."
+    reason: Any = "arithmetic"
+    if ours and theirs and rows[0] != rows[1]:
+        reason = "rows"
+    if not ours or not theirs or (pair.divergence_step is not None and reason != "rows"):
+        reason = "unknown"
+    elif ours[-1].weights != theirs[-1].weights and pair.divergence_step is None:
+        reason = "weights"
+    edits = [(name, trace.ending.edit.location) for name, trace in pair.sides[::-1] if trace.ending.edit]
+    places = both(
+        *(
+            side[-1].location if side else t.config(pair.common).location
+            for side, t in ((ours, pair.a), (theirs, pair.b))
         )
-    else:
-        why = "They score the same rows with the same weights, so the score is computed or averaged differently."
-    locations = both(*(side[-1].location if side else "" for side in (ours, theirs)))
-    return Candidate(
-        "evaluation", pair.common, f"Training agrees, but {what}. {why}", locations, values, moves_weights=False
+    )
+    return OtherScore(
+        step=max(read[0].step, 1) if read else pair.common,
+        places=places + (edits if reason == "weights" else []),
+        values=values,
+        lines=lines,
+        reason=reason,
+        rows=(len(rows[0]), len(rows[1]), len(rows[0] & rows[1])),
     )

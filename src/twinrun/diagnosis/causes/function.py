@@ -2,49 +2,68 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from twinrun.diagnosis.findings import Candidate, Kind
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.facts import Agreement, Fact, LonePenalty, OtherLoss, OtherModel, TrainsInEvalMode
 from twinrun.diagnosis.operations import Difference
-from twinrun.diagnosis.pair import Pair, both, gap
+from twinrun.diagnosis.pair import Pair, both, gap, has_weights
 from twinrun.trace.operations import is_loss, short_name
-from twinrun.trace.records import DROPOUT, Program, Snapshot
+from twinrun.trace.records import DROPOUT, Program, Snapshot, Value
 from twinrun.trace.trace import NamedArrays, Trace
 
 if TYPE_CHECKING:
     from twinrun.diagnosis.experiment import Outcome
     from twinrun.diagnosis.replayable import ReplayableStep
 
-_MOST_EXPERIMENTS = 6
+_MOST_VARIANTS = 4
+_EXPERIMENTS = 4  # at each end of the run
 Kept = tuple[Snapshot, NamedArrays]
 
 
-def function(pair: Pair) -> Iterator[Candidate]:
-    steps = [step for step, a, b in pair.programs if step == 1 or a.text != b.text][:_MOST_EXPERIMENTS]
-    for step in dict.fromkeys(
-        [*steps, pair.divergence_step or 1]
-    ):  # a clamp, say, may first bite where the weights part
+def function(pair: Pair, until: int) -> Iterator[Fact | Agreement]:
+    """Up to the step `until`, the weights agree but for rounding."""
+    steps = [step for step, a, b in pair.programs if step == 1 or a.text != b.text]
+    steps = [step for step in steps if _source(pair.a, step) and _source(pair.b, step)]
+    # A clamp, say, may first bite where the weights part.
+    suspects = {pair.divergence_step or 1, *([until] if 0 < until <= pair.common else [])}
+    for step in sorted({*steps[:_EXPERIMENTS], *steps[-_EXPERIMENTS:], *suspects}):
         a, b = pair.a.program(step), pair.b.program(step)
         ours, theirs = _kept(pair.a, step), _kept(pair.b, step)
-        if a and b and ours and theirs and _may_differ(pair, step, a, b, ours, theirs):
-            yield from _try(pair, step, a, b, ours, theirs)
+        if not (a and b and ours and theirs):
+            continue
+        if _may_differ(pair, step, until, a, b, ours, theirs):
+            found = list(_try(pair, step, a, b, ours, theirs))
+            yield from found
+            if not any(isinstance(fact, Fact) for fact in found) and step == until:
+                yield from _observed(pair, step, a, b, ours[0], theirs[0])
+        elif a.text == b.text and a.compiled is None:
+            yield from (Agreement("model"), Agreement("loss"))
+
+
+def _source(trace: Trace, step: int) -> int | None:
+    """Return this step if it was kept in full, or else another that ran the same program."""
+    if step in trace.snapshots:
+        return step
+    program = trace.steps[step - 1].program
+    return next((k for k in trace.snapshot_steps() if trace.steps[k - 1].program == program), None)
 
 
 def _kept(trace: Trace, step: int) -> Kept | None:
-    """Return this step in full, or else another that ran the same program."""
-    program = trace.steps[step - 1].program
-    kept = [k for k in trace.snapshot_steps() if trace.steps[k - 1].program == program]
-    return trace.snapshot(step if step in kept else kept[0]) if kept else None
+    return trace.snapshot(source) if (source := _source(trace, step)) else None
 
 
-def _may_differ(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> bool:
+def _may_differ(pair: Pair, step: int, until: int, a: Program, b: Program, *kept: Kept) -> bool:
     if a.text != b.text:
-        # A constant that is new at every step comes from the data or the weights, and differs once they do.
-        variants = min(sum(p.structure == a.structure for p in trace.programs) for trace in (pair.a, pair.b))
-        return not (a.structure == b.structure and variants > 4 and step > (pair.divergence_step or 0))
+        # What is new at every step, a constant or an episode's length, comes from the weights and differs once they do.
+        constants = min(sum(p.structure == a.structure for p in trace.programs) for trace in (pair.a, pair.b))
+        lengths = min(len({p.structure for p in trace.programs}) for trace in (pair.a, pair.b))
+        varies = constants > _MOST_VARIANTS if a.structure == b.structure else lengths > _MOST_VARIANTS
+        return not varies or step <= (pair.divergence_step or 0) or step == until
     ours, theirs = (
         [arrays[f"value{n}"] for n, value in enumerate(snapshot.values) if value.kind == "data" and not value.primary]
         for snapshot, arrays in kept
@@ -52,17 +71,25 @@ def _may_differ(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> b
     return len(ours) != len(theirs) or not all(map(np.array_equal, ours, theirs))  # class weights, or a mask
 
 
-def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator[Candidate]:
+def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator[Fact | Agreement]:
+    if not all(has_weights(arrays) for _, arrays in kept):
+        return
     from twinrun.diagnosis.experiment import experiment  # these need torch, which takes seconds
     from twinrun.diagnosis.replayable import ReplayableStep
 
     ours, theirs = (ReplayableStep(*side) for side in kept)
-    for subject, program in ((ours, a), (theirs, b)):
+    for replayable, program in ((ours, a), (theirs, b)):
         has_dropout = any(mode.active and mode.layer == DROPOUT for mode in program.modes)
-        if not subject.reproduces_itself(pair.tolerance(step), has_dropout):
+        if not replayable.reproduces_itself(pair.precision(step).step, has_dropout):
             return
     outcome = experiment(pair, ours, theirs, _same_examples(pair, ours.snapshot.step, theirs.snapshot.step))
     if outcome is None:
+        return
+    if outcome.gradients is False or outcome.outputs is False:
+        yield Agreement("model")
+    if outcome.gradients is False or (outcome.loss_function is False and pair.same_shapes and not outcome.gradients):
+        yield Agreement("loss")
+    if outcome.gradients is False:
         return
     model = Difference(ours.values[: ours.output + 1], theirs.values[: theirs.output + 1])
     loss = Difference(ours.values[ours.output + 1 :], theirs.values[theirs.output + 1 :])
@@ -74,65 +101,91 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         yield _other_model(outcome, step, a, b, model, _evaluating_side(ours, theirs, model))
     independent_loss = outcome.loss_function and (outcome.layers is not False or not other_output)
     if independent_loss or (outcome.gradients and not other_output and not other_path):
-        yield _other_loss(outcome, step, a, b, loss)
+        yield _other_loss(step, a, b, loss, outcome.losses, outcome.factor)
     elif other_output or not pair.same_shapes:  # then the gradients differ anyway, and cannot show a penalty
         yield from _other_penalty(step, ours, theirs)
 
 
+def _observed(pair: Pair, step: int, a: Program, b: Program, ours: Snapshot, theirs: Snapshot) -> Iterator[Fact]:
+    """Where a replay cannot tell: the runs had the same weights, rows and generator, so their own results can."""
+    first, second = pair.a.steps[step - 1], pair.b.steps[step - 1]
+    draws = [(record.noise.how, record.noise.state) if record.noise else None for record in (first, second)]
+    same_rows = first.rows and gap(pair.a.rows(first), pair.b.rows(second)) < tolerances.SKETCH
+    same_weights = pair.in_lockstep or step <= (pair.divergence_step or 0)
+    fair = ours.step == theirs.step == step and same_weights and same_rows and draws[0] == draws[1]
+    ends = [_last_layer(snapshot.values) for snapshot in (ours, theirs)]
+    if not fair or a.dtypes != b.dtypes or min(ends) < 0 or ours.loss is None or theirs.loss is None:
+        return
+    outputs, limit = (ours.values[ends[0]].squares or 0, theirs.values[ends[1]].squares or 0), pair.precision(step).step
+    model = Difference(ours.values[: ends[0] + 1], theirs.values[: ends[1] + 1])
+    loss = Difference(ours.values[ends[0] + 1 :], theirs.values[ends[1] + 1 :]) or model  # targets may come first
+    if not math.isclose(*outputs, rel_tol=limit):
+        if model:
+            size = gap(np.sqrt(outputs[:1]), np.sqrt(outputs[1:]))
+            values = model.calls or (None, None)
+            yield OtherModel(
+                step=step, places=model.places, values=values, modules=model.modules, output_gap=size, calls=model.calls
+            )
+    elif loss and not math.isclose(ours.loss, theirs.loss, rel_tol=limit):
+        yield _other_loss(step, a, b, loss, (ours.loss, theirs.loss), None)
+
+
+def _last_layer(values: list[Value]) -> int:
+    layers = [index for index, v in enumerate(values) if v.layer and v.with_grad and v.shape and v.squares is not None]
+    return max(layers, default=-1)
+
+
 def _same_examples(pair: Pair, step_a: int, step_b: int) -> bool:
     ours, theirs = pair.a.rows(pair.a.steps[step_a - 1]), pair.b.rows(pair.b.steps[step_b - 1])
-    same_labels = len(np.unique(ours[:, 2])) > 1 and gap(ours[:, 2], theirs[:, 2]) < 1e-5
-    return same_labels or gap(ours[:, :2], theirs[:, :2]) < 1e-5
+    same_labels = len(np.unique(ours[:, 2])) > 1 and gap(ours[:, 2], theirs[:, 2]) < tolerances.SCORE
+    return pair.a.ranks == pair.b.ranks and (same_labels or gap(ours[:, :2], theirs[:, :2]) < tolerances.SCORE)
 
 
-def _losses(subject: ReplayableStep) -> list[str]:
-    return [name for value in subject.values if is_loss(name := short_name(value.name))]
+def _losses(replayable: ReplayableStep) -> list[str]:
+    return [name for value in replayable.values if is_loss(name := short_name(value.name))]
 
 
 def _evaluating_side(ours: ReplayableStep, theirs: ReplayableStep, difference: Difference) -> str | None:
     """Name the run whose model is in evaluation mode just where the operations part, if only one is."""
     if not difference or not all(any(value.in_model for value in side.values) for side in (ours, theirs)):
         return None
-    a, b = (
+    a_trains, b_trains = (
         value.training if value and value.in_model else all(v.training for v in side.values)
         for value, side in ((difference.a, ours), (difference.b, theirs))
     )
     # In one mode the module does something that it skips in the other. A swapped operation is no such thing.
     counts = [sum(v.kind == "op" and v.in_model for v in side.values) for side in (ours, theirs)]
     branches = counts[0] != counts[1] or difference.only_in_constants
-    return "AB"[a] if a != b and branches else None
+    return ("B" if a_trains else "A") if a_trains != b_trains and branches else None
 
 
 def _other_model(
     outcome: Outcome, step: int, a: Program, b: Program, where: Difference, evaluating: str | None
-) -> Candidate:
-    locations = where.locations or both(a.input_location, b.input_location)
+) -> Fact:
+    places = where.places or both(a.input_location, b.input_location)
     if evaluating:
-        message = f"At update {step:,}, {evaluating}'s model is in evaluation mode, and computes something else."
-        return Candidate(
-            "train_eval_mode", step, message, locations, ("eval", "train") if evaluating == "A" else ("train", "eval")
+        modes = ("eval", "train") if evaluating == "A" else ("train", "eval")
+        return TrainsInEvalMode(
+            step=step, places=places, values=modes, side=evaluating, modules=where.modules, layer="model"
         )
-    if outcome.outputs or outcome.layers:
-        effect = f"outputs that differ by {min(outcome.output_gap, 9):.2g} of their size"
-    else:
-        effect = "the same output, but another gradient"
-    message = f"From the same weights and rows, the models give {effect}. {where}"
-    return Candidate("architecture", step, message.strip(), locations, where.values)
-
-
-def _other_loss(outcome: Outcome, step: int, a: Program, b: Program, where: Difference) -> Candidate:
-    message = f"From the same outputs and targets, B's loss is {outcome.losses[1]:.6g} and A's {outcome.losses[0]:.6g}."
-    message += f" B's gradient is {outcome.factor:.4g} times A's." if outcome.factor else ""
-    locations = where.locations + both(a.loss_location, b.loss_location)
-    follows_from = frozenset[Kind]({"target_shape"})
-    return Candidate(
-        "loss_function", step, f"{message} {where}".strip(), locations, outcome.losses, follows_from, outcome.factor
+    size = outcome.output_gap if outcome.outputs or outcome.layers else None
+    values = where.calls or (None, None)
+    return OtherModel(
+        step=step, places=places, values=values, modules=where.modules, output_gap=size, calls=where.calls
     )
 
 
-def _other_penalty(step: int, ours: ReplayableStep, theirs: ReplayableStep) -> Iterator[Candidate]:
+def _other_loss(
+    step: int, a: Program, b: Program, where: Difference, losses: tuple[float, float], factor: float | None
+) -> Fact:
+    places = where.places + both(a.loss_location, b.loss_location)
+    return OtherLoss(step=step, places=places, values=losses, modules=where.modules, factor=factor, calls=where.calls)
+
+
+def _other_penalty(step: int, ours: ReplayableStep, theirs: ReplayableStep) -> Iterator[Fact]:
     a, b = ours.penalty(), theirs.penalty()
     if (penalty := a or b) and not (a and b):
-        has, lacks = "AB" if a else "BA"
-        message = f"{has}'s loss adds a penalty of {penalty[0]:.4g} on the weights, and {lacks}'s has none."
-        yield Candidate("loss_function", step, message, [(has, penalty[1])], (a[0] if a else 0, b[0] if b else 0))
+        side = "A" if a else "B"
+        yield LonePenalty(
+            step=step, places=[(side, penalty[1])], values=(a[0] if a else 0, b[0] if b else 0), side=side
+        )

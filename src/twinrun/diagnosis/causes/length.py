@@ -6,51 +6,53 @@ from itertools import groupby
 
 import numpy as np
 
-from twinrun.diagnosis.findings import KINDS, Candidate, Kind
+from twinrun.diagnosis.facts import CutDifferently, Fact, MoreUpdates, RepeatedUpdate, StoppedByScore
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.trace.trace import Trace
 
 
-def step_count(pair: Pair) -> Iterator[Candidate]:
+def step_count(pair: Pair) -> Iterator[Fact]:
     if not pair.one_goes_on:
         return
     (_, short, short_rows), (name, long, long_rows) = sorted(
         zip("AB", (pair.a, pair.b), pair.streams, strict=True), key=lambda side: len(side[1].steps)
     )
-    few, many = len(short.steps), len(long.steps)
-    amount = f"{many / few:.3g} times as many" if many >= 1.5 * few else f"{many - few:,} more"
-    message = f"{name} makes {'' if long.complete else 'at least '}{amount} updates ({many:,} against {few:,})"
     loops = next((program.loops for program in long.programs), [])
     passes, usual = _passes_between_evaluations(long, long_rows), _passes_between_evaluations(short, short_rows)
+    nested = counts = None
     if passes >= 2 and passes >= 1.5 * usual > 0:
-        message += f": between evaluations it passes over the same {long_rows.rows_per_pass:,} rows {passes:.0f} times."
-        loops = loops[1:2] or loops  # the loop around the one over batches
+        nested, loops = (long_rows.rows_per_pass, passes), loops[1:2] or loops  # the loop around the one over batches
     else:
         if len(long_rows) and len(short_rows) and long_rows.repeats:
-            counts = [f"{rows.total / rows.rows_per_pass:.3g}" for rows in (long_rows, short_rows)]
-            message += f": {counts[0]} passes over its rows against {counts[1]}" if counts[0] != counts[1] else ""
-        message += "."
+            counts = long_rows.total / long_rows.rows_per_pass, short_rows.total / short_rows.rows_per_pass
         extra = len(loops) - len(next((program.loops for program in short.programs), []))
         loops = loops[1 : 1 + extra] if extra > 0 and len(loops) > 2 else loops[-1:]
 
-    follows_from = _explained_by(*pair.streams) if len(short_rows) and len(long_rows) else frozenset()
+    fact = CutDifferently if len(short_rows) and len(long_rows) and _same_passes(*pair.streams) else MoreUpdates
     same_epochs = 0.67 < (passes or 1) / (usual or 1) < 1.5  # else the loops differ, wherever the runs stop
-    if same_epochs and (_stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long)):
-        follows_from = frozenset(KINDS) - {"step_count"}
-    values = len(pair.a.steps), len(pair.b.steps)
-    yield Candidate(
-        "step_count",
-        few + 1,
-        message,
-        [(name, location) for location in loops],
-        values,
-        follows_from,
-        moves_weights=False,
+    stopped = same_epochs and (_stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long))
+    yield (StoppedByScore if stopped else fact)(
+        step=len(short.steps) + 1,
+        places=[(name, location) for location in loops or [long.config(len(long.steps)).location]],
+        values=(len(pair.a.steps), len(pair.b.steps)),
+        side=name,
+        at_least=not long.complete,
+        passes=counts,
+        nested=nested,
     )
 
 
-def _explained_by(a: Stream, b: Stream) -> frozenset[Kind]:
+def repeated_update(pair: Pair) -> Iterator[Fact]:
+    for step, a, b in pair.steps() if pair.has_moments else ():
+        if (a.repeat is None) != (b.repeat is None):
+            side, location = ("B", b.repeat) if a.repeat is None else ("A", a.repeat)
+            counts = len(pair.a.steps), len(pair.b.steps)
+            yield RepeatedUpdate(step=step, places=[(side, location or "")], values=counts, side=side)
+            return
+
+
+def _same_passes(a: Stream, b: Stream) -> bool:
     """If both make the same number of passes, the count follows from how a pass is cut."""
     for ours, theirs in ((a.total, b.total), (a.total / len(a.distinct), b.total / len(b.distinct))):
         # A run without short batches may have dropped up to a batch of each pass.
@@ -58,8 +60,8 @@ def _explained_by(a: Stream, b: Stream) -> frozenset[Kind]:
             (s.batch_size / len(s.distinct) for s in (a, b) if not s.has_short_batches and np.ptp(s.visits)), default=0
         )
         if abs(ours - theirs) <= max(0.03, min(slack, 0.3)) * max(ours, theirs):
-            return frozenset({"batch_size", "dropped_samples", "data_split", "stale_gradients"})
-    return frozenset()
+            return True
+    return False
 
 
 def _passes_between_evaluations(trace: Trace, rows: Stream) -> float:

@@ -1,67 +1,80 @@
 """Layers that act differently in training: dropout, and batch normalisation with its running statistics."""
 
+import math
 from collections.abc import Iterator
 
-from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.facts import (
+    EvaluatesInTrainMode,
+    Fact,
+    OtherDropout,
+    OtherNormMomentum,
+    OtherStatistics,
+    StrayStatistics,
+    TrainsInEvalMode,
+)
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import BATCH_NORM, DROPOUT, Program
+from twinrun.trace.records import BATCH_NORM, DROPOUT, Ending, Mode, Program, Step
 
 
-def in_training(pair: Pair) -> Iterator[Candidate]:
-    found = (_compare(pair, step, layer, a, b) for step, a, b in pair.programs for layer in (DROPOUT, BATCH_NORM))
-    yield from filter(None, found)
+def in_training(pair: Pair) -> Iterator[Fact]:
+    # Of compiled code, only the submodules are known.
+    programs = [(step, a, b) for step, a, b in pair.programs if (a.compiled is None) == (b.compiled is None)]
+    yield from filter(None, (_compare(pair, k, layer, a, b) for k, a, b in programs for layer in (DROPOUT, BATCH_NORM)))
 
 
-def _compare(pair: Pair, step: int, layer: str, a: Program, b: Program) -> Candidate | None:
+def _compare(pair: Pair, step: int, layer: str, a: Program, b: Program) -> Fact | None:
     ours, theirs = ([mode for mode in program.modes if mode.layer == layer] for program in (a, b))
     rates = [[mode.rate for mode in side if mode.active] for side in (ours, theirs)]
     idle = [[mode for mode in side if not mode.active] for side in (ours, theirs)]
-    if rates[0] == rates[1]:
+    if rates[0] == rates[1] or _rates_by_layer(ours) == _rates_by_layer(theirs):
         return None
     in_b = len(rates[1]) < len(rates[0])
     if len(rates[0]) != len(rates[1]) and len(idle[in_b]) > len(idle[not in_b]):
         both_slip = all(any(not m.active for p in trace.programs for m in p.modes) for trace in (pair.a, pair.b))
         if both_slip and step > 1 and pair.one_goes_on:  # the same slip, after epochs of different lengths
             return None
-        message = f"At update {step:,}, {'AB'[in_b]} trains with its {layer} in evaluation mode, and {'BA'[in_b]} not."
-        found = ("train", "eval") if in_b else ("eval", "train")
-        return Candidate("train_eval_mode", step, message, [("AB"[in_b], idle[in_b][0].location)], found)
+        side, values = ("B", ("train", "eval")) if in_b else ("A", ("eval", "train"))
+        places, modules = [(side, idle[in_b][0].location)], tuple(mode.module for mode in idle[in_b])
+        return TrainsInEvalMode(step=step, places=places, values=values, side=side, modules=modules, layer=layer)
     if layer == BATCH_NORM and len(rates[0]) != len(rates[1]):
         return None  # the experiment on the two functions will find that
-    what = "drops out" if layer == DROPOUT else "updates its running statistics"
-    message = f"B's model {what} at the rates {rates[1] or 'none'}, and A's at {rates[0] or 'none'}."
-    locations = both(*(side[0].location if side else "" for side in (ours, theirs)))
-    return Candidate("architecture", step, message, locations, (rates[0], rates[1]), moves_weights=layer == DROPOUT)
-
-
-def stray_passes(pair: Pair) -> Iterator[Candidate]:
-    """A pass in training mode that is not trained on changes running statistics, and draws dropout masks."""
-    strays = [
-        [step.train_mode_evaluations for step in trace.steps] + [trace.ending.train_mode_evaluations]
-        for trace in (pair.a, pair.b)
+    odd = [
+        [mode for mode in own if mode.rate not in other] or own for own, other in ((ours, rates[1]), (theirs, rates[0]))
     ]
-    both_ended = not pair.one_goes_on and pair.a.complete and pair.b.complete
+    return (OtherDropout if layer == DROPOUT else OtherNormMomentum)(
+        step=step,
+        places=both(*(side[0].location if side else "" for side in odd)),
+        values=(_rates_by_layer(ours), _rates_by_layer(theirs)),
+        modules=tuple(mode.module for mode in odd[1] or odd[0]),
+    )
+
+
+def _rates_by_layer(modes: list[Mode]) -> list[float]:
+    """A layer counts once, however often a sequence or an episode runs it."""
+    return [rate for _, _, rate in {(m.module, m.location, m.rate): None for m in modes if m.active}]
+
+
+def train_mode_evaluations(pair: Pair) -> Iterator[Fact]:
+    """A pass in training mode that is not trained on changes running statistics, and draws dropout masks."""
+    records: list[list[Step | Ending]] = [[*trace.steps, trace.ending] for trace in (pair.a, pair.b)]
     for layer in (BATCH_NORM, DROPOUT):
-        locations = [
-            {k: location for k, own in enumerate(side, 1) for kind, location in own if kind == layer} for side in strays
+        places = [
+            {k: at for k, record in enumerate(side, 1) for kind, at in record.train_mode_evaluations if kind == layer}
+            for side in records
         ]
-        if locations[0].keys() == locations[1].keys() or (all(locations) and pair.one_goes_on):
+        if places[0].keys() == places[1].keys() or (all(places) and pair.one_goes_on):
             continue
-        step = min(locations[0].keys() ^ locations[1].keys())
-        in_b = step in locations[1]
-        if step <= pair.common + both_ended and _has_effect(pair, layer, step, in_b):
-            when = f"Before update {step:,}" if step <= pair.common else "After training"
-            effect = "makes the result random, and shifts later masks" if layer == DROPOUT else "changes its statistics"
-            message = f"{when}, {'AB'[in_b]} makes a pass that it does not train on, with {layer} in training mode."
-            found = ("eval", "train") if in_b else ("train", "eval")
-            where = [("AB"[in_b], locations[in_b][step])]
-            yield Candidate(
-                "train_eval_mode",
-                min(step, pair.common),
-                f"{message} That {effect}.",
-                where,
-                found,
-                moves_weights=False,
+        step = min(places[0].keys() ^ places[1].keys())
+        in_b = step in places[1]
+        if step <= pair.common + pair.both_ended and _has_effect(pair, layer, step, in_b):
+            side, values = ("B", ("eval", "train")) if in_b else ("A", ("train", "eval"))
+            yield EvaluatesInTrainMode(
+                step=min(step, pair.common),
+                places=[(side, places[in_b][step])],
+                values=values,
+                side=side,
+                layer=layer,
+                after_training=step > pair.common,
             )
 
 
@@ -77,16 +90,23 @@ def _has_effect(pair: Pair, layer: str, step: int, in_b: bool) -> bool:
     return all(results) and results[in_b].isdisjoint(results[not in_b] - {None})
 
 
-def running_statistics(pair: Pair) -> Iterator[Candidate]:
-    """For runs whose weights agree throughout."""
-    step = next((step for step, a, b in pair.steps() if a.buffers and b.buffers and a.buffers != b.buffers), None)
+def running_statistics(pair: Pair, until: int) -> Iterator[Fact]:
+    """Before the step `until`, the weights agree but for rounding."""
+    records: list[tuple[int, Step | Ending, Step | Ending]] = [(k, a, b) for k, a, b in pair.steps() if k < until]
+    records += [(pair.common, pair.a.ending, pair.b.ending)] if pair.both_ended and until > pair.common else []
+    step = next((k for k, a, b in records if a.buffers and b.buffers and not _agree(pair, k, a, b)), None)
     if step is None:
         return
-    if other_rates := [candidate for candidate in in_training(pair) if not candidate.moves_weights]:
+    if other_rates := [fact for fact in in_training(pair) if not fact.moves_weights]:
         yield other_rates[0]
         return
-    programs = pair.a.program(step), pair.b.program(step)
-    locations = both(*(program.modes[0].location if program and program.modes else "" for program in programs))
-    message = f"The weights agree, but batch normalisation's running statistics differ after update {step:,}."
+    modes = [[m for m in p.modes if m.layer == BATCH_NORM] if (p := t.program(step)) else [] for t in (pair.a, pair.b)]
     strayed = any(record.train_mode_evaluations for trace in (pair.a, pair.b) for record in trace.steps[:step])
-    yield Candidate("train_eval_mode" if strayed else "unexplained", step, message, locations, moves_weights=False)
+    places = both(*(own[0].location if own else "" for own in modes))
+    yield (StrayStatistics if strayed else OtherStatistics)(step=step, places=places)
+
+
+def _agree(pair: Pair, step: int, a: Step | Ending, b: Step | Ending) -> bool:
+    if pair.divergence_step is None:
+        return a.buffers == b.buffers
+    return not pair.has_moments or math.isclose(a.buffer_squares, b.buffer_squares, rel_tol=pair.precision(step).step)

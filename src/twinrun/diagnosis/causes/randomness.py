@@ -1,63 +1,88 @@
 """Where a seeded generator stands."""
 
+import math
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import Any
 
-from twinrun.diagnosis.findings import Candidate, Kind
+from twinrun.diagnosis.facts import CompiledDraws, Fact, Places, RedrawnInBackward, ShiftedDraws
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import Draw
+from twinrun.trace.records import COMPILED, Draw
 
-# Any of these changes how much is drawn, and so shifts all later draws.
-_SHIFTERS: frozenset[Kind] = frozenset(
-    {
-        "initial_weights",
-        "architecture",
-        "train_eval_mode",
-        "dtype",
-        "input_values",
-        "batch_size",
-        "batch_order",
-        "dropped_samples",
-        "data_split",
-    }
-)
+_WITH_REPLACEMENT = ("randint", "multinomial")
 
 
-def noise(pair: Pair) -> Iterator[Candidate]:
+def noise(pair: Pair) -> Iterator[Fact]:
     """Dropout masks and other noise that goes into the loss."""
     for step, a, b in pair.steps():
         if a.noise and b.noise and _shifted(a.noise, b.noise):
-            what = "dropout masks" if a.noise.how == "dropout" else f"numbers from {a.noise.how}"
-            yield _candidate(pair, step, what, both(a.noise.location, b.noise.location), (a.noise.state, b.noise.state))
+            yield _shift(pair, step, a.noise.how, a.noise, b.noise)
             return
 
 
-def reshuffled(pair: Pair, step: int) -> Candidate | None:
+def compiled_noise(pair: Pair) -> Iterator[Fact]:
+    """Inductor has a generator of its own, which it seeds from torch's."""
+    step = pair.divergence_step or 1
+    (a, ours), (b, theirs) = ((s.noise, s.loss) for s in (pair.a.steps[step - 1], pair.b.steps[step - 1]))
+    if not (a and b and pair.same_start) or (a.how == COMPILED) == (b.how == COMPILED) or None in (ours, theirs):
+        return
+    if not math.isclose(ours or 0, theirs or 0, rel_tol=pair.precision(step).step):
+        side, places = ("B", both(a.location, b.location)) if b.how == COMPILED else ("A", [("A", a.location)])
+        yield CompiledDraws(step=step, places=places, values=(a.how, b.how), side=side)
+
+
+def recomputed_noise(pair: Pair) -> Iterator[Fact]:
+    for step, *programs in pair.programs:
+        a, b = ([r.location for r in p.recomputations if r.draws and not r.preserves_generator] for p in programs)
+        if bool(a) != bool(b) and pair.has_moments:
+            side, values = ("B", ("kept", "redrawn")) if b else ("A", ("redrawn", "kept"))
+            yield RedrawnInBackward(step=step, places=[(side, (a or b)[0])], values=values, side=side)
+            return
+
+
+def resampled(pair: Pair, step: int) -> Fact | None:
+    """Explain other rows, if both runs draw each batch anew from a generator that stands elsewhere."""
+    if step >= pair.common:
+        return None
+    (a, next_a), (b, next_b) = ((t.steps[step - 1].order, t.steps[step].order) for t in (pair.a, pair.b))
+    each_step = a and b and next_a and next_b and a.state != next_a.state and b.state != next_b.state
+    if not (a and b and next_a and next_b and each_step and a.how in _WITH_REPLACEMENT):
+        return None
+    if not _shifted(a, b) and pair.a.steps[step - 1].passes > 1:  # a step notes only its first pass's draw
+        a, b = next_a, next_b
+    return _shift(pair, step, "rows", a, b) if _shifted(a, b) else None
+
+
+def reshuffled(pair: Pair, step: int) -> Fact | None:
     """Explain another order of rows, if both runs draw it alike from a generator that stands elsewhere."""
     a, b = (trace.steps[min(step, len(trace.steps)) - 1] for trace in (pair.a, pair.b))
     if a.order and b.order and a.order.shared and _shifted(a.order, b.order):
-        return _candidate(
-            pair, step, "row orders", both(a.order.location, b.order.location), (a.order.state, b.order.state)
-        )
+        return _shift(pair, step, "order", a.order, b.order)
     agreed_before = step > 1 and not a.order and not b.order
-    return _other_stream(pair, step, "row orders") if agreed_before else None
+    return _other_stream(pair, step, "order") if agreed_before else None
 
 
-def redrawn_inputs(pair: Pair, step: int) -> Candidate | None:
+def redrawn_inputs(pair: Pair, step: int) -> Fact | None:
     """Explain other input values, if both runs draw them from a generator that stands elsewhere."""
     for at in range(step, min(step + 1, pair.common) + 1):  # the first batch does not show that it was drawn
         a, b = pair.a.steps[at - 1].noise, pair.b.steps[at - 1].noise
-        if a and b and a.how != "dropout" and _shifted(a, b):
-            return _candidate(pair, step, "inputs", both(a.location, b.location), (a.state, b.state))
+        # If they stood alike at the step before, it is the dataset itself that has drawn more or less since.
+        if a and b and a.how != "dropout" and _shifted(a, b) and (at == step or not _began_alike(pair, step)):
+            return _shift(pair, step, "inputs", a, b)
         ours, theirs = pair.a.loader(at), pair.b.loader(at)
-        drawn = any(draw and draw.how != "dropout" for draw in (a, b)) or any(
-            t.steps[at - 1].streams for t in (pair.a, pair.b)
-        )
+        drawn = any(draw and draw.how != "dropout" for draw in (a, b))
+        drawn |= any(trace.steps[at - 1].streams for trace in (pair.a, pair.b))
         if ours and theirs and ours.workers != theirs.workers and drawn:
-            return _candidate(
-                pair, step, "inputs", both(ours.location, theirs.location), (ours.workers, theirs.workers)
+            workers, places = (ours.workers, theirs.workers), both(ours.location, theirs.location)
+            return ShiftedDraws(
+                step=step, places=places, values=workers, drawn="inputs", reason="workers", detail=workers
             )
     return None if any(stream.repeats for stream in pair.streams) else _other_stream(pair, step, "inputs")
+
+
+def _began_alike(pair: Pair, step: int) -> bool:
+    a, b = pair.a.steps[step - 1].order, pair.b.steps[step - 1].order
+    return bool(a and b and a.shared and a.state == b.state)
 
 
 def _shifted(a: Draw, b: Draw) -> bool:
@@ -69,53 +94,49 @@ def _shifted(a: Draw, b: Draw) -> bool:
     return family(a) == family(b) and same_source and a.state != b.state
 
 
-def _other_stream(pair: Pair, step: int, what: str) -> Candidate | None:
+def _other_stream(pair: Pair, step: int, drawn: str) -> Fact | None:
     if step > pair.common:
         return None
     for at in range(step, 0, -1):  # an order is drawn at the start of its pass
         ours, theirs = pair.a.steps[at - 1].streams, pair.b.steps[at - 1].streams
-        for name in ours.keys() & theirs.keys():
+        for name in sorted(ours.keys() & theirs.keys()):
             if ours[name] != theirs[name]:
-                message = f"The runs draw other {what} from update {step:,}, because {name} stands elsewhere."
-                locations = [
-                    (n, s.location)
-                    for n, trace in pair.sides[::-1]
-                    for s in trace.seedings[::-1]
-                    if "torch" not in s.generator
-                ][:2]
-                return Candidate("rng_stream", step, message, locations, (ours[name], theirs[name]), _SHIFTERS)
+                seedings = [(side, s) for side, trace in pair.sides[::-1] for s in trace.seedings[::-1]]
+                places = [(side, seeding.location) for side, seeding in seedings if "torch" not in seeding.generator]
+                values = ours[name], theirs[name]
+                return ShiftedDraws(
+                    step=step, places=places[:2], values=values, drawn=drawn, reason="unknown", detail=name
+                )
         if ours or theirs:
             break
     return None
 
 
-def _candidate(
-    pair: Pair, step: int, what: str, locations: list[tuple[str, str]], values: tuple[int, int]
-) -> Candidate:
-    reason, culprits = _why_shifted(pair, min(step, pair.common))
-    message = f"The runs draw other {what} from update {step:,}: {reason}."
-    return Candidate("rng_stream", step, message, culprits + locations, values, _SHIFTERS)
+def _shift(pair: Pair, step: int, drawn: str, a: Draw, b: Draw) -> Fact:
+    reason, side, detail, places = _why_shifted(pair, min(step, pair.common))
+    places += both(a.location, b.location)
+    return ShiftedDraws(
+        step=step, places=places, values=(a.state, b.state), side=side, drawn=drawn, reason=reason, detail=detail
+    )
 
 
-def _why_shifted(pair: Pair, step: int) -> tuple[str, list[tuple[str, str]]]:
+def _why_shifted(pair: Pair, step: int) -> tuple[Any, str, object, Places]:
+    """Return a ShiftedDraws' reason, side, detail and places."""
     ours, theirs = pair.a.loader(step), pair.b.loader(step)
     if ours and theirs and ours.workers != theirs.workers:
-        return (
-            f"num_workers is {theirs.workers} in B and {ours.workers} in A, and a worker has a copy of each generator",
-            [],
-        )
+        return "workers", "B", (ours.workers, theirs.workers), []
     seeds = [[s for s in trace.seedings if s.seed is not None and "torch" in s.generator] for trace in (pair.a, pair.b)]
-    for first, second in zip_longest(*seeds):
+    for first, second in zip_longest(*seeds) if all(seeds) else ():
         if first and second and first.seed != second.seed:
-            return f"B sets the seed {second.seed} and A {first.seed}", both(first.location, second.location)
+            return "seed", "B", (first.seed, second.seed), both(first.location, second.location)
         if not first or not second:
             name, seeding = ("A", first) if first else ("B", second)
-            return f"{name} sets the seed again, which replays the generator", [(name, seeding.location)]
+            return "reseeded", name, None, [(name, seeding.location)]
     for at in range(_last_agreement(pair, step), step):
         for name, own, other in (("B", pair.b, pair.a), ("A", pair.a, pair.b)):
             if extra := _unmatched(own.steps[at].draws, other.steps[at].draws, at == 0 and pair.same_start):
-                return f"in {name}, {extra[0]} also draws from torch's global generator", [(name, extra[1])]
-    return "their generators stand at different places", []
+                return "extra draw", name, extra[0], [(name, extra[1])]
+    return "unknown", "B", None, []
 
 
 def _last_agreement(pair: Pair, before: int) -> int:

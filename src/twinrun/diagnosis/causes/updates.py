@@ -8,11 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.diagnosis.findings import KINDS, Candidate, Kind
+from twinrun.diagnosis.facts import (
+    Agreement,
+    Fact,
+    LeftOutWeights,
+    LostState,
+    OtherRate,
+    OtherRule,
+    OutOfSync,
+    RateFollowsScore,
+    StretchedSchedule,
+)
 from twinrun.diagnosis.pair import Pair, both
+from twinrun.diagnosis.tolerances import SETTING, STORED
 from twinrun.trace.records import Group, OptimizerConfig
-
-_PASS_LENGTH: frozenset[Kind] = frozenset({"batch_size", "dropped_samples", "data_split"})
 
 
 @dataclass(frozen=True)
@@ -42,13 +51,13 @@ class _Rule:
 
     def has_other_rate(self, other: "_Rule") -> bool:
         ours, theirs = self.group.lr, other.group.lr
-        tolerance = max(1e-6, self.config.precision + other.config.precision)
+        tolerance = max(SETTING, self.config.precision + other.config.precision)
         return (
             ours is not None and theirs is not None and not math.isclose(ours, theirs, rel_tol=tolerance, abs_tol=1e-15)
         )
 
 
-def optimized_parameters(pair: Pair) -> Iterator[Candidate]:
+def optimized_parameters(pair: Pair) -> Iterator[Fact]:
     def differing(ours: frozenset[int], theirs: frozenset[int]) -> list[int]:
         return [n for n, m in pair.partners.items() if (n in ours) != (m in theirs)] if ours and theirs else []
 
@@ -65,16 +74,22 @@ def optimized_parameters(pair: Pair) -> Iterator[Candidate]:
         return
     in_b = weights[0] in now[0]
     name, trace = pair.sides[in_b]
-    weight = trace.weights[pair.partners[weights[0]] if in_b else weights[0]]
-    message = (
-        f"Update {step:,} changes {len(now[1])} tensors in B and {len(now[0])} in A: {name} leaves out the one of "
-        f"shape {weight.shape}{f' and {len(weights) - 1} more' if len(weights) > 1 else ''}."
+    left_out = [trace.weights[pair.partners[number] if in_b else number] for number in weights]
+    program = trace.program(step)
+    blocks = [block.location for block in program.recomputations if block.cut_off] if program else []
+    yield LeftOutWeights(
+        step=step,
+        places=[(name, location) for location in (*blocks, left_out[0].location, trace.config(step).location)],
+        values=(len(now[0]), len(now[1])),
+        side=name,
+        modules=tuple(weight.name for weight in left_out if weight.name),
+        count=len(left_out),
+        shape=left_out[0].shape,
+        cut_off=bool(blocks),
     )
-    locations = [(name, weight.location), (name, trace.config(step).location)]
-    yield Candidate("optimized_parameters", step, message, locations, (len(now[0]), len(now[1])))
 
 
-def optimizer(pair: Pair) -> Iterator[Candidate]:
+def optimizer(pair: Pair) -> Iterator[Fact]:
     other_rates = any(a.has_other_rate(b) for _, a, b in _rules(pair))
     for step, a, b in _rules(pair):
         # Only its effect can tell whether a rule of the script's own equals another; `residual` looks at that.
@@ -87,42 +102,68 @@ def optimizer(pair: Pair) -> Iterator[Candidate]:
             found = a.spelled(keys), b.spelled(keys)
         else:
             continue
-        message = f"B updates by {found[1]}, and A by {found[0]}."
-        yield Candidate("optimizer", step, message, both(a.config.location, b.config.location), found)
+        yield OtherRule(
+            step=step, places=both(a.config.location, b.config.location), values=found, modules=_names(pair, a, b)
+        )
         return
 
 
-def learning_rate(pair: Pair) -> Iterator[Candidate]:
+def learning_rate(pair: Pair) -> Iterator[Fact]:
     found = next(((step, a, b) for step, a, b in _rules(pair) if a.has_other_rate(b)), None)
     if found is None:
         return
     step, a, b = found
-    follows_from: frozenset[Kind] = frozenset()
+    fact = OtherRate
     if step > 1 and a.config.plateau and a.config.plateau == b.config.plateau:
-        follows_from = frozenset(KINDS) - {"learning_rate", "step_count"}
+        fact = RateFollowsScore
     elif pair.one_goes_on and _same_schedule_stretched(pair):
-        follows_from = _PASS_LENGTH
+        fact = StretchedSchedule
     rates = a.group.lr or 0, b.group.lr or 0
-    message = f"At update {step:,} the learning rate is {rates[1]:.6g} in B and {rates[0]:.6g} in A."
-    message += " Until then they agree." if step > 1 else ""
-    locations = both(*(rule.config.schedule_location or rule.config.location for rule in (a, b)))
-    factor = rates[1] / rates[0] if rates[0] and a.name == b.name == "SGD" else None
-    yield Candidate("learning_rate", step, message, locations, rates, follows_from, factor)
+    # At the first update, a schedule is to blame only if the runs do not have the same one.
+    scheduled = step > 1 or a.config.schedule != b.config.schedule or a.config.schedule == "LambdaLR"
+    schedules = both(a.config.schedule_location, b.config.schedule_location) if scheduled else []
+    yield fact(
+        step=step,
+        places=[*schedules, *both(a.config.location, b.config.location)],
+        values=rates,
+        modules=_names(pair, a, b),
+        factor=rates[1] / rates[0] if rates[0] and a.name == b.name == "SGD" else None,
+        schedules=(a.config.schedule, b.config.schedule) if scheduled else ("", ""),
+    )
 
 
-def optimizer_state(pair: Pair) -> Iterator[Candidate]:
+def optimizer_state(pair: Pair) -> Iterator[Fact]:
     ours, theirs = ({k for k, step in enumerate(t.steps, start=1) if step.restarted} for t in (pair.a, pair.b))
     if ours and theirs and len(pair.a.steps) != len(pair.b.steps):
         return  # both restart, say for each epoch, and their epochs differ
     if steps := {step for step in ours ^ theirs if step <= pair.common or pair.one_goes_on}:
         step = min(steps)
         name, trace = pair.sides[step in theirs]
-        config = trace.config(step)
-        message = (
-            f"At update {step:,}, {name}'s {config.rule} starts afresh, without the averages that it had built up."
-        )
-        found = ("lost", "kept") if name == "A" else ("kept", "lost")
-        yield Candidate("optimizer_state", step, message, [(name, config.location)], found)
+        config, values = trace.config(step), ("lost", "kept") if name == "A" else ("kept", "lost")
+        yield LostState(step=step, places=[(name, config.location)], values=values, side=name, rule=config.rule)
+
+
+def same_rules(pair: Pair) -> Iterator[Agreement]:
+    rules = [rule for _, a, b in _rules(pair) for rule in (a, b)]
+    if rules and all(rule.is_known for rule in rules):  # then the checks above have seen all of it
+        yield Agreement("optimizer")
+
+
+def replica_sync(pair: Pair) -> Iterator[Fact]:
+    for step, a, b in pair.steps():
+        if a.out_of_sync != b.out_of_sync:
+            name, trace = pair.sides[b.out_of_sync]
+            program = trace.program(step)
+            lines = [program.input_location, program.backward_location] if program else [trace.config(step).location]
+            values = ("in sync", "apart") if b.out_of_sync else ("apart", "in sync")
+            yield OutOfSync(step=step, places=[(name, line) for line in lines], values=values, side=name)
+            return
+
+
+def _names(pair: Pair, a: _Rule, b: _Rule) -> tuple[str, ...]:
+    """Name the weights that two groups share, unless those are all of them."""
+    shared = sorted({pair.partners.get(number, -1) for number in a.group.weights}.intersection(b.group.weights))
+    return tuple(pair.b.weights[n].name for n in shared) if len(shared) < len(pair.b.ever_updated) else ()
 
 
 def _rules(pair: Pair) -> Iterator[tuple[int, _Rule, _Rule]]:
@@ -145,7 +186,7 @@ def _close(first: Any, second: Any) -> bool:
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(_close, first, second))
     numbers = isinstance(first, int | float) and isinstance(second, int | float)
-    return math.isclose(first, second, rel_tol=1e-7) if numbers else bool(first == second)
+    return math.isclose(first, second, rel_tol=STORED) if numbers else bool(first == second)
 
 
 def _is_scheduled(pair: Pair, key: str) -> bool:

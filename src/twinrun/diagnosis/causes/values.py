@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.diagnosis.findings import Candidate
+from twinrun.diagnosis.facts import Fact, OtherInputs, OtherLabels, OtherTargets, Places
 from twinrun.diagnosis.pair import Pair, both
 
 Array = NDArray[Any]
+_MOST_LONE_CALLS = 6
+_MOVES = {"getitem", "stack", "tensor", "as_tensor", "split", "to", "clone", "view", "reshape", "arange", "empty"}
 
 
-def labels(pair: Pair) -> Iterator[Candidate]:
+def labels(pair: Pair) -> Iterator[Fact]:
     a, b = pair.streams
     if not len(a) or not len(b) or not _comparable_targets(pair):
         return
@@ -31,18 +33,19 @@ def labels(pair: Pair) -> Iterator[Candidate]:
     step = min(steps)
     if _targets_rescaled(pair):
         found = _summary(pair.a.sample["y"]), _summary(pair.b.sample["y"])
-        message = f"The same rows have other target values: {found[1]} in B, {found[0]} in A."
-        yield Candidate("input_values", step, message, pair.data_locations(step), found)
+        yield OtherTargets(step=step, places=_makers(pair, step, pair.data_places(step))[0], values=found)
         return
     counts = [len(np.unique(side)) for side in couples]
-    message = f"The same inputs come with other labels, from update {step:,}."
-    if counts[0] != counts[1] and len(a.distinct) == len(b.distinct):
-        message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
-    found = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
-    yield Candidate("label_alignment", step, message, pair.data_locations(step), found)
+    unsteady = ("B" if counts[1] > counts[0] else "A") if counts[0] != counts[1] else None
+    yield OtherLabels(
+        step=step,
+        places=pair.data_places(step),
+        values=(f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"),
+        unsteady=unsteady if len(a.distinct) == len(b.distinct) else None,
+    )
 
 
-def other_inputs(pair: Pair, step: int) -> Candidate:
+def other_inputs(pair: Pair, step: int) -> Fact:
     start = int(np.searchsorted(pair.streams[0].steps, step))
     ours, theirs = pair.a.sample["x"][start:], pair.b.sample["x"][start:]
     count = min(len(ours), len(theirs))
@@ -54,12 +57,29 @@ def other_inputs(pair: Pair, step: int) -> Candidate:
         if found[0] == found[1]:
             place = np.unravel_index(np.argmax(ours[:count] != theirs[:count]), (count, ours.shape[1]))
             found = f"{ours[place]:.6g} in column {place[1]} of the first such row", f"{theirs[place]:.6g}"
-    detail = f": {found[0]} in A, and {found[1]} in B" if found[0] else ""
     programs = [trace.program(min(step, len(trace.steps))) for trace in (pair.a, pair.b)]
-    locations = both(*(program.input_location if program else "" for program in programs))
-    return Candidate(
-        "input_values", step, f"The inputs have other values, from update {step:,}{detail}.", locations, found
-    )
+    places, calls = _makers(pair, step, both(*(program.input_location if program else "" for program in programs)))
+    return OtherInputs(step=step, places=places, values=found, calls=calls)
+
+
+def _makers(pair: Pair, step: int, fallback: Places) -> tuple[Places, tuple[str, str] | None]:
+    """Return the lines that make the data: first an operation on it that only one run makes, then the datasets."""
+    calls = {
+        name: dict(
+            call for k in trace.snapshot_steps() if k <= step + 2 for call in trace.snapshots[k].load()[0].preparation
+        )
+        for name, trace in pair.sides
+    }
+    lone = [
+        (name, call, location)
+        for name, other in ("BA", "AB")
+        for call, location in calls[name].items()
+        if call not in calls[other] and calls[other] and call.partition("(")[0] not in _MOVES
+    ]
+    loaders = [trace.loader(min(step, len(trace.steps))) for trace in (pair.a, pair.b)]
+    datasets = both(*(loader.dataset_location if loader else "" for loader in loaders))
+    few = lone if len(lone) <= _MOST_LONE_CALLS else []  # else the scripts are too unlike for any one to stand out
+    return [(name, location) for name, _, location in few[:2]] + datasets + fallback, few[0][:2] if few else None
 
 
 def in_step(pair: Pair, position: int) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from twinrun.trace.options import Assignment
 from twinrun.trace.recording.locations import is_library
 from twinrun.trace.recording.session import Session
+from twinrun.trace.room import cannot_write, is_lack_of_room
 
 
 def start() -> None:
@@ -29,6 +30,8 @@ def _end() -> None:
         error = getattr(sys, "last_value", None)  # Python keeps the exception that ended the script
         if error is None or "pytest" in sys.modules:  # pytest leaves a failed test's there
             session.end("finished")
+        elif is_lack_of_room(error):
+            session.end("declined", cannot_write(session.folder, error))
         else:
             session.end("crashed", _describe(error))
 

@@ -36,6 +36,7 @@ class Forward:
     weights: dict[int, Tensor] = field(default_factory=dict)
     trained: bool = False
     sketches: bytes = b""
+    sampling: Draw | None = None  # the draw that may have chosen its rows
 
     def release(self) -> None:
         """Keep the batch's sketches in place of the batch."""
@@ -120,6 +121,7 @@ class Graph:
         self.arguments: dict[int, Node] = {}  # the data given to the model that is running
         self.module: ModuleCall | None = None  # the innermost that is running
         self.recomputation: Recomputation | None = None
+        self.sampling: tuple[Draw, int] | None = None  # the latest randint, and its step. NumPy may index with it
         self.serial = 0
         self._held: deque[tuple[Node, Forward, int]] = deque()
         self._bytes_held = 0
@@ -156,6 +158,8 @@ class Graph:
 
     def begin_forward(self, data: Node, location: str) -> Forward:
         forward = Forward(data.tensor, location, perf_counter())
+        if self.sampling and self.sampling[1] >= self._journal.step - 1:  # the next batch is often fetched early
+            forward.sampling = self.sampling[0]
         if not torch.is_grad_enabled() and data.tensor is not None and is_dense(data.tensor):
             # A running total or a list of predictions would keep every batch of an evaluation alive.
             self._held.append((data, forward, data.tensor.nbytes))

@@ -6,6 +6,7 @@ from types import TracebackType
 from twinrun.trace.recording.locations import Locations
 from twinrun.trace.recording.writer import Writer
 from twinrun.trace.records import Unseen
+from twinrun.trace.room import is_lack_of_room
 
 
 class Journal:
@@ -34,5 +35,7 @@ class Guard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if not isinstance(error, Exception):
             return False
+        if isinstance(error, OSError) and is_lack_of_room(error):
+            self._journal.writer.failure = error
         self._journal.unseen(self._what, f"{type(error).__name__}: {error}".splitlines()[0][:200])
         return True

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache
 from itertools import pairwise
@@ -41,6 +42,7 @@ class Locations:
     def __init__(self, writer: Writer, home: Path) -> None:
         self._writer, self._home = writer, home
         self._owners: dict[str, _Owner] = {}
+        self._texts: dict[str, str] = {}
         self._names: dict[tuple[str, int], str] = {}
 
     def here(self) -> str:
@@ -56,6 +58,19 @@ class Locations:
                 library = library or frame
             frame = frame.f_back
         return ""
+
+    def in_stack(self, stack: Iterable[tuple[str, int]]) -> str:
+        """As `here`, for files and line numbers, innermost first. Without a line of the user's, it is the library's."""
+        library = ""
+        for file, line in stack:
+            if (owner := self._owner(file)) is _Owner.USER:
+                return self._name(file, line) + (THROUGH + library if library else "")
+            if owner is _Owner.LIBRARY:
+                library = library or self._name(file, line)
+        return library
+
+    def text_of(self, line: str) -> str:
+        return self._texts.get(line, "")
 
     def of(self, code: CodeType) -> str:
         """Return where a function is defined, if it is the user's."""
@@ -92,7 +107,8 @@ class Locations:
             path = self._home / file
             shown = path.relative_to(self._home) if path.is_relative_to(self._home) else path
             name = self._names[file, line] = f"{_INSTALLED.sub('', str(shown))}:{line}"
-            self._writer.write(SourceLine(name, linecache.getline(str(path), line).strip()[:200]))
+            self._texts[name] = linecache.getline(str(path), line).strip()[:200]
+            self._writer.write(SourceLine(name, self._texts[name]))
         return name
 
 

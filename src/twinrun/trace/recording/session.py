@@ -4,8 +4,8 @@ It starts before the script has imported torch, or later; attaches the probes as
 steps against the limits; and ends once, by undoing every patch. A forked child starts a session of its own.
 """
 
-import contextlib
 import os
+import shutil
 import sys
 import threading
 import time
@@ -19,6 +19,7 @@ from twinrun.trace.recording.journal import Guard, Journal
 from twinrun.trace.recording.patches import Patches
 from twinrun.trace.recording.seeds import Seeds
 from twinrun.trace.records import Ending
+from twinrun.trace.room import cannot_write, is_lack_of_room
 
 Status = Literal["finished", "stopped", "crashed", "declined"]
 _FLUSH_SECONDS = 0.5
@@ -48,6 +49,7 @@ class Session:
         self._steps_before = 0  # by the earlier stages of the run
         self._flushed = 0.0
         self._printed = (0, 0)
+        self._is_unheard = False  # the launcher cannot be told that this process has ended
 
     def start(self, late: bool = False) -> None:
         """`late`: some of the script has run already, and may have set seeds and made models."""
@@ -66,11 +68,12 @@ class Session:
         process.steps, process.ended = step, now
         if step == 1:
             process.began, (process.rank, process.ranks) = now, _rank()
-            self._printed = self._log_sizes()
-            process.save(self.journal.writer.path(""))
+            self._save_process(first=True)
         if now - self._flushed > _FLUSH_SECONDS:
             self._flushed = now
             self.journal.writer.flush()
+        if self.journal.writer.failure:
+            self._halt("declined", "")
         if self.options.max_steps and self._steps_before + step >= self.options.max_steps:
             self._halt("stopped", f"--max-steps {self.options.max_steps}")
         if self.assignment.deadline and now > self.assignment.deadline:
@@ -93,15 +96,39 @@ class Session:
             ending.environment |= self._environment.describe()
             self.journal.write(ending)
             self.journal.writer.flush()
-            self._log_sizes()
             self._process.status, self._process.reason = status, ending.reason
-            self._process.save(self.journal.writer.folder)
+            self._save_process()
+            if failure := self.journal.writer.failure:
+                self._give_up(failure)
+
+    def _save_process(self, first: bool = False) -> None:
+        try:
+            self._flush_output()
+            if first:
+                self._printed = (self.folder / "stdout.log").stat().st_size, (self.folder / "stderr.log").stat().st_size
+            self._process.save(self.journal.writer.path(""))
+        except OSError as error:
+            self.journal.writer.failure = error
+
+    def _give_up(self, failure: OSError) -> None:
+        """The records are of no use now, and deleting them makes room to say so."""
+        shutil.rmtree(self.journal.writer.folder, ignore_errors=True)
+        self._process.status, self._process.reason = "declined", cannot_write(self.folder, failure)
+        try:
+            self._process.save(self.journal.writer.path(""))
+        except OSError:
+            self._is_unheard = True
 
     def _attach(self, late: bool) -> None:
-        from twinrun.trace.recording.probes.attach import Probes
+        if self.options.profiler:
+            from twinrun.trace.recording.profiling import Profile
 
-        self._steps_before = steps_so_far(self.folder)
-        self._attachment = Probes(self, self._steps_before, late)
+            self._attachment = Profile(self.journal, self.patches, self.options, lambda: self._halt("stopped", ""))
+        else:
+            from twinrun.trace.recording.probes.attach import Probes
+
+            self._steps_before = steps_so_far(self.folder)
+            self._attachment = Probes(self, self._steps_before, late)
 
     def _halt(self, status: Status, reason: str) -> None:
         """Not by an exception, which the script might catch, and then save a half-trained model."""
@@ -112,13 +139,17 @@ class Session:
     def wait_for_launcher(self) -> None:
         """It ends all processes of the run at once. Without one, the script goes on unrecorded."""
         if self.assignment.lifeline:
+            if self._is_unheard:
+                os._exit(1)
             threading.Event().wait()
 
-    def _log_sizes(self) -> tuple[int, int]:
+    def _flush_output(self) -> None:
         for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # the script may have replaced or closed it
+            try:
                 stream.flush()
-        return (self.folder / "stdout.log").stat().st_size, (self.folder / "stderr.log").stat().st_size
+            except Exception as error:  # the script may have replaced or closed it
+                if isinstance(error, OSError) and is_lack_of_room(error):
+                    self.journal.writer.failure = error
 
     @staticmethod
     def after_fork() -> None:

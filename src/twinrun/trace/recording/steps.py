@@ -133,13 +133,15 @@ class Steps:
                 self._batches.clear()
             self._batches[one.key] = one.find_batch()
         one.batch, record = self._batches[one.key], self.pending.record
+        main = one.main
         for node in one.nodes:  # which draws chose the rows, and which put noise into the pass
             if node.draw and is_order(node.draw):
-                record.order = record.order or (node.draw if node is one.main else None)
-            elif node.draw and node.fresh and (self.journal.step or node is not one.main):
+                record.order = record.order or (node.draw if node is main else None)
+            elif node.draw and node.fresh and (self.journal.step or node is not main):
                 record.noise = record.noise or node.draw
         record.loader, order, noise = self.batch_source
-        record.order, record.noise = order or record.order, noise or record.noise
+        sampling = main.forward.sampling if record.loader < 0 and main and main.forward else None
+        record.order, record.noise = order or record.order or sampling, noise or record.noise
         if rows := one.rows():
             self._rows.add(self.pending.batches, *rows)
 

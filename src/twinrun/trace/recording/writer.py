@@ -23,6 +23,7 @@ class Writer:
         self._counts: Counter[type] = Counter()
         self._offsets: dict[tuple[int, int, int], int] = {}
         self._rows_written = 0
+        self.failure: OSError | None = None  # the script must never meet it. The session ends the run instead
 
     def write(self, record: Any) -> int:
         """Return the record's number among those of its kind."""
@@ -49,8 +50,11 @@ class Writer:
         return self.folder / name
 
     def append(self, name: str, data: bytes | bytearray) -> None:
-        with self.path(name).open("ab") as file:
-            file.write(data)
+        try:
+            with self.path(name).open("ab") as file:
+                file.write(data)
+        except OSError as error:
+            self.failure = error
 
     def flush(self) -> None:
         records, sketches, self._records, self._sketches = self._records, self._sketches, [], bytearray()

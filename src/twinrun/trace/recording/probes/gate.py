@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from torch.overrides import TorchFunctionMode
 
 from twinrun.trace.recording.torch_compat import pop_mode, push_mode
+from twinrun.trace.records import Draw
 
 Suspension = tuple[bool, bool]
 
@@ -16,6 +17,7 @@ class Gate(threading.local):
 
     open = False
     fetching = False  # a DataLoader is making a batch
+    shuffle: Draw | None = None  # and has made this draw for it
     mode: TorchFunctionMode | None = None
 
     def suspend(self) -> Suspension:

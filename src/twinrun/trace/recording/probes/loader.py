@@ -62,6 +62,7 @@ class _Loaders:
             state, started = torch_state() if may_draw else None, perf_counter()
             if steps.schedule.closely and batches_yielded(iterator) < 3:
                 batch = self._watched(fetch, iterator, suspension)
+                epoch.order, gate.shuffle = epoch.order or gate.shuffle, None
             else:
                 batch = fetch(iterator)
             steps.clock.data += perf_counter() - started

@@ -24,9 +24,9 @@ from twinrun.trace.recording.probes.gate import Gate
 from twinrun.trace.recording.steps import Steps
 from twinrun.trace.recording.tags import Tags
 from twinrun.trace.recording.torch_compat import children_of, is_compiled, parameters_of
-from twinrun.trace.records import BATCH_NORM, DROPOUT, Draw, Mode
+from twinrun.trace.records import BATCH_NORM, COMPILED, DROPOUT, Draw, Mode
 
-MODEL, MODEL_LOSS, COMPILED = "model", "model's loss", "compiled code"
+MODEL, MODEL_LOSS = "model", "model's loss"
 _MOST_SITUATIONS, _MOST_LOOKS_WITHOUT_GRADIENT = 8, 64
 # In evaluation these take a fused path, but only if no function mode is active.
 _FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)

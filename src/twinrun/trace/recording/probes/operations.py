@@ -21,7 +21,7 @@ from twinrun.trace.recording.probes.autograd import Backward
 from twinrun.trace.recording.probes.gate import Gate
 from twinrun.trace.recording.steps import Steps
 from twinrun.trace.recording.torch_compat import transforms_are_active
-from twinrun.trace.records import BATCH_NORM, DROPOUT, Mode
+from twinrun.trace.records import BATCH_NORM, DROPOUT, Draw, Mode
 
 _MOST_PREPARATION = 200
 Keywords = dict[str, Any]
@@ -41,6 +41,8 @@ class Operations(TorchFunctionMode):
         if self._gate.fetching:
             with self._guard:
                 self._note_preparation(function, args)
+                if function.short == "randperm":  # by a sampler of the user's own
+                    self._gate.shuffle = Draw(function.short, False, 0, self._here())
             return func(*args, **kwargs)
         if role is Role.BACKWARD and (function.short == "backward" or not _is_part_of_loss(kwargs)):
             return self._backward(func, args, kwargs)
@@ -210,6 +212,7 @@ class Operations(TorchFunctionMode):
             graph.add(Node("state", weighted=True), result)
         elif draw:
             graph.draws.set(result, (draw, steps.journal.step))
+            graph.sampling = (draw, steps.journal.step) if draw.how == "randint" else graph.sampling
         return result
 
     def _note_draw_in_block(self) -> None:

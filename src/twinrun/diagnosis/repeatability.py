@@ -1,0 +1,126 @@
+"""Whether a run agrees with its own rerun, and if not, where its randomness comes from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+from twinrun.diagnosis.facts import Fact, OtherScore, Unexplained, Unseeded
+from twinrun.diagnosis.findings import Kind
+from twinrun.diagnosis.output import unsteady_numbers
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.verdict import judge
+from twinrun.trace.trace import Trace
+
+# What chance can change from one run to the next.
+BY_CHANCE: set[Kind] = {
+    "initial_weights",
+    "batch_order",
+    "data_split",
+    "dropped_samples",
+    "input_values",
+    "label_alignment",
+    "rng_stream",
+    "evaluation",
+    "unexplained",
+}
+
+
+@dataclass(frozen=True)
+class Repeat:
+    name: str
+    trace: Trace
+    again: Trace | None  # None for a saved trace
+    differences: list[Fact]  # beyond rounding
+    repeatable: bool | None = None
+    hashing: bool = False  # it agrees with itself when Python's string hashes are the same
+
+    @staticmethod
+    def of(name: str, trace: Trace, again: Trace, with_same_hashes: Callable[[int], Trace]) -> "Repeat":
+        """If the run agrees with itself, `trace` gains what the rerun kept and showed."""
+        itself = Pair(trace, again)
+        if itself.divergence_step is None:
+            trace.adopt(again)
+            if again.complete and _results(trace) == _results(again):  # then a printed number that changed is a timing
+                trace.unsteady_numbers = unsteady_numbers(trace, again)
+                itself = Pair(trace, again)
+        judgement = judge(itself, repeatable=False)
+        beyond_rounding = [fact for fact in judgement.causes if not (isinstance(fact, Unexplained) and fact.gradual)]
+        repeat = Repeat(name, trace, again, beyond_rounding, judgement.verdict == "identical")
+        # A source with no line is only a suspect: the script used that generator, but perhaps not for training.
+        if repeat.differences and itself.divergence_step is not None and not repeat._source()[1]:
+            third = with_same_hashes(max(itself.divergence_step, 1))
+            return replace(repeat, hashing=Pair(trace, third).divergence_step is None)
+        return repeat
+
+    def cause(self, kinds: set[Kind]) -> Fact | None:
+        """`kinds` are those found between the two sides."""
+        fields, location = self._source()
+        first = min(self.differences, key=lambda fact: fact.step, default=None)
+        seems_unseeded = not self.again and "initial_weights" in kinds and "torch" in fields.get("generator", "")
+        if not first and not seems_unseeded:
+            return None
+        lines = [location, *[line for _, line in (first.places if first else ()) if line][:1]]
+        return Unseeded(
+            step=first.step if first else 0,
+            places=[(self.name, line) for line in lines],
+            side=self.name,
+            shows_in=first.kind if first else None,
+            **fields,
+        )
+
+    def _source(self) -> tuple[dict[str, Any], str]:
+        """Return the fields of an Unseeded that say where the randomness comes from, and its line."""
+        seedings = self.trace.seedings
+        for first, second in zip_longest(seedings, self.again.seedings if self.again else seedings):
+            if first and second and first.seed != second.seed:
+                return {"source": "seed", "values": (first.seed, second.seed)}, first.location
+        in_torch = not self.again or any(fact.kind in ("initial_weights", "rng_stream") for fact in self.differences)
+        unseeded = sorted((s for s in seedings if s.seed is None), key=lambda s: ("torch" in s.generator) != in_torch)
+        if self.hashing or not unseeded:
+            return {"source": "hashing" if self.hashing else None}, ""
+        generator = unseeded[0].generator
+        seeds_later = any(s.generator == generator and s.seed is not None for s in seedings)
+        source = "new generator" if generator.startswith("a ") else "seeded late" if seeds_later else "no seed"
+        return {"source": source, "generator": generator}, unseeded[0].location
+
+
+def with_chance(found: list[Fact], repeats: list[Repeat]) -> list[Fact]:
+    """Put `unseeded` in the place of the causes that a run's own rerun shows as well."""
+    causes = [cause for repeat in repeats if (cause := repeat.cause({fact.kind for fact in found}))]
+    if not causes:
+        return found
+    step = min(cause.step for cause in causes)
+    unsteady: set[Kind] = {fact.kind for repeat in repeats for fact in repeat.differences} or {"initial_weights"}
+    if unsteady & {"data_split", "input_values"}:  # with other rows each time, nothing about the rows is stable
+        unsteady |= BY_CHANCE - {"initial_weights"}
+    downstream = ("rng_stream", "unexplained")
+    return causes + [f for f in found if f.kind not in unsteady and not (f.kind in downstream and f.step >= step)]
+
+
+def depth_in_doubt(pair: Pair, found: list[Fact]) -> int | None:
+    """Return how many updates to repeat to rule out chance: 0 for all, None if chance explains none of the facts."""
+    if any(isinstance(fact, OtherScore) for fact in found):
+        return 0
+    steps = [fact.step for fact in found if fact.kind in BY_CHANCE and not _is_seeded(pair, fact)]
+    if any(fact.kind == "data_split" for fact in found):  # it takes whole passes to see which rows train
+        steps += [stream.step_at(2 * stream.rows_per_pass) for stream in pair.streams]
+    unseeded = any(seeding.seed is None for trace in (pair.a, pair.b) for seeding in trace.seedings)
+    if found and unseeded and pair.divergence_step is not None:  # even a learning rate may be drawn at random
+        steps.append(pair.divergence_step)
+    return max(*steps, 2) if steps else None
+
+
+def _is_seeded(pair: Pair, fact: Fact) -> bool:
+    """Two processes that set the same seeds and draw the same weights have shown that torch's generator is fixed."""
+    if fact.kind not in ("batch_order", "rng_stream") or not pair.same_start:
+        return False
+    seeds = [{seeding.seed for seeding in trace.seedings if "torch" in seeding.generator} for trace in (pair.a, pair.b)]
+    steps = [trace.steps[min(fact.step, len(trace.steps)) - 1] for trace in (pair.a, pair.b)]
+    draws = [draw for step in steps for draw in (step.order, step.noise) if draw]
+    others_drawn = any(step.streams for trace in (pair.a, pair.b) for step in trace.steps[1:])
+    return seeds[0] == seeds[1] and bool(draws) and all(draw.shared for draw in draws) and not others_drawn
+
+
+def _results(trace: Trace) -> str:
+    return repr([(read.value, read.checksum) for read in trace.reads])  # as text, in which NaN equals NaN

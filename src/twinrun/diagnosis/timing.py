@@ -1,0 +1,43 @@
+"""How long the runs take, and where the slower one's time goes."""
+
+import importlib.util
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from twinrun.diagnosis.findings import TimedLine, Timing
+from twinrun.trace.command import Command
+from twinrun.trace.launch import empty_folder, run
+from twinrun.trace.options import PROFILE, Options
+from twinrun.trace.trace import Trace
+
+_WARM_UP = 200  # updates
+_SLOWER, _SECONDS_LOST = 1.5, 0.25  # per update, and in all: from here on a profile is worth another run
+
+
+def timing_of(trace: Trace, common: int) -> Timing:
+    """The first updates pay for lazy imports, and for being recorded closely. Time both runs over like ones."""
+    steps = trace.steps[_WARM_UP:] if common > 2 * _WARM_UP else trace.steps[min(3, common - 1) : common]
+    micros = np.array([step.micros for step in steps]).mean(axis=0)
+    return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
+
+
+def is_plainly_slower(ours: Timing, theirs: Timing) -> bool:
+    own, other = (timing.data + timing.compute + timing.rest for timing in (ours, theirs))
+    return own > _SLOWER * other and ours.seconds * (1 - other / own) > _SECONDS_LOST
+
+
+def profiled(timing: Timing, command: Command, folder: Path, options: Options) -> Timing:
+    """Run a command under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
+    spec = importlib.util.find_spec("pyinstrument")
+    assert spec is not None
+    with empty_folder(folder):
+        run(command, folder, Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin))
+    if not (folder / PROFILE).exists():
+        return timing
+    found = json.loads((folder / PROFILE).read_text())
+    scale = max(timing.seconds / found["seconds"], 1) if found["stopped"] else 1
+    lines = [TimedLine(line["where"], line["what"], round(scale * line["seconds"], 4)) for line in found["lines"]]
+    return replace(timing, lines=lines)

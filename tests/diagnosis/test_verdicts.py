@@ -1,0 +1,171 @@
+"""An all-clear needs proof, and an answer leads to the fix."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+from diagnosis.mutations import twins
+
+from twinrun.diagnosis import facts
+from twinrun.diagnosis.output import NUMBER
+
+pytestmark = pytest.mark.usefixtures("warm")
+slow = pytest.mark.exhaustive
+
+SCRIPT = """
+import os, sys, time, torch, torch.nn.functional as F
+from torch import nn
+torch.manual_seed(0)
+X, Y = torch.randn(64, 4), torch.randn(64, 1)
+model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1))
+optimizer = torch.optim.Adam(model.parameters(), lr={lr})
+for step in range(1, {steps} + 1):
+    x, y = X[step % 8 * 8 :][:8], Y[step % 8 * 8 :][:8]
+    loss = {loss}
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    {each}
+with torch.no_grad():
+    predictions = model(X)
+{end}
+"""
+USUAL = {"lr": 0.01, "steps": 20, "loss": "F.mse_loss(model(x), y)", "each": "pass", "end": "pass"}
+RESPELLED = "((model(x) - y) / 3).square().mean() * 9"
+
+
+def script(name, **changes):
+    Path(name).write_text(SCRIPT.format(**USUAL | changes))
+    return name
+
+
+def kinds(found):
+    return [cause["kind"] for cause in found["causes"]]
+
+
+@pytest.mark.parametrize("real", [True, False])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[slow] * (seed >= 3)) for seed in range(30)])
+def test_no_real_change_is_cleared_and_every_respelling_is(cli, seed, real):
+    scripts = twins(seed, real)
+    Path("a.py").write_text(scripts.a)
+    Path("b.py").write_text(scripts.b)
+    outcome = cli("diff", "a.py", "b.py")
+    assert outcome.status == real, (scripts.description, outcome)
+
+
+CHAOTIC = {"lr": 0.3, "steps": 500}
+
+
+def test_drift_is_undone_in_lockstep_also_against_a_trace(cli):
+    assert cli("record", script("a.py", **CHAOTIC), "--out", "trace").status == 0
+    found = cli("diff", "trace", script("b.py", **CHAOTIC, loss=RESPELLED), "--json").json
+    assert found["verdict"] == "rounding"
+    assert "kept on the other's weights" in found["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"each": "step == 480 and optimizer.state[model[0].weight]['exp_avg'].zero_()"}, "unexplained"),
+        pytest.param({"end": "print('mse', F.mse_loss(predictions, Y).item() * 1.01)"}, "evaluation", marks=slow),
+    ],
+)
+def test_drift_hides_no_late_change(cli, change, kind):
+    usual = CHAOTIC | {"end": "print('mse', F.mse_loss(predictions, Y).item())"}
+    found = cli("diff", script("a.py", **usual), script("b.py", **usual | change, loss=RESPELLED), "--json").json
+    assert (kinds(found), found["causes"][0]["step"] > 480) == ([kind], True)
+
+
+def test_a_tiny_change_out_of_nowhere_is_not_rounding(cli):
+    nudge = "step == 10 and optimizer.state[model[0].weight]['exp_avg'].mul_(1.00002)"
+    found = cli("diff", script("a.py"), script("b.py", each=nudge), "--json").json
+    assert (kinds(found), found["first_divergent_step"]) == (["unexplained"], 11)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("print('loss 0.1234 correct 27/30')", "print('loss 0.1234 correct 25/30')"),
+        pytest.param("print('score 0.53')", "print('score nan')", marks=slow),
+        pytest.param("print('cost 1,234.5')", "print('cost 2,234.5')", marks=slow),
+        pytest.param("print('loss 0.1234, accuracy 0.81')", "print('loss=0.1234 | accuracy=0.85')", marks=slow),
+        pytest.param("torch.save(predictions, 'p.pt')", "torch.save(predictions * 2, 'p.pt')", marks=slow),
+    ],
+)
+def test_a_number_in_common_clears_no_other(cli, a, b):
+    assert kinds(cli("diff", script("a.py", end=a), script("b.py", end=b), "--json").json) == ["evaluation"]
+
+
+def test_a_timing_hides_no_score_in_its_line(cli):
+    line = "print(f'score {{{} * step / 7:.4f}} ({{time.perf_counter():.6f}})')"
+    a, b = script("a.py", each=line.format(1)), script("b.py", each=line.format(2))
+    assert (cli("diff", a, a).status, kinds(cli("diff", a, b, "--json").json)) == (0, ["evaluation"])
+
+
+def test_counters_and_times_are_no_scores(cli):
+    line = "print(f'epoch {{step - {}}}/20 correct 7/8 time {{time.time() % 1:.4f}} pid {{os.getpid()}}')"
+    assert cli("diff", script("a.py", each=line.format(0)), script("b.py", each=line.format(1))).status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"), [("1,234.5 and -2e-3", ["1,234.5", "-2e-3"]), ("[1,2,30]", ["1", "2", "30"])]
+)
+def test_numbers_are_read_whole(text, numbers):
+    assert NUMBER.findall(text) == numbers
+
+
+def test_one_side_alone_is_checked_against_its_rerun(cli):
+    found = cli("diff", script("steady.py"), "--json").json
+    assert (found["verdict"], found["repeatable"]) == ("identical", [True, True])
+    Path("unsteady.py").write_text(Path("steady.py").read_text().replace("torch.manual_seed(0)", ""))
+    found = cli("diff", "unsteady.py", "--json").json
+    assert (kinds(found), found["repeatable"], found["causes"][0]["where"][0]) == (
+        ["unseeded"],
+        [False] * 2,
+        "unsteady.py:5",
+    )
+
+
+def test_a_nan_is_traced_to_its_module_and_line(cli):
+    spoil = "step == 40 and model[2].bias.data.fill_(float('inf'))"
+    outcome = cli("diff", script("a.py", steps=50), script("b.py", steps=50, each=spoil), "--json")
+    assert outcome.json["non_finite"] == [None, {"step": 41, "where": "b.py:10", "module": "2"}]
+    assert (outcome.json["causes"][0]["modules"], outcome.json["causes"][0]["where"]) == (["2.bias"], ["b.py:14"])
+
+
+@slow
+def test_the_slow_line_is_named(cli):
+    found = cli("diff", script("a.py"), script("b.py", each="time.sleep(0.05)"), "--json").json
+    first = found["timing"][1]["lines"][0]
+    assert (found["verdict"], first["where"], first["what"]) == ("identical", "b.py:14", "time.sleep(0.05)")
+
+
+def test_flags_and_variables_are_shown_but_no_secret(cli):
+    script("a.py", lr="float(os.environ.get('RATE', 0.01))", end="os.environ['API_TOKEN']")
+    script("b.py", end="os.environ['API_TOKEN']")
+    Path("b.py").write_text("import torch; torch.backends.cudnn.benchmark = True" + Path("b.py").read_text())
+    found = cli("diff", "RATE=0.02 API_TOKEN=hunter2 a.py", "API_TOKEN=swordfish b.py", "--out", "out", "--json").json
+    assert found["versions"].keys() == {"$RATE", "$API_TOKEN", "cudnn.benchmark"}
+    assert found["versions"]["$RATE"] == ["0.02", None]
+    written = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
+    assert b"hunter2" not in written and b"swordfish" not in written
+
+
+def test_a_released_trace_is_identical_to_its_script_and_clears_a_respelling(cli):
+    shutil.copytree(ROOT / "tests/samples/v1", ".", dirs_exist_ok=True)
+    assert cli("diff", "trace", "script.py", "--json").json["verdict"] in ("identical", "rounding")  # on another CPU
+    respelled = Path("script.py").read_text().replace("y[rows]).backward()", "y[rows]).div(7).mul(7).backward()")
+    Path("b.py").write_text(respelled.replace("model(x[rows])", "model(x[rows]) + 5 - 5"))
+    found = cli("diff", "trace", "b.py", "--json").json
+    assert (found["verdict"], "format 1" in json.dumps(found["notes"])) == ("rounding", True)
+
+
+def test_every_fact_has_words():
+    def descendants(kind):
+        return [found for child in kind.__subclasses__() for found in (child, *descendants(child))]
+
+    words = (ROOT / "src/twinrun/report/causes.py").read_text()
+    unworded = [k for k in descendants(facts.Fact) if not any(f"f.{base.__name__}(" in words for base in k.__mro__)]
+    assert unworded == []
