@@ -24,6 +24,7 @@ data:
   date_order: auto # day_first, month_first or year_first
   missing: [] # more spellings of a missing value
   bad_lines: error # or skip, pad: for lines with too few or too many fields
+  totals: auto # or keep: rows that sum up other rows are data, too
   max_cells: 200_000_000
   max_categories: 1000
 

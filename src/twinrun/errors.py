@@ -41,9 +41,8 @@ def listing(words: Iterable[str], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
-def list_setting(key: str, item: str) -> str:
-    """Spell KEY=[ITEM] so that it can be pasted into a shell."""
-    if "," in item or '"' in item:
-        item = '"' + item.replace('"', '""') + '"'
-    setting = f"{key}=[{item}]"
-    return setting if shlex.quote(item) == item else shlex.quote(setting)
+def list_setting(key: str, *items: str) -> str:
+    """Spell KEY=[ITEM,...] so that it can be pasted into a shell."""
+    quoted = ",".join('"' + item.replace('"', '""') + '"' if "," in item or '"' in item else item for item in items)
+    setting = f"{key}=[{quoted}]"
+    return setting if shlex.quote(quoted) == quoted else shlex.quote(setting)

@@ -37,7 +37,7 @@ MAX_SEED = 2**32 - 1  # NumPy's limit
 # The data settings that say how a file is written, and so apply to `predict` as well.
 FILE_SETTINGS = (
     *("encoding", "delimiter", "header", "sheet", "decimal", "date_order"),
-    *("missing", "bad_lines", "max_cells", "max_categories"),
+    *("missing", "bad_lines", "totals", "max_cells", "max_categories"),
 )
 
 
@@ -73,6 +73,7 @@ class DataSettings:
     date_order: Literal["auto"] | DateOrder = "auto"
     missing: tuple[str, ...] = ()
     bad_lines: Literal["error", "skip", "pad"] = "error"
+    totals: Literal["auto", "keep"] = "auto"
     max_cells: Count = 200_000_000
     max_categories: Count = 1000
 

@@ -109,6 +109,33 @@ def test_the_only_feature_is_no_counter_and_a_company_is_no_total():
     assert read("firm,x,y\n" + lines([*COLOURS[2:], "Max", "Total"], X, Y)).rows == 12
 
 
+@pytest.mark.parametrize(
+    "comments", ["# Please cite\n# our pond gauge readings\n", "# Please cite\n#\n#  level\n", "# Pond readings.\n"]
+)
+def test_a_comment_in_prose_is_no_header(comments):
+    table = read(comments + lines(X, Y, pattern="{:6} {:7}"), "1")
+    assert (table.conventions.columns, table.target.values.tolist()) == (("0", "1"), Y)
+    assert read(comments + "# x y\n" + lines(X, Y, pattern="{} {}"), "1").conventions.columns == ("x", "y")
+
+
+@pytest.mark.parametrize("code", ["-99.99", "-9", "9999"])
+def test_a_number_that_may_stand_for_no_value_is_warned_of(code):
+    content = "x,y\n" + lines(X, [*Y[:5], code, *Y[6:]])
+    assert f"data.missing=[{code}]" in read(content).warnings[0]
+    table = read(content, missing=(code,))
+    assert (table.rows, table.warnings) == (11, [])
+    assert read("x,y\n" + lines(X, [*Y[:10], 99, 30])).warnings == []
+
+
+@pytest.mark.parametrize("pattern", ["{}.5", "6/{}/19"])
+def test_all_stray_words_are_named_at_once(pattern):
+    words = ("old owner", "not yet", "see file")
+    content = "x,y\n" + lines([*map(pattern.format, range(13, 22)), *words], Y)
+    with pytest.raises(TwinrunError, match=r"Line 11 .*'data.missing=\[old owner,not yet,see file\]'"):
+        read(content)
+    assert read(content, missing=words).features[0].present.sum() == 9
+
+
 def test_three_numbered_classes_in_a_small_table():
     assert read("x,y\n" + lines(X, [0, 1, 2] * 4)).target.labels == ("0", "1", "2")
 

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import decimal
 import io
 import unicodedata
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from twinrun.data.roles import read_table
 from twinrun.data.sources import load_table
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
@@ -86,6 +88,9 @@ TWINS = {
     "bom": text().encode("utf-8-sig"),
     "utf-16": text(delimiter="\t").encode("utf-16"),
     "utf-16 without bom": text().encode("utf-16-be"),
+    "utf-16, big-endian": ("\ufeff" + text()).encode("utf-16-be"),
+    "utf-32": text().encode("utf-32"),
+    "space after the comma": "\n".join(", ".join(f'"{cell}"' for cell in row) for row in [HEADER, *ROWS]),
     "cp1252": text().encode("cp1252"),
     "decomposed accents": unicodedata.normalize("NFD", text()),
     "crlf": text().replace("\n", "\r\n"),
@@ -187,14 +192,12 @@ def test_trouble_far_below_the_sample_is_still_found():
 
 @pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": european}, {"quoting": csv.QUOTE_ALL}])
 def test_a_file_parsed_in_many_pieces_reads_as_in_one(monkeypatch, dialect):
-    # Pieces differ in what pandas would take them for: words, codes or gaps; whole numbers, gaps or fractions.
+    # Pieces differ in what they look like: words, codes or gaps; whole numbers, gaps or fractions.
     labels, sizes = ["Köln, Süd", "007", "", "TRUE", 'a "b"\nc'], [3, "", 2.5, "n.d.", 1234.5]
     rows = [[sizes[n // 400], labels[n // 400] if n else "007", n % 7, n % 89 + 0.25] for n in range(2000)]
     content = text(rows, **dialect).replace("\n", "\n\n", 1) + "\n"
     whole = read(content)
-    monkeypatch.setattr("twinrun.data.lines._BLOCK", 500)
-    monkeypatch.setattr("twinrun.data.lines._PIECE", 1000)
-    monkeypatch.setattr("twinrun.data.lines._PIECE_ROWS", 1)
+    monkeypatch.setattr("twinrun.data.records.LONGEST_LINE", 500)
     assert read(content).digest == whole.digest
     assert whole.features[0].values[::400] == pytest.approx([3, np.nan, 2.5, np.nan, 1234.5], nan_ok=True)
     assert whole.features[1].labels == ("007", 'a "b" c', "Köln, Süd", "TRUE")
@@ -236,6 +239,66 @@ def test_workbooks_and_parquet_read_as_the_text_does():
     assert read(None).digest == expected
 
 
+def test_a_hidden_sheet_is_read_only_by_name():
+    book = openpyxl.Workbook()
+    hidden = book.create_sheet("old")
+    hidden.sheet_state = "hidden"
+    for page, rows in ((book.active, ROWS[:20]), (hidden, ROWS)):
+        for row in (HEADER, *rows):
+            page.append(row)
+    book.save("table.csv")
+    assert (read(None).rows, read(None, sheet="old").rows) == (20, 30)
+
+
+@pytest.mark.parametrize("names", [[None], ["plot"], ["plot", None]])
+def test_a_stored_index_is_no_feature(names):
+    frame = pd.DataFrame(ROWS, columns=HEADER)
+    frame.set_index([pd.Index([n * 37 % 11 + 0.5 for n in range(30)], name=name) for name in names]).to_parquet(
+        "table.csv"
+    )
+    table = read(None)
+    assert (table.digest, list(table.ignored.values())) == (read(text()).digest, ["the stored index"] * len(names))
+
+
+def test_decimals_are_numbers():
+    sizes = [decimal.Decimal(f"{n % 9 + 1}.{n * 31:03}") if n else None for n in range(30)]
+    frame = pd.DataFrame({"size": sizes, "price": [row[3] for row in ROWS]})
+    frame.to_parquet("table.csv")
+    for table in (read(None), read_table(frame, DataSettings(name="table", path="frame", target="price"))):
+        np.testing.assert_equal(table.features[0].values, [np.nan, *map(float, sizes[1:])])
+
+
+@given(st.lists(st.sampled_from(["€5", "½", "m²", "Ærø", "ÄÖÜ", "naïve", "q"]), min_size=4, max_size=4, unique=True))
+@settings(max_examples=20)
+def test_short_files_keep_their_accents(labels):
+    for encoding in ("utf-8", "cp1252", "utf-16-le"):
+        table = read(text([[label, n + 0.5] for n, label in enumerate(labels)], ["x", "price"]).encode(encoding))
+        assert sorted(table.features[0].labels) == sorted(labels)
+
+
+@given(st.lists(st.floats(-1e100, 1e100), min_size=10, max_size=10, unique=True))
+@settings(max_examples=20)
+def test_numbers_keep_their_last_bit(numbers):
+    """A stored run's digest depends on it."""
+    table = read(
+        text([[n, number] for n, number in enumerate(numbers)], ["price", "x"]),
+        numeric=("x",),
+        totals="keep",
+        decimal="point",
+    )
+    assert table.features[0].values.tolist() == numbers
+
+
+def test_lines_are_counted_through_cells_that_span_them(monkeypatch):
+    content = 'x,note,price\n1.5,"a\n\nb",2\n\n# so far\n2.5,"c\nd",3,\n' + "3.5,e,4\n" * 400
+    with pytest.raises(TwinrunError, match=r"Line 409 .* 2 fields"):
+        read(content + "1,2\n")
+    monkeypatch.setattr("twinrun.data.records.LONGEST_LINE", 500)
+    for rows_below in (0, 1, 400):
+        with pytest.raises(TwinrunError, match=r"Line 409 .* never closed"):
+            read(content + '1,2,"3\n' + "3.5,e,4\n" * rows_below)
+
+
 def test_columns_that_teach_nothing_are_ignored_with_the_reason():
     header = ["n", "customer_id", "code", "remark", "blank", "same", "age", "price"]
     rows = [[n + 1, n * 7919 % 1009, f"x{n}", f"it was day {n}", "", 7, n * 5 % 13, n * 0.5] for n in range(40)]
@@ -274,6 +337,9 @@ def test_limits_are_stated():
         read(text(), max_cells=100)
     with pytest.raises(TwinrunError, match=r"'town' has 3 categories.*data\.max_categories"):
         read(text(), max_categories=2)
+    for content in ("1," * 25_000_000, text() + "x" * 5_000_000):
+        with pytest.raises(TwinrunError, match=r"Line (1|32) .* the limit is 4,000,000"):
+            read(content)
 
 
 @settings(max_examples=200)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from twinrun.data.cells import clean, decimal_votes
 from twinrun.data.frames import frame_sheet
@@ -23,7 +23,8 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             pages = [book.get_sheet_by_name(name) for name in book.sheet_names]
     except CalamineError as error:
         raise TwinrunError(f"{path.name} is not a readable workbook ({error}). Save it again as xlsx.") from None
-    page, notes = _choose_page(pages, path, settings, hints)
+    hidden = {page.name for page in book.sheets_metadata if page.visible != SheetVisibleEnum.Visible}
+    page, notes = _choose_page(pages, hidden, path, settings, hints)
     check_size(path, page.height * page.width, settings)
     top = (page.start or (0, 0))[0]
     rows = [(top + number, row) for number, row in enumerate(_cells(page), start=1)]
@@ -60,7 +61,7 @@ def _cells(page: CalamineSheet) -> list[list[Any]]:
 
 
 def _choose_page(
-    pages: list[CalamineSheet], path: Path, settings: DataSettings, hints: Hints
+    pages: list[CalamineSheet], hidden: set[str], path: Path, settings: DataSettings, hints: Hints
 ) -> tuple[CalamineSheet, list[str]]:
     names = [page.name for page in pages]
     if settings.sheet != "auto":
@@ -71,7 +72,11 @@ def _choose_page(
         raise TwinrunError(f"{path.name} has no sheet {settings.sheet!r}. {suggest(settings.sheet, names)}")
 
     wanted = set(map(name_key, hints.names))
-    filled = [page for page in pages if page.height] or pages[:1]
+    filled = [page for page in pages if page.height and page.name not in hidden]
+    if not filled:
+        raise TwinrunError(
+            f"{path.name} is empty, or its table is hidden. Choose one of {listing(names)} with data.sheet."
+        )
     tables = [page for page in filled if page.height > 1 and page.width > 1] or filled
     naming = [p for p in tables if any(wanted & {*map(name_key, _texts(row))} for row in p.to_python(nrows=50))]
     largest, *others = sorted(naming or tables, key=lambda page: -page.height * page.width)
@@ -80,7 +85,8 @@ def _choose_page(
             f"{path.name} has several sheets that could be the table: "
             f"{listing(repr(page.name) for page in (largest, *rivals))}. Choose one with data.sheet=NAME."
         )
-    return largest, [f"read the sheet {largest.name!r}; data.sheet chooses another"] if len(filled) > 1 else []
+    note = f"read the sheet {largest.name!r}; data.sheet chooses another{', or a hidden one' * bool(hidden)}"
+    return largest, [note] if len(filled) > 1 or hidden else []
 
 
 def _texts(row: list[Any]) -> list[str]:
@@ -107,4 +113,7 @@ def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             frame = stored.read().to_pandas(ignore_metadata=True)
     except (pyarrow.ArrowException, OSError) as error:
         raise TwinrunError(f"{path.name} is not a readable Parquet file ({error}). Export it again.") from None
-    return frame_sheet(frame, path, hints)
+    sheet = frame_sheet(frame, path, hints)
+    index = (stored.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    sheet.index = {clean(name) for name in index if isinstance(name, str)}  # a RangeIndex has no column
+    return sheet

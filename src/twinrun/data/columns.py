@@ -13,7 +13,7 @@ from twinrun.data import cells, dates
 from twinrun.data.encoder import label_key
 from twinrun.data.sheet import Cells, Sheet
 from twinrun.data.table import Column, Kind
-from twinrun.errors import TwinrunError, list_setting
+from twinrun.errors import TwinrunError, list_setting, listing
 from twinrun.settings import DataSettings, DateOrder
 
 _SAMPLE = 2000
@@ -41,7 +41,7 @@ class RawColumn:
         return Column(self.name, kind, self._numbers() if kind == "numeric" else self._dates())
 
     def guess_kind(self) -> Kind:
-        """Numbers with a few stray words are still numbers, and reading them then names the first word."""
+        """Numbers with a few stray words are still numbers, and reading them then names the words."""
         if self.name in self.sheet.categorical:
             return "categorical"
         if self.raw.dtype.kind != "O":
@@ -113,14 +113,11 @@ class RawColumn:
         else:
             bare = [self._bare(cells.clean(cell)) if isinstance(cell, str) else cell for cell in self._distinct]
             decimal = self._decimal([cell for cell in bare if isinstance(cell, str)])
-            parsed = np.full(len(bare) + 1, np.nan)  # the last entry is for the code -1
-            for code, cell in enumerate(bare):
-                number = cells.to_number(cell, decimal) if isinstance(cell, str) else cell
-                if number is not None:
-                    parsed[code] = number
-                elif not self._is_missing(cell, cells.MISSING_NUMBER):
-                    raise self._stray(code, f"a number in {self.unit}" if self.unit else "a number")
-            values = parsed[self._codes]
+            parsed = [cells.to_number(cell, decimal) if isinstance(cell, str) else cell for cell in bare]
+            unread = (code for code, number in enumerate(parsed) if number is None)
+            if strays := [code for code in unread if not self._is_missing(bare[code], cells.MISSING_NUMBER)]:
+                raise self._stray(strays, f"a number in {self.unit}" if self.unit else "a number")
+            values = np.array([*parsed, None], np.float64)[self._codes]  # the last entry is for the code -1
         if markers := [n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None]:
             values = np.where(np.isin(values, markers), np.nan, values)
         if (infinite := np.isinf(values)).any():
@@ -151,9 +148,9 @@ class RawColumn:
                 return numbers - dates.SERIAL_OF_1970
         texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 2024 or 20240131
         days = dates.parse_dates(texts, self._order(texts))
-        for code in np.flatnonzero(np.isnan(days)):
-            if not self._is_missing(texts[code], cells.MISSING_NUMBER | {"0000-00-00"}):
-                raise self._stray(int(code), "a date")
+        gaps = cells.MISSING_NUMBER | {"0000-00-00"}
+        if strays := [code for code in np.flatnonzero(np.isnan(days)) if not self._is_missing(texts[code], gaps)]:
+            raise self._stray(strays, "a date")
         return np.append(days, np.nan)[self._codes]
 
     def _order(self, texts: list[str]) -> DateOrder | None:
@@ -200,11 +197,14 @@ class RawColumn:
         codes = np.array([*(-1 if key is None else places[key] for key in keys), -1], np.int32)[self._codes]
         return Column(self.name, "categorical", codes, tuple(spelling[key] for key in places))
 
-    def _stray(self, code: int, expected: str) -> TwinrunError:
-        line, text = self.sheet.lines[np.argmax(self._codes == code)], _text(self._distinct[code])[:40]
+    def _stray(self, codes: list[Any], expected: str) -> TwinrunError:
+        texts = list(dict.fromkeys(_text(self._distinct[code])[:40] for code in codes))
+        line = self.sheet.lines[np.argmax(self._codes == codes[0])]
+        others = f" Nor {'are' if texts[2:] else 'is'} {listing(map(repr, texts[1:]), 9)}." if texts[1:] else ""
+        missing, them = list_setting("data.missing", *self.settings.missing, *texts[:10]), "them" if others else "it"
         return TwinrunError(
-            f"Line {line} of {self.sheet.path.name} has {text!r} in the column {self.name!r}, which is not {expected}. "
-            f"Mend it, or take it as missing with {list_setting('data.missing', text)}. "
+            f"Line {line} of {self.sheet.path.name} has {texts[0]!r} in the column {self.name!r}, which is not "
+            f"{expected}.{others} Mend {them}, or take {them} as missing with {missing}. "
             "When training, data.categorical or data.ignore can also name the column."
         )
 

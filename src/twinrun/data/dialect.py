@@ -1,39 +1,36 @@
 """How a text file is written: its encoding and its delimiter."""
 
-import codecs
 import csv
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bs4 import UnicodeDammit
+
 from twinrun.data.cells import clean, is_value, split_unit, to_number
-from twinrun.errors import TwinrunError
 
 SPACE = " "  # stands for any run of spaces and tabs
 ALIGNED = "  "  # a tab, or two spaces and more: single spaces then belong to the cells
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+LONGEST_LINE = 4_000_000  # bytes
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\n]+)')
 
 
-def encodings_to_try(path: Path) -> list[str]:
-    """A BOM decides. Else it is UTF-8, or failing that cp1252, which detection libraries mistake."""
-    with path.open("rb") as file:
-        head = file.read(4096)
-    for bom, encoding in _BOMS.items():
-        if head.startswith(bom):
-            return [encoding]
-    if head.count(0) > len(head) / 3:
-        return ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
-    if head.startswith((b"\x1f\x8b", b"%PDF", b"\x89PNG", b"\x80\x04", b"\x93NUMPY")):
-        raise TwinrunError(f"{path.name} is compressed, or not a table. Give a CSV, text, xlsx or Parquet file.")
-    return ["utf-8-sig", "cp1252"]
+def decode(path: Path, chosen: str) -> tuple[str, str]:
+    """Return the text and its encoding. Statistical detectors are not used, as they mistake short UTF-8 files."""
+    data = path.read_bytes()
+    if chosen != "auto":
+        return data.decode(chosen), chosen
+    usual = [json.detect_encoding(data), "cp1252"]  # the first is UTF-8, 16 or 32
+    found = UnicodeDammit(data, user_encodings=usual)
+    if found.contains_replacement_characters or found.original_encoding not in (
+        *usual,
+        found.detector.sniffed_encoding,
+    ):
+        raise UnicodeError
+    return str(found.unicode_markup), str(found.original_encoding)
 
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:

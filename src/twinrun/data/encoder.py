@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.cores import in_threads
+from twinrun.cores import available_cores
 from twinrun.data.table import Column, Conventions, Kind, Table
 
 FORMAT = 1
@@ -97,8 +98,9 @@ class Encoder:
 
     @staticmethod
     def fit(table: Table, rows: Rows) -> "Encoder":
-        run = in_threads if table.rows > 100_000 else map
-        features = tuple(run(lambda column: ColumnEncoder.fit(column, rows, table.scaled, table.bins), table.features))
+        with ThreadPoolExecutor(available_cores()) as pool:
+            run = pool.map if table.rows > 100_000 else map
+            features = tuple(run(lambda own: ColumnEncoder.fit(own, rows, table.scaled, table.bins), table.features))
         if table.task == "classification":  # every class needs an output, or its rows could not be scored
             target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
         else:
@@ -128,6 +130,7 @@ class Encoder:
         size = max(256, _BLOCK_CELLS // max(self.inputs, 1))
 
         # Block by block in the file's order: gathering each column in shuffled order would miss the cache every time.
+        @np.errstate(over="ignore")  # the caller finds the infinite numbers
         def fill(begin: int) -> None:
             chosen = slice(begin, begin + size)
             block, start = np.empty((self.inputs, len(destinations[chosen])), np.float32), 0
@@ -136,7 +139,8 @@ class Encoder:
                 start += feature.width
             out[destinations[chosen]] = np.ascontiguousarray(block.T)
 
-        in_threads(fill, range(0, rows, size))
+        with ThreadPoolExecutor(available_cores()) as pool:
+            list((pool.map if rows > size else map)(fill, range(0, rows, size)))
         return out
 
     def encode_target(self, column: Column, rows: Rows) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from twinrun.data.cells import clean
 from twinrun.data.sheet import Hints, Sheet, check_size, unique_names
@@ -41,7 +42,7 @@ def load_frame(path: Path) -> pd.DataFrame:
 
 def frame_sheet(frame: pd.DataFrame, path: Path, hints: Hints) -> Sheet:
     names = _names(frame)
-    columns = [frame.iloc[:, index] for index in range(len(names))]
+    columns = [_without_decimals(frame.iloc[:, index]) for index in range(len(names))]
     dtypes = {name: _dtype(column) for name, column in zip(names, columns, strict=True)}
     lines = np.arange(1, len(frame) + 1)
     return Sheet(path, names, list(map(_cells, columns)), lines, decimal=hints.decimal, dtypes=dtypes)
@@ -63,10 +64,15 @@ def _plain(column: "pd.Series[Any]") -> Any:
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
     if column.dtype.kind == "O":
-        column = column.convert_dtypes()
+        column = _without_decimals(column).convert_dtypes()
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
     return column if column.dtype.kind in "bfiuM" else column.map(str, na_action="ignore").astype("string")
+
+
+def _without_decimals(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """As text, the decimal 1.250 could be taken for a thousand and more."""
+    return column.astype("Float64").astype(float) if infer_dtype(column) == "decimal" else column
 
 
 def _names(frame: pd.DataFrame) -> list[str]:

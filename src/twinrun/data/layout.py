@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise, takewhile
 
 from twinrun.data.cells import MISSING_NUMBER, is_value
@@ -24,7 +25,7 @@ class Layout:
     first_line: int
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         if self.header is None:
             return [str(position) for position in range(self.width)]
@@ -169,6 +170,13 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
     def is_named(at: int) -> bool:
         return not wanted.isdisjoint(map(name_key, rows[at][1]))
 
+    def is_commented_header(at: int) -> bool:
+        """Prose can have a word for each column. A header names the target, or is the last comment and no sentence."""
+        cells, below = rows[at][1], rows[at + 1][1] if at + 1 < len(rows) else []
+        last = not is_remark(below) and not cells[-1].endswith((".", ",", ":", "!"))
+        names = len(cells) - (cells[0] == "#" and not is_named(at) and is_remark(rows[at - 1][1]))
+        return rank(at)[0] and names >= shape.filled and (is_named(at) or last)
+
     # Export details such as "Site,Berlin" look like a header, too, above a narrow table.
     plainly = (at for at in range(min(len(rows), 20)) if is_named(at) and is_wordy(at) and all(rank(at)[:2]))
     earliest = next(plainly, 0)
@@ -182,7 +190,7 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
             # Group names may come before the column names, and units after them.
             block = [at, *takewhile(is_wordy, range(at + 1, len(rows)))]
             best = max(block, key=rank)
-            if is_remark(rows[best][1]) and not (rank(best)[0] and len(rows[best][1]) >= shape.filled):
+            if is_remark(rows[best][1]) and not is_commented_header(best):
                 continue
             # With few columns of numbers, a wordy row below the header could as well be data with a typo.
             below = rows[best + 1][1] if best + 1 < len(rows) else []

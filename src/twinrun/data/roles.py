@@ -51,6 +51,9 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
         if role is None and settings.group and split_by and name == split_by.name:
             ignored[name] = "data.group"  # the groups that are scored are new to the model
             continue
+        if role is None and name in sheet.index:
+            ignored[name] = "the stored index"
+            continue
         found = "data.ignore" if role == "ignore" else _read_feature(raw, role)
         if isinstance(found, Column):
             features.append(found)
@@ -74,7 +77,7 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
         units,
         sheet.dtypes.get(target.name, ""),
     )
-    warnings = find_warnings(features, target)
+    warnings = find_warnings(features, target, settings.missing)
     name = sheet.path.name
     return Table(name, features, target, conventions, True, ignored, sheet.notes, warnings, split_by, settings.bins)
 

@@ -41,6 +41,7 @@ class Sheet:
     delimiter: str = ""
     dtypes: dict[str, str] = field(default_factory=dict)  # by name, where the source has typed columns
     categorical: set[str] = field(default_factory=set)  # the columns that a DataFrame declares so
+    index: set[str] = field(default_factory=set)  # the columns in which pandas stored its index
 
     def find(self, name: str) -> int | None:
         """Match a name exactly, then in any letter case, then by its letters and digits alone."""
@@ -88,7 +89,7 @@ def check_size(path: Path, cells: int, settings: DataSettings) -> None:
     if cells > settings.max_cells:
         raise TwinrunError(
             f"{path.name} has about {cells:,} cells, and the limit is {settings.max_cells:,}. "
-            "Use a sample of its rows, or raise data.max_cells if you have 20 bytes of memory for each."
+            "Use a sample of its rows, or raise data.max_cells if you have 30 bytes of memory for each."
         )
 
 

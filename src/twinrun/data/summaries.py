@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,12 @@ from numpy.typing import NDArray
 
 from twinrun.data.cells import clean, is_value, to_number
 from twinrun.data.encoder import label_key
-from twinrun.data.sheet import Hints, Sheet
+from twinrun.data.sheet import Cells, Hints, Sheet
+from twinrun.data.sums import find_sums
 from twinrun.errors import listing
 
 _LAST_ROWS = 20_000  # subtotals are a habit of small sheets, and searching a large one would slow every read
+# Names are for what exact sums cannot prove: averages, and totals that are out of date or leave out hidden rows.
 _LABEL = re.compile(
     r"(?:(?P<sum>(?:[\w ]+ )?(?:sub-?)?totals?|sum|summe|gesamt)|(?P<mean>mean|average|avg|mittelwert)"
     r"|(?P<median>median)|(?P<other>min|max|minimum|maximum|count|n|sd|std|st(?:d\.? ?)?dev))(?: \(.*\))?[.:]?",
@@ -24,98 +24,83 @@ _LABEL = re.compile(
 _STATISTICS: dict[str, Callable[[NDArray[np.float64]], Any]] = {"sum": np.sum, "mean": np.mean, "median": np.median}
 
 
-def drop_summaries(sheet: Sheet, hints: Hints) -> None:
-    rows = _Rows(sheet, hints, np.ones(len(sheet.lines), bool))
-    end = len(sheet.lines)
-    while end > 1 and rows.is_note(end - 1):
-        end -= 1
-    rows.ordinary[end:] = False
-    if end < len(sheet.lines):
-        sheet.notes.append(f"skipped notes below the table (line {listing(map(str, sheet.lines[end:]), 3)})")
-
-    found: list[int] = []
-    for row, (column, statistic) in sorted(rows.labelled().items()):
-        if 1 < row < end and (row - 1 in found[-1:] or rows.is_summary(row, column, statistic, found)):
-            found.append(row)
-            rows.ordinary[row] = False
-    if end - 1 not in found and rows.holds_sums(end - 1):
-        found.append(end - 1)
-        rows.ordinary[end - 1] = False
-    if found:
-        sheet.notes.append(f"skipped totals and other summaries (line {listing(map(str, sheet.lines[found]), 3)})")
-    sheet.keep(rows.ordinary)
-
-
-@dataclass
-class _Rows:
-    sheet: Sheet
-    hints: Hints
-    ordinary: NDArray[np.bool_]
-
-    def labelled(self) -> dict[int, tuple[int, str]]:
-        """Map each row that is labelled like a summary to the label's column and statistic."""
-        found: dict[int, tuple[int, str]] = {}
-        start = max(0, len(self.ordinary) - _LAST_ROWS)
-        for index, column in enumerate(self.sheet.columns[:3]):
-            if column.dtype.kind == "O":
-                codes, distinct = pd.factorize(column[start:])
-                for code, cell in enumerate(distinct):
-                    label = isinstance(cell, str) and _LABEL.fullmatch(clean(cell))
-                    if label and label_key(cell) not in self.hints.labels:
-                        rows = np.flatnonzero(codes == code) + start
-                        if len(rows) <= max(1, len(codes) / 4):  # else it is a category
-                            found |= dict.fromkeys(rows.tolist(), (index, str(label.lastgroup)))
-        return found
-
-    def is_summary(self, row: int, label_column: int, statistic: str, earlier: list[int]) -> bool:
-        """A label is not enough, as Total is a company and Max a name. The row's shape or numbers must agree."""
-        if statistic not in _STATISTICS:
-            return False
-        above = np.flatnonzero(self.ordinary[:row])
-        if any(pd.isna(column[row]) and not pd.isna(column[above]).any() for column in self.sheet.columns):
-            return True
-        if all(is_value(clean(str(cell))) for cell in self.sheet.columns[label_column][above[-20:]]):
-            return True
-        since_last = above[above > max(earlier, default=-1)]
-        return any(
-            len(values := numbers[rows][np.isfinite(numbers[rows])]) > 1
-            and np.ptp(values) > 0
-            and np.isclose(_STATISTICS[statistic](values), numbers[row], rtol=0.002, atol=0.005)
-            for numbers in self._numbers
-            for rows in (above, since_last)
-        )
-
-    def holds_sums(self, row: int) -> bool:
-        """Whether a row with no label holds the sums of two columns, or of one and nothing else."""
-        filled = [column for column in self.sheet.columns if not pd.isna(column[row])]
-        rows = slice(None) if self.ordinary[:row].all() else self.ordinary[:row]
-        sums = sum(
-            np.isclose(_sum(column[:row][rows]), column[row], rtol=1e-6, atol=0)
-            for column in filled
-            if column.dtype.kind in "fi" and column[row] and np.count_nonzero(column[:1000]) > 5
-        )
-        return bool(sums >= 2 or sums == len(filled) == 1 < len(self.sheet.columns))
-
-    def is_note(self, row: int) -> bool:
-        """Whether a row holds one sentence and nothing else."""
-        first, *others = (column[row] for column in self.sheet.columns)
+def drop_notes(sheet: Sheet, hints: Hints) -> None:
+    def is_note(first: object, *others: Any) -> bool:
         if not (isinstance(first, str) and others and all(map(pd.isna, others))):
             return False
         sentence = ": " in first or len(first.split()) > 3
-        return sentence and not is_value(clean(first)) and label_key(first) not in self.hints.labels
+        return sentence and not is_value(clean(first)) and label_key(first) not in hints.labels
 
-    @cached_property
-    def _numbers(self) -> list[NDArray[np.float64]]:
-        decimal = self.sheet.decimal or "point"
-        return [
-            np.array([to_number(clean(c), decimal) if isinstance(c, str) else c for c in column], np.float64)
-            if column.dtype.kind == "O"
-            else column.astype(np.float64)
-            for column in self.sheet.columns
-            if column.dtype.kind in "fiuO"
-        ]
+    end = len(sheet.lines)
+    while end > 1 and is_note(*(column[end - 1] for column in sheet.columns)):
+        end -= 1
+    _drop(sheet, list(range(end, len(sheet.lines))), "notes below the table")
 
 
-def _sum(values: NDArray[Any]) -> float:
-    total = float(values.sum())
-    return float(np.nansum(values)) if np.isnan(total) else total  # nansum copies
+def drop_totals(sheet: Sheet, hints: Hints) -> None:
+    start = max(0, len(sheet.lines) - _LAST_ROWS)
+    numbers = np.column_stack([_numbers(column, start, sheet) for column in sheet.columns])
+    start -= bool(start)  # `numbers` then begins with the sum of all earlier rows
+    named = _named_summaries(sheet, hints, start, numbers)
+    others = np.delete(np.arange(len(numbers)), named)
+    found = sorted([*named, *others[find_sums(numbers[others])].tolist()])
+    _drop(sheet, [start + row for row in found], "totals and other summaries", "; data.totals=keep keeps them")
+
+
+def _drop(sheet: Sheet, rows: list[int], what: str, advice: str = "") -> None:
+    if rows:
+        sheet.notes.append(f"skipped {what} (line {listing(map(str, sheet.lines[rows]), 3)}){advice}")
+        sheet.keep(~np.isin(np.arange(len(sheet.lines)), rows))
+
+
+def _numbers(column: Cells, start: int, sheet: Sheet) -> NDArray[np.float64]:
+    """Return the numbers from `start` on, after the sum of the earlier ones if there are any. The rest is NaN."""
+    values = np.full(len(column) - start, np.nan)
+    if column.dtype.kind in "fiu":
+        earlier = np.sum(column[:start], where=~np.isnan(column[:start]), dtype=np.float64)
+        return np.append([earlier] * bool(start), column[start:])
+    if column.dtype.kind == "O" and not start:
+        codes, cells = pd.factorize(column)
+        parsed = [to_number(clean(c), sheet.decimal or "point") if isinstance(c, str) else c for c in cells]
+        values = np.array([*parsed, None], np.float64)[codes]
+    return np.append([np.nan] * bool(start), values)
+
+
+def _named_summaries(sheet: Sheet, hints: Hints, start: int, numbers: NDArray[np.float64]) -> list[int]:
+    """A name is not enough, as Total is a company, Average a grade and Max a person."""
+    labels: dict[int, str] = {}  # row -> statistic
+    found = set()
+    for column in (column[start:] for column in sheet.columns[:3] if column.dtype.kind == "O"):
+        codes, distinct = pd.factorize(column)
+        for code, cell in enumerate(distinct):
+            label = isinstance(cell, str) and _LABEL.fullmatch(clean(cell))
+            if label and label_key(cell) not in hints.labels:
+                rows = [row for row in np.flatnonzero(codes == code).tolist() if row > 1]
+                labels |= dict.fromkeys(rows, str(label.lastgroup))
+                if rows and all(is_value(clean(str(above))) for above in column[: rows[0]][-20:]):
+                    found |= set(rows) if label.lastgroup in _STATISTICS else set()  # a word among numbers or dates
+    end = len(numbers)
+    while end - 1 in labels:
+        end -= 1
+    for statistic in {labels[row] for row in range(end, len(numbers))} & _STATISTICS.keys():
+        rows = sorted(row for row in labels if labels[row] == statistic)
+        if all(_agrees(numbers, row, statistic, labels) for row in rows):
+            found |= set(rows)
+    found |= set(range(min((row for row in found if row >= end), default=len(numbers)), len(numbers)))
+    return sorted(found)
+
+
+def _agrees(numbers: NDArray[np.float64], row: int, statistic: str, labels: dict[int, str]) -> bool:
+    """Whether at least half of a row's numbers are that statistic of the rows above it, or of its own group."""
+    above = np.array([at for at in range(row) if at not in labels])
+    group = above[above > max((at for at in labels if at < above[-1]), default=-1)]
+    for rows in (above, group):
+        verdicts = []
+        for own, values in zip(numbers[row], numbers[rows].T, strict=True):
+            if np.isfinite(own) and len(values := values[np.isfinite(values)]):
+                expected = _STATISTICS[statistic](values)
+                slack = 0.002 * abs(own) if statistic == "sum" else 0.05 * values.std()
+                verdicts.append(abs(expected - own) <= slack + 1e-9)
+        if 2 * sum(verdicts) >= len(verdicts) > 0:
+            return True
+    return False

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.data.table import Column, Table
-from twinrun.errors import listing
+from twinrun.errors import list_setting, listing
 
 _SAMPLE = 5000
 _GIVEAWAY = 0.99  # the share of the target that one column must explain
@@ -14,8 +14,11 @@ _NAMES_A_TIME = re.compile(r"(?i:(.*[\s_.-])?(year|yr|time|timestamp))")
 _NAMES_A_GROUP = re.compile(r"(?i:(.*[\s_.-])?(id|group|subject|patient|user|customer|site))|.*[a-z](Id|ID)")
 
 
-def find_warnings(features: list[Column], target: Column) -> list[str]:
-    warnings = []
+def find_warnings(features: list[Column], target: Column, missing: tuple[str, ...]) -> list[str]:
+    codes = {column.name: code for column in (target, *features) if (code := _code_for_missing(column))}
+    setting = list_setting("data.missing", *missing, *dict.fromkeys(codes.values()))
+    places = listing((f"{code} in {name!r}" for name, code in codes.items()), 3)
+    warnings = [f"{places} is far from the other values; if it means no value, set {setting}"] if codes else []
     if target.labels:
         counts = np.bincount(target.values)
         if alone := [repr(label) for label, count in zip(target.labels, counts, strict=True) if count == 1]:
@@ -43,6 +46,16 @@ def split_hints(table: Table) -> dict[str, str]:
         elif _could_be_groups(column):
             hints.setdefault("data.group", column.name)
     return hints
+
+
+def _code_for_missing(column: Column) -> str | None:
+    """Return a number of nines, such as -99.99 or 9999, that lies apart from all the column's other values."""
+    for end in (np.fmin.reduce(column.values), np.fmax.reduce(column.values)) if column.kind == "numeric" else ():
+        if re.fullmatch(r"-9+(\.9+)?|99+(\.9+)?", code := f"{end:.15g}"):
+            others = column.values[column.present & (column.values != end)]
+            if len(others) > 3 and (end < 0 <= others.min() or np.abs(others - end).min() > np.ptp(others) > 0):
+                return code
+    return None
 
 
 def _could_be_groups(column: Column) -> bool:

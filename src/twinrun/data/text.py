@@ -1,89 +1,107 @@
-"""Read delimited text. pandas parses it, once the dialect and the header are known."""
+"""Read delimited text: find its dialect and its header in the first lines, and then parse the rest."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import TextIO
 
-from twinrun.data.cells import MISSING, Decimal, clean, decimal_votes
-from twinrun.data.dialect import encodings_to_try, find_delimiter, split_lines
-from twinrun.data.layout import SAMPLE_ROWS, Layout, Row, find_layout
-from twinrun.data.lines import DataLines
-from twinrun.data.parsing import parse_columns
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twinrun.data.cells import Decimal, clean, decimal_votes
+from twinrun.data.dialect import LONGEST_LINE, decode, find_delimiter, split_lines
+from twinrun.data.layout import SAMPLE_ROWS, Row, find_layout
+from twinrun.data.records import GAPS, Records
 from twinrun.data.sheet import Hints, Sheet, check_size, name_key
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 
-_PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
+_CODE = re.compile(r"0[\dxX]\w*")  # such as 007, which is not 7
 
 
 def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     csv.field_size_limit(2**30)
-    for encoding in encodings_to_try(path) if settings.encoding == "auto" else [settings.encoding]:
-        with suppress(UnicodeError), path.open(encoding=encoding) as file:
-            sheet = _read(file, path, settings, hints)
-            if encoding == "cp1252" != settings.encoding:
-                sheet.notes.append("not UTF-8, so read as cp1252; set data.encoding if names look wrong")
-            return sheet
-    raise TwinrunError(f"{path.name} is not {encoding} text. Set data.encoding, or save it as UTF-8.")
-
-
-def _read(file: TextIO, path: Path, settings: DataSettings, hints: Hints) -> Sheet:
-    head = list(islice(file, SAMPLE_ROWS))
+    data, encoding = _load(path, settings)
+    sizes = np.fromiter(map(len, io.BytesIO(data)), np.int64)
+    if sizes.max() > LONGEST_LINE:
+        raise TwinrunError(
+            f"Line {sizes.argmax() + 1} of {path.name} has {sizes.max():,} bytes, and the limit is {LONGEST_LINE:,}. "
+            "Give a table with one row on each line, or save it as Parquet."
+        )
+    head = [line.decode() for line in islice(io.BytesIO(data), SAMPLE_ROWS)]
     delimiter = find_delimiter(head, settings.delimiter)
     sample = [(line, [clean(cell) for cell in cells]) for line, cells in _numbered(head, delimiter)]
-    layout = find_layout([row for row in sample if not _is_excel_hint(row, head)], path.name, settings, hints)
-    if len(head) == SAMPLE_ROWS:
-        line_bytes = sum(map(len, head)) / len(head)
-        check_size(path, int(0.5 * layout.width * path.stat().st_size / line_bytes), settings)  # surely, at least
-
+    is_excel_hint = head[0].lstrip('"').startswith("sep=")
+    layout = find_layout(sample[is_excel_hint:], path.name, settings, hints)
     body = [cells for line, cells in sample if line >= layout.first_line and not layout.repeats_header(cells)]
     decimal, decimal_note = _decimal_mark(body, delimiter, path, settings, hints)
-    rows = DataLines(head, file, path, layout, delimiter, settings)
-    comma_twice = decimal == "comma" and rows.separator == ","  # pandas cannot have it for both
-    text = range(layout.width) if comma_twice else _text_columns(body, layout, hints)
-    columns = parse_columns(rows, text, "," if decimal == "comma" and not comma_twice else ".")
-    notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in rows.skipped.items()]
+
+    named, mark = set(map(name_key, hints.text)), "," if decimal == "comma" else "."
+    types = []  # None for a column that must stay as written
+    for at, name in enumerate(layout.names):
+        cells = [row[at] for row in body if at < len(row)]
+        as_written = named & {name_key(name), str(at), str(at - layout.width)} or any(map(_CODE.fullmatch, cells))
+        types.append(None if as_written else _narrow(pa.array(cells, pa.string()), mark).type)
+    records = Records(path.name, data, np.append(0, sizes.cumsum()), layout, delimiter, settings)
+    parsed, lines = records.read([kind or pa.string() for kind in types], mark)
+    check_size(path, len(lines) * layout.width, settings)
+    skipped = records.skipped
+    del data, records  # the text is as large as the table
+    columns = []
+    for kind in types:
+        column = parsed.pop(0)
+        if column.type == pa.string():
+            column = _without_gaps(column) if kind in (None, pa.string()) else _narrow(column, mark)
+        columns.append(column.to_pandas().array if column.type == pa.string() else column.to_numpy())
+    notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in skipped.items()]
     notes += [decimal_note] if decimal_note else []
-    return Sheet(path, layout.names, columns, rows.line_numbers, layout.header is not None, decimal, notes, delimiter)
+    if encoding == "cp1252" != settings.encoding:
+        notes.append("not UTF-8, so read as cp1252; set data.encoding if names look wrong")
+    return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes, delimiter)
+
+
+def _load(path: Path, settings: DataSettings) -> tuple[bytes, str]:
+    """Return the text as UTF-8 with plain line ends, and the file's encoding."""
+    with path.open("rb") as file:
+        start = file.read(LONGEST_LINE)
+    if len(start) == LONGEST_LINE and b"\n" in start:  # at least half of the delimiters will end a cell
+        check_size(path, max(map(start.count, b",;\t|\n")) * path.stat().st_size // len(start) // 2, settings)
+    try:
+        text, encoding = decode(path, settings.encoding)
+    except UnicodeError:
+        tried = "UTF-8 or cp1252" if settings.encoding == "auto" else settings.encoding
+        raise TwinrunError(f"{path.name} is not {tried} text. Set data.encoding, or save it as UTF-8.") from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return text.encode(), encoding
 
 
 def _numbered(lines: list[str], delimiter: str) -> Iterator[Row]:
-    taken = 0
-
-    def counted() -> Iterator[str]:
-        nonlocal taken
-        for line in lines:
-            taken += 1
-            yield line
-
-    start = 1
-    for cells in split_lines(counted(), delimiter):
-        yield start, cells
-        start = taken + 1
+    number = 1
+    for cells in split_lines(lines, delimiter):
+        yield number, cells
+        number += "".join(cells).count("\n") + 1
 
 
-def _is_excel_hint(row: Row, head: list[str]) -> bool:
-    return row[0] == 1 and head[0].lstrip('"').startswith("sep=")
+def _without_gaps(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.ascii_ltrim(text, " ")
+    return pc.if_else(pc.is_in(text, pa.array(GAPS)), None, text)
 
 
-def _text_columns(sample: list[list[str]], layout: Layout, hints: Hints) -> list[int]:
-    """The columns that pandas must leave as written: it would turn TRUE into True, and the label 007 into 7."""
-
-    def is_text(cell: str) -> bool:
-        padded = len(cell) > 1 and cell[0] == "0" and cell.isdecimal()
-        return padded or not (_PLAIN_NUMBER.fullmatch(cell) or cell.casefold() in MISSING)
-
-    named = set(map(name_key, hints.text))
-    return [
-        index
-        for index, name in enumerate(layout.names)
-        if named & {name_key(name), str(index), str(index - layout.width)}
-        or any(is_text(cells[index]) for cells in sample if index < len(cells))
-    ]
+def _narrow(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    """Return numbers if every cell is a plain number or a gap, and else text."""
+    text = _without_gaps(text)
+    bare = pc.ascii_rtrim(text, " ")
+    if mark == ",":  # a point then groups thousands, which is no plain number
+        bare = pc.replace_substring(pc.replace_substring(bare, ".", "_"), ",", ".")
+    for kind in (pa.int64(), pa.uint64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            bare[:SAMPLE_ROWS].cast(kind)  # a cast is slow to fail
+            return bare.cast(kind)
+    return text
 
 
 def _decimal_mark(

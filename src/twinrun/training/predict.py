@@ -115,7 +115,7 @@ def _outputs(network: nn.Module, encoder: Encoder, columns: list[Column]) -> Ten
     step = max(1, _CELLS_AT_ONCE // widest)
     starts = range(0, len(columns[0].values), step)
     blocks = ([replace(column, values=column.values[at : at + step]) for column in columns] for at in starts)
-    with torch.no_grad(), np.errstate(over="ignore"):
+    with torch.no_grad():
         parts = [network(torch.from_numpy(encoder.encode(block))).reshape(-1, encoder.outputs) for block in blocks]
     return torch.cat(parts).double()
 

@@ -1,0 +1,88 @@
+"""Find totals and subtotals by their numbers alone, whatever they are called.
+
+A row can equal the sum of others by chance, as 3 follows 1 and 2. So each candidate gets odds against chance, which
+grow with the digits that agree, and rows count as totals only where these odds are overwhelming.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+_CERTAIN, _PLAUSIBLE = np.log(1e4), np.log(10)  # log odds
+_USUAL_GROUP = 200  # rows; the search looks farther only if it finds no total within these
+_MOST_COLUMNS = 50
+
+
+def find_sums(numbers: Numbers) -> list[int]:
+    """Return the rows that sum up the rows above them, or else those below them. `numbers` has NaN for the rest."""
+    gaps = np.isnan(numbers)
+    oddness = np.log((gaps * len(gaps) / np.maximum(gaps.sum(axis=0), 1)).max(axis=1, initial=1))  # its rarest gap
+    numbers = np.where(np.abs(numbers) < 1e100, numbers, 0)
+    numbers = numbers[:, numbers.any(axis=0)][:, :_MOST_COLUMNS]
+    if len(numbers) < 4 or not numbers.size:
+        return []
+    # A column that follows from others, such as a row's own total, is no further evidence.
+    own_part = np.abs(np.diagonal(np.linalg.qr(numbers / np.linalg.norm(numbers, axis=0), mode="r")))
+    numbers = numbers[:, np.flatnonzero(own_part > 1e-6)]
+    # Count each column in the largest step that divides all its numbers, such as 0.01 or 500.
+    whole = np.rint(numbers * 10 ** (11 - np.ceil(np.log10(np.abs(numbers).max(axis=0))))).astype(np.int64)
+    steps = whole / np.gcd.reduce(whole)
+    return _totals_below(steps, oddness) or [len(steps) - 1 - row for row in _totals_below(steps[::-1], oddness[::-1])]
+
+
+def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
+    """Go from total to total. Each sums up the rows since the last one, or, right after it, since an earlier one."""
+    totals: list[int] = []
+    start, certain, evidence = 0, 0, 0.0
+    while start < len(steps):
+        for reach in (_USUAL_GROUP, len(steps)):
+            odds = _log_odds(steps[start : start + reach], steps)
+            # A longer group had more rows at which to match, unless the table's end fixed its length.
+            odds[: len(steps) - start - 1] -= np.log(np.arange(len(odds)) + 1)[: len(steps) - start - 1]
+            if odds.max() > _PLAUSIBLE:
+                break
+        row, best = start + int(odds.argmax()), odds.max()
+        if totals and (higher := _log_odds_after_total(steps, totals)) > _PLAUSIBLE:
+            row, best = start, higher
+        elif totals and best <= _PLAUSIBLE and (steps[start : start + 2] == steps[start]).all(axis=1).sum() == 2:
+            row, best = start + 1, 0  # a group of one row, which a later total must bear out
+        elif best <= _PLAUSIBLE:
+            break
+        totals.append(row)
+        start, evidence = row + 1, evidence + best + oddness[row]
+        rest = len(steps) - start  # totals cover the table, but an average or two may follow them
+        if (best > 2 * _CERTAIN and rest <= 3) or (best and evidence > _CERTAIN and not rest):
+            certain = len(totals)
+    return totals[:certain]
+
+
+def _log_odds_after_total(steps: Numbers, totals: list[int]) -> float:
+    """That the row after the last total is a total of several groups."""
+    rows = np.delete(np.arange(totals[-1] + 2), totals)
+    starts = np.searchsorted(rows, [0, *totals[:-1]])
+    starts = starts[starts < len(rows) - 1]
+    sums = np.cumsum(steps[rows[-2::-1]], axis=0)[::-1][starts]
+    start = starts[(sums == steps[rows[-1]]).sum(axis=1).argmax()]
+    return float(_log_odds(steps[rows[start:]], steps)[-1] - np.log(len(starts)))
+
+
+def _log_odds(group: Numbers, table: Numbers) -> Numbers:
+    """For each row of a group, that it is the sum of the rows before it.
+
+    A number near N is N itself about once in N times. Its odds grow further by how rare numbers of that size are.
+    A total's column may also hold rounded sums, or no sum at all, as for a rate.
+    """
+    sums, addends = np.cumsum(group, axis=0) - group, np.cumsum(group != 0, axis=0) - (group != 0)
+    miss, slack = np.abs(group - sums), np.ceil(np.sqrt(addends))
+    near = (miss <= slack) & (addends > 1)
+    # In a series such as 1, 2, 4, 8 or 3, 5, 8, 13, the row before or after is a sum, too.
+    series = np.zeros_like(near)
+    series[1:] |= near[:-1]
+    series[:-1] |= near[1:]
+    series[2:-1] |= (group[3:] == group[2:-1] + group[1:-2]) & (addends[2:-1] == 2)
+    odds = np.ones_like(sums)
+    for row, column in np.argwhere(near & ~series):
+        size = abs(sums[row, column])
+        rarity = len(table) / max(1, int((np.abs(table[:, column]) >= size / 2).sum()))
+        odds[row, column] += size * rarity * ((miss[row, column] == 0) + 1 / (2 * slack[row, column] + 1)) / 2
+    return np.asarray(np.log(np.where(group != 0, odds / 2, 1)).sum(axis=1))
