@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint
+.PHONY: run test test-all gpu lint
 
 run: .venv/.run
 	@$(BIN)/python -m src.train $(ARGS)
@@ -11,6 +11,13 @@ test: .venv/.test
 
 test-all: .venv/.test
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "" $(ARGS)
+
+# All that needs a GPU. Without one, the first line says so; the last prints the table for docs/benchmarks.md.
+gpu: .venv/.test
+	$(BIN)/twinrun train trainer.accelerator=gpu trainer.max_epochs=1
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/twinrun train -m data.shuffle=true,false trainer.accelerator=cpu,gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ from twinrun.files import make_folder
 from twinrun.settings import Settings
 from twinrun.study.blocks import Tables, Worker
 from twinrun.study.design import StudyOptions, plan_settings
-from twinrun.study.engines.choice import count_weights
+from twinrun.study.memory import count_weights, layer_sizes
 from twinrun.study.plan import Arm
 from twinrun.study.running import run_seeds
 from twinrun.study.store import StudyFolder
@@ -67,7 +67,7 @@ def share_of_peak(overrides: list[str]) -> None:
     settings = read_settings([*overrides, "model.hidden=[256,256]", "data.batch_size=32", "trainer.max_epochs=10"])
     table, matrix, products = tables.of(settings), torch.randn(1024, 1024), 50
     rows = table.rows + 2 * tables.training_rows(settings)
-    work = 16 * settings.trainer.max_epochs * rows * count_weights(settings, table)
+    work = 16 * settings.trainer.max_epochs * rows * count_weights(layer_sizes(settings, table))
     kernel, product = on_one_core(
         partial(ours, "auto", table, settings, 16), lambda: [matrix.mm(matrix).sum() for _ in range(products)]
     )
@@ -117,7 +117,7 @@ if __name__ == "__main__":
             two_cores()
             whole_command()
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # JAX takes every core that it may
-        side_by_side("default", [], (128, 256))
+        side_by_side("default", [], (256, 1024))
         side_by_side("[128,128], 10 epochs", ["model.hidden=[128,128]", "trainer.max_epochs=10"], (16, 64))
         crossover()
         if arguments.file:

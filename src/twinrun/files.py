@@ -65,6 +65,15 @@ def read_document(path: Path, kind: type[T], newest: int) -> T:
         raise TwinrunError(f"{path} is damaged ({reason}). Restore it from a copy, or run again.") from None
 
 
+def from_json(text: str, kind: type[T]) -> T | None:
+    """Return None if the text is of another kind."""
+    try:
+        value: T = _adapter(kind).validate_json(text)
+    except ValidationError:
+        return None
+    return value
+
+
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV in which text that a spreadsheet would run as a formula stays text."""
 

@@ -152,6 +152,7 @@ def test_bad_input_is_refused_before_anything_is_written(cli, arguments, words):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.exhaustive
 def test_an_interrupted_study_keeps_its_seeds_and_continues(cli):
     process = start(*SHUFFLE, "--seeds", "1000000", "--out", "study")
     wait_until(lambda: list(Path("study/parts").glob("*.npz")), process)
@@ -167,6 +168,7 @@ def test_an_interrupted_study_keeps_its_seeds_and_continues(cli):
     assert kept.items() <= {path: path.stat().st_mtime_ns for path in Path("study/parts").iterdir()}.items()
 
 
+@pytest.mark.exhaustive
 def test_attribution_finds_that_the_passes_explain_the_post(cli, train):
     train("experiment=manual_batches", "trainer.max_epochs=1", folder="a")
     train("experiment=nested_loop", "trainer.max_epochs=1", folder="b")
@@ -183,6 +185,7 @@ def test_attribution_finds_that_the_passes_explain_the_post(cli, train):
     assert found["adds_up"] is True
 
 
+@pytest.mark.exhaustive
 def test_attribution_says_when_changes_act_together(cli, train):
     train("trainer.max_epochs=5", folder="a")
     train("trainer.max_epochs=100", "optimizer.lr=0.002", "data.batch_size=10", "seed=1", folder="b")
@@ -191,6 +194,7 @@ def test_attribution_says_when_changes_act_together(cli, train):
     assert "seeds differ" in outcome.out
 
 
+@pytest.mark.exhaustive
 def test_shards_give_the_same_scores_and_a_lost_one_is_resubmitted(cli, monkeypatch):
     popen, lost = subprocess.Popen, []
 

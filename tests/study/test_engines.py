@@ -1,6 +1,7 @@
 """Seed s of a study is the run that `twinrun train seed=s` makes."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import ROOT
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -148,6 +150,7 @@ def test_a_score_depends_on_neither_threads_nor_other_seeds(cli, table_file, eng
     assert all(part.items() <= whole.items() for part, whole in zip(few, many, strict=True))
 
 
+@pytest.mark.exhaustive
 def test_the_kernel_is_portable_to_other_vector_widths(cli, tmp_path):
     study = ["compare", "model.activation=relu,tanh", "trainer.max_epochs=5", "--seeds", "9", "--json"]
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
@@ -155,6 +158,21 @@ def test_the_kernel_is_portable_to_other_vector_widths(cli, tmp_path):
     elsewhere = pd.read_csv("generic/scores.csv").iloc[:, 1:].T
     np.testing.assert_allclose(elsewhere, [arm["scores"] for arm in cli(*study).json["arms"]], rtol=1e-5)
     assert list(Path("cache").rglob("*.nbc"))
+
+
+@pytest.mark.exhaustive
+def test_it_runs_where_no_cache_can_be_written():
+    """Root may write anywhere, so files stand where the caches' folders would be."""
+    for source, copy in (("src/twinrun", "twinrun"), ("conf", "twinrun/conf")):
+        shutil.copytree(ROOT / source, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("twinrun/study/kernel/__pycache__", "home"):
+        Path(name).touch()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG", "MPL"))}
+    code = "import twinrun; print(twinrun.__file__, twinrun.compare('data.shuffle=false,true', seeds=2).engine)"
+    code += "; print(twinrun.tune('optimizer.lr=0.1,0.01', trials=1).engine)"
+    environment["HOME"] = str(Path("home").absolute())
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == [str(Path("twinrun/__init__.py").absolute()), "kernel", "kernel"], done.stderr
 
 
 @pytest.mark.gpu

@@ -128,6 +128,7 @@ def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
         assert "the verdict is from the test rows" in found["notes"][0]
 
 
+@pytest.mark.exhaustive
 def test_it_repeats_on_any_threads_and_goes_on_from_any_point(tune):
     search = (*SMALL, RATES, "model.dropout=0.0,0.1", "--trials")
     whole = findings(tune(*search, "18", "--threads", "2", "--out", "whole"))
@@ -136,7 +137,8 @@ def test_it_repeats_on_any_threads_and_goes_on_from_any_point(tune):
     assert findings(tune(*search, "18", "--out", "part")) == whole
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_it_resumes_after_a_signal(cli, tune, number):
     search = ("trainer.max_epochs=300", RATES, "--trials", "10", "--threads", "1", "--out")
     process = start("tune", *search, "stopped")
@@ -147,6 +149,7 @@ def test_it_resumes_after_a_signal(cli, tune, number):
     assert findings(tune("--resume", "stopped")) == findings(tune(*search, "whole"))
 
 
+@pytest.mark.exhaustive
 def test_with_no_time_there_is_still_a_model_and_a_warning(tune):
     found = tune(*TABLE, "data.target=y", "data.test_size=0", "--seconds", "0.01", "--out", "out")
     assert (found["trials"], found["test"], found["test_rows"]) == (1, {}, [])

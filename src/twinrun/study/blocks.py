@@ -13,16 +13,18 @@ from twinrun.data.sources import load_table
 from twinrun.data.split import checked_partition
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
-from twinrun.study.engines.choice import count_weights
 from twinrun.study.engines.script_scores import ScriptScore
 from twinrun.study.engines.scripts import run_seed
+from twinrun.study.memory import CPU_BUDGET, GROUP, count_weights, layer_sizes
 from twinrun.study.plan import Engine, Plan
 from twinrun.study.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.study.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
 from twinrun.trace.warm import WarmStarts
+from twinrun.training.devices import choose_device
 
-_BLOCK_BYTES = 100_000_000
+_TO_FEED_A_GPU = 2_000_000_000  # bytes of encoded rows in a block
 _BLOCK_WORK = 3e9  # multiply-adds: a second or less, so that progress shows and little is lost
+_BATCHED_WORK = 3e10  # torch's calls cost more, so they need more seeds to share them
 _OF_BATCHING = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "passes_per_epoch")
 
 
@@ -71,7 +73,7 @@ class Worker:
         self._stop, self._cancel = np.zeros(1, np.bool_), threading.Event()
 
     def stop(self) -> None:
-        """Make the blocks that are under way end at once. Their results are then worthless."""
+        """Make the blocks that are under way end at once, with CancelledError."""
         self._stop[0] = True
         self._cancel.set()
 
@@ -83,14 +85,19 @@ class Worker:
     def block_size(self) -> int:
         if self.plan.engine in ("lightning", "scripts"):
             return 1
-        work = sum(
-            s.updates(self.tables.training_rows(s)) * min(s.data.batch_size, t.rows) * count_weights(s, t)
-            for s, t in self.arms
-        )
-        floats = max(3 * t.rows * t.width + 5 * count_weights(s, t) for s, t in self.arms)
-        fits = max(1, _BLOCK_BYTES // (4 * floats))
-        wanted = 1024 if self.plan.engine == "batched" else max(16, min(256, int(_BLOCK_WORK / work)))
-        return min(wanted, fits) // 16 * 16 or fits
+        # A block holds each seed's encoding of the table. The engines divide it further, as their memory demands.
+        on_gpu = any(choose_device(settings.trainer) == "cuda" for settings, _ in self.arms)
+        fits = max(1, (_TO_FEED_A_GPU if on_gpu else CPU_BUDGET) // max(12 * t.rows * t.width for _, t in self.arms))
+        work = 0
+        for settings, table in self.arms:
+            rows = self.tables.training_rows(settings)
+            weights = count_weights(layer_sizes(settings, table))
+            work += settings.updates(rows) * min(settings.data.batch_size, rows) * weights
+        if self.plan.engine == "kernel":
+            wanted = max(GROUP, min(256, int(_BLOCK_WORK / work)))
+        else:
+            wanted = 1024 if on_gpu else max(1, min(1024, int(_BATCHED_WORK / work)))
+        return min(wanted, fits) // GROUP * GROUP or min(wanted, fits)
 
     def score(self, seeds: Sequence[int]) -> Scores:
         if self.plan.engine == "scripts":

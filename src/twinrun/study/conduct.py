@@ -73,7 +73,7 @@ def _claim(folder: StudyFolder, plan: Plan) -> Plan:
             raise TwinrunError(
                 f"{folder.path} holds another study, or its input has changed. Choose another folder with --out."
             )
-        plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time)
+        plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time, on_gpu=earlier.on_gpu)
     elif not folder.holds_study and any(path.name not in (".lock", scratch.NAME) for path in folder.path.iterdir()):
         raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
     folder.write_plan(plan)
@@ -98,7 +98,9 @@ def _try_scripts(worker: Worker, folder: StudyFolder) -> Plan:
     if written := [name for name, stamp in _files(plan, folder.path).items() if before.get(name) != stamp]:
         names = listing((Path(name).name for name in written), 3)
         notes.append(f"The scripts write files ({names}), so they ran here, one at a time.")
-    plan = replace(plan, notes=(*plan.notes, *notes), one_at_a_time=bool(written))
+    if on_gpu := any(score.on_gpu for score in found):
+        notes.append("A script trains on a GPU, so no two ran side by side.")
+    plan = worker.plan = replace(plan, notes=(*plan.notes, *notes), one_at_a_time=bool(written), on_gpu=on_gpu)
     folder.write_plan(plan)
     folder.save(scores)
     return plan

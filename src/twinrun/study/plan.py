@@ -37,6 +37,7 @@ class Plan:
     attribution: bool = False
     notes: tuple[str, ...] = ()
     format: int = FORMAT
+    on_gpu: bool = False  # a script trains on one, so each machine runs one seed at a time
 
     @property
     def seeds(self) -> range:
@@ -44,5 +45,5 @@ class Plan:
 
     def continues(self, earlier: "Plan") -> bool:
         """Whether the scores stored for `earlier` hold for this plan too."""
-        free = ("seed_count", "score", "margin", "notes", "one_at_a_time")
+        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu")
         return replace(earlier, **{name: getattr(self, name) for name in free}) == self

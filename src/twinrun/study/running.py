@@ -20,7 +20,7 @@ _WORTH_PROCESSES = 10_000  # updates; below this, importing Lightning again take
 
 
 def run_seeds(worker: Worker, seeds: Sequence[int], threads: int, on_done: Callable[[int], object]) -> None:
-    folder = StudyFolder(worker.folder)
+    folder, threads = StudyFolder(worker.folder), 1 if worker.plan.on_gpu else threads
     # Whole groups of lanes, and at least one block for each thread.
     size = min(worker.block_size, -(-len(seeds) // threads // 16) * 16 or 16)
     blocks = (seeds[start : start + size] for start in range(0, len(seeds), size))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.errors import TwinrunError
-from twinrun.files import atomic, read_document, to_json, write_text
+from twinrun.files import atomic, from_json, read_document, to_json, write_text
 from twinrun.study.plan import FORMAT, Plan
 
 SEEDS_WITH_CURVES = 1000  # enough for smooth bands; curves of all seeds would be most of a large study's size
@@ -27,6 +27,15 @@ class Scores:
     test: NDArray[np.float64]  # NaN also where there are no test rows
     updates: NDArray[np.int64]
     curves: list[NDArray[np.float32]]  # per arm: (seeds, epochs), for the first seeds only
+
+    def within(self, seeds: range) -> "Scores | None":
+        wanted = (self.seeds >= seeds.start) & (self.seeds < seeds.stop)
+        columns = {name: getattr(self, name)[:, wanted] for name in BY_ARM_AND_SEED}
+        curves = [own[: wanted.sum()] for own in self.curves]
+        return Scores(self.seeds[wanted], curves=curves, **columns) if wanted.any() else None
+
+    def could_be_of(self, plan: Plan) -> bool:
+        return len(self.final) == len(plan.arms) and int(self.seeds[0]) >= plan.first_seed
 
     @staticmethod
     def join(parts: list["Scores"]) -> "Scores":
@@ -56,39 +65,61 @@ class StudyFolder:
     @property
     def began_with_lightning(self) -> bool:
         """Such a study goes on with it, even where a faster engine has since learnt its settings."""
-        return self.holds_study and any((self.path / "parts").glob("*.npz")) and self.read_plan().engine == "lightning"
+        return self.holds_study and bool(self._parts()) and self.read_plan().engine == "lightning"
 
     def read_plan(self) -> Plan:
-        return read_document(self.path / "study.json", Plan, FORMAT)
+        """Refuse a plan that is not the one under which the stored scores were made."""
+        path = self.path / "study.json"
+        plan = read_document(path, Plan, FORMAT)
+        agrees = len(plan.arms) == len(plan.digests) and len(plan.seeds) > 0
+        for origin, part in self.origins().items():
+            if origin:
+                agrees &= (earlier := from_json(origin, Plan)) is not None and plan.continues(earlier)
+            else:  # a part of twinrun 0.1 does not say where it came from
+                agrees &= part.could_be_of(plan)
+        if not agrees:
+            raise TwinrunError(
+                f"{path} was edited, or is another study's: it does not fit the rest of its folder. "
+                "Restore it from a copy, or start a new study."
+            )
+        return plan
+
+    def origins(self) -> dict[str, Scores]:
+        """Return what the stored parts were made from, as it was given to `save`, each with one such part."""
+        return dict(map(_read_part, self._parts()))
 
     def write_plan(self, plan: Plan) -> None:
         write_text(self.path / "study.json", to_json(plan))
 
-    def save(self, scores: Scores) -> None:
+    def save(self, scores: Scores, origin: str | None = None) -> None:
+        """`origin` says what the scores were made from. By default it is the text of study.json."""
         # A shard that was given up for lost may still write the same seeds as its replacement.
         path = self.path / "parts" / f"{scores.seeds[0]}-{uuid.uuid4().hex[:8]}.npz"
         arrays: dict[str, Any] = {f"curves{arm}": curves for arm, curves in enumerate(scores.curves)}
         arrays |= {name: getattr(scores, name) for name in ("seeds", *BY_ARM_AND_SEED)}
+        arrays["origin"] = np.bytes_(origin.encode() if origin else (self.path / "study.json").read_bytes())
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)
 
     def load(self, seeds: range) -> Scores | None:
-        parts = [part for path in sorted((self.path / "parts").glob("*.npz")) if (part := _load_part(path, seeds))]
+        parts = [part for path in self._parts() if (part := _read_part(path)[1].within(seeds))]
         return Scores.join(parts) if parts else None
 
     def missing(self, seeds: range) -> list[int]:
         done = self.load(seeds)
         return list(seeds) if done is None else np.setdiff1d(seeds, done.seeds).tolist()
 
+    def _parts(self) -> list[Path]:
+        return sorted((self.path / "parts").glob("*.npz"))
 
-def _load_part(path: Path, seeds: range) -> Scores | None:
+
+def _read_part(path: Path) -> tuple[str, Scores]:
     try:
         with np.load(path, allow_pickle=False) as part:
-            wanted = (part["seeds"] >= seeds.start) & (part["seeds"] < seeds.stop)
-            stored = {"test": np.full_like(part["final"], np.nan), **part}  # twinrun 0.1 had no test rows
-            columns = {name: stored[name][:, wanted] for name in BY_ARM_AND_SEED}
-            curves = [stored[f"curves{arm}"][: wanted.sum()] for arm in range(len(stored["final"]))]
-            return Scores(part["seeds"][wanted], curves=curves, **columns) if wanted.any() else None
+            stored = {"test": np.full_like(part["final"], np.nan), "origin": np.bytes_(), **part}  # new since 0.1
+        columns = {name: stored[name] for name in BY_ARM_AND_SEED}
+        curves = [stored[f"curves{arm}"] for arm in range(len(stored["final"]))]
+        return stored["origin"].item().decode(), Scores(stored["seeds"], curves=curves, **columns)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise TwinrunError(f"{path} is damaged. Delete it and continue the study: its seeds will run again.") from None
+        raise TwinrunError(f"{path} is damaged. Delete it and continue: its seeds will run again.") from None

@@ -1,7 +1,7 @@
 """The model that `twinrun tune` saves: networks of one kind, whose predictions are averaged."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from twinrun.data.encoder import Encoder
 from twinrun.errors import TwinrunError
-from twinrun.files import read_document, to_json, write_text
+from twinrun.files import from_json, read_document, to_json, write_text
 from twinrun.settings import Settings
 from twinrun.training.checkpoints import read_checkpoint, write_checkpoint
 from twinrun.training.components import build_network
@@ -52,12 +52,18 @@ class StoredEnsemble:
 
     def write(self, folder: Path, members: Members) -> None:
         (folder / "ensemble.json").unlink(missing_ok=True)  # it must never describe other weights
-        write_members(folder / "ensemble.ckpt", members)
-        write_text(folder / "ensemble.json", to_json(self))
+        write_members(folder / "ensemble.ckpt", members, text := to_json(self))
+        write_text(folder / "ensemble.json", text)
 
     def load(self, folder: Path, trust: bool) -> Ensemble:
         path = folder / "ensemble.ckpt"
-        return self.build(read_members([path], trust), path)
+        members, origin = read_members(path, trust)
+        if from_json(origin, StoredEnsemble) != self:
+            raise TwinrunError(
+                f"{folder / 'ensemble.json'} was edited, or is another model's: it does not fit {path.name}. "
+                f"Restore it from a copy, or have both written again: twinrun tune --resume {folder}"
+            )
+        return self.build(members, path)
 
     def build(self, members: Members, source: Path) -> Ensemble:
         networks = (
@@ -82,10 +88,13 @@ def restore_network(
     return network.eval()
 
 
-def write_members(path: Path, members: Mapping[int, Mapping[str, Any]]) -> None:
+def write_members(path: Path, members: Mapping[int, Mapping[str, Any]], origin: str) -> None:
+    """`origin` says, in JSON, what the weights belong to, so that a file which claims otherwise is found out."""
     tensors = {seed: {name: torch.as_tensor(value) for name, value in own.items()} for seed, own in members.items()}
-    write_checkpoint({"members": tensors}, path)
+    write_checkpoint({"members": tensors, "origin": origin}, path)
 
 
-def read_members(paths: Sequence[Path], trust: bool = False) -> Members:
-    return {seed: weights for path in paths for seed, weights in read_checkpoint(path, trust)["members"].items()}
+def read_members(path: Path, trust: bool = False) -> tuple[Members, str]:
+    """Return them with their origin, which is empty if this is some other checkpoint."""
+    checkpoint = read_checkpoint(path, trust)
+    return checkpoint.get("members", {}), checkpoint.get("origin", "")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrun.settings import Settings
-from twinrun.study.engines.choice import count_weights
+from twinrun.study.memory import count_weights, layer_sizes
 from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.store import START
 
@@ -70,7 +70,8 @@ class Budget:
         search = self.runner.search
         if search.seconds is None:
             return None
-        return self.began + search.seconds - _SLACK * max(map(self._final_seconds, contenders)) - _TO_REPORT
+        final = max(map(self._final_seconds, contenders), default=0)
+        return self.began + search.seconds - _SLACK * final - _TO_REPORT
 
     def is_late(self, winner: Settings) -> bool:
         """Whether all the final runs would pass the limit."""
@@ -88,7 +89,7 @@ class Budget:
         epochs = updates / max(settings.updates_per_epoch(rows), 1)
         if self.runner.search.engine == "lightning":
             return updates + 10 * epochs + 50
-        weights = count_weights(settings, table)
+        weights = count_weights(layer_sizes(settings, table))
         per_row = weights + 20 * table.width + 10 * sum(settings.mlp.hidden)
         # A validation row goes only forwards, and an update of Adam costs about as much as eight rows.
         return per_row * (updates * min(batch, rows) + epochs * (table.rows - rows) / 3) + 8 * weights * updates

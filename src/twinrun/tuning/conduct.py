@@ -21,7 +21,9 @@ from twinrun.errors import TwinrunError
 from twinrun.files import exclusive
 from twinrun.progress import progress_bar
 from twinrun.settings import Settings
+from twinrun.study.memory import check_memory
 from twinrun.study.shards import Cluster, make_executor, submit_missing
+from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
 from twinrun.tuning.budget import Budget
 from twinrun.tuning.design import with_limit
@@ -51,9 +53,12 @@ def conduct(
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
     with exclusive(path), _advice_if_interrupted(path, tell):
         search = _claim(folder, search)
-        executor = make_executor(cluster, path, threads) if cluster else None
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
+        folder.check(search, space)
+        if any(own.trainer.accelerator == "gpu" or choose_device(own.trainer) == "cuda" for own in space.samples()):
+            threads = 1  # more would only wait for the GPU, or fill it
+        executor = make_executor(cluster, path, threads) if cluster else None
         rows = _set_test_rows_aside(table, search.start)
         runner = Runner(folder, search, table.take(rows.train))
         shards = cluster.shards if cluster else 1
@@ -130,7 +135,8 @@ class Race:
         """Return trials that are new, possible and affordable. If a first round finds none, it gets the cheapest."""
         search, estimate = self.search, self.budget.estimate
         tried = [(search.points[trial], self.standings.score(trial)) for trial in self.standings.results]
-        seen, rows = list(search.points), int(self.runner.table.rows * search.start.data.train_size)
+        seen, known = [point for point, _ in tried], [self.settings[trial] for trial in self.standings.results]
+        rows = int(self.runner.table.rows * search.start.data.train_size)
         new: dict[Settings, Point] = {}
         too_long: dict[Settings, Point] = {}
         for point in itertools.chain(
@@ -141,13 +147,14 @@ class Race:
             seen.append(point)
             try:
                 settings = self.space.settings(point)
-                check_cells(encoded_as(self.runner.table, settings), settings)
+                check_cells(table := encoded_as(self.runner.table, settings), settings)
+                check_memory(settings, table, search.engine)
             except TwinrunError:  # values that are possible alone may not go together
                 continue
             if (excess := self.budget.excess(settings)) > 1:
                 point = self.space.shortened(point, excess)
                 settings = self.space.settings(point)
-            if settings not in (*self.settings, *new) and settings.updates(rows):
+            if settings not in (*known, *new) and settings.updates(rows):
                 (new if self.budget.excess(settings) <= 1 else too_long)[settings] = point
             if len(new) == wanted or len(too_long) > 3 * wanted:
                 break
@@ -162,13 +169,14 @@ class Race:
 
     def _run_round(self, number: int) -> None:
         trials, seeds, folder = self.search.rounds[number], self.search.round_seeds(number), self.runner.folder
-        if number == len(self.search.rounds) - 1 and not self.search.finished:
-            deadline = self.budget.deadline(self.settings[trial] for trial in trials)
-            jobs = [replace(self._job(trial, self.settings[trial], seeds), deadline=deadline) for trial in trials]
-            if number == 0:  # however short the time, there has to be a winner
-                jobs[0] = replace(jobs[0], deadline=None)
-            self._run(jobs)
+        is_over = number < len(self.search.rounds) - 1 or self.search.finished  # then only lost files are made again
+        deadline = None if is_over else self.budget.deadline(self.settings[trial] for trial in trials)
+        jobs = [replace(self._job(trial, self.settings[trial], seeds), deadline=deadline) for trial in trials]
+        if number == 0:  # however short the time, there has to be a winner
+            jobs[0] = replace(jobs[0], deadline=None)
+        self._run(jobs)
         stored = {trial: folder.trial(trial).load(seeds) for trial in trials}
+        self.search.rounds[number] = [trial for trial in trials if stored[trial]]
         self.standings.add_round({t: losses_at_others_best_epoch(own.curves[0]) for t, own in stored.items() if own})
         self._show()
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from twinrun.data.partition import Indices, Partition, partition_rows
 from twinrun.data.split import Examples, Split, encode_split
 from twinrun.data.table import Table
+from twinrun.files import to_json
 from twinrun.settings import Settings
 from twinrun.study.blocks import fast_engine
 from twinrun.study.problems import Outcomes, Problems, Stack
@@ -83,21 +85,22 @@ class Runner:
             alarm.start()
         try:
             outcomes = self.train(job, stop)
+        except CancelledError:
+            return None
         finally:
             alarm.cancel()
-        if stop[0]:
-            return None
         self._save(job, outcomes)
         return job, time.time() - started
 
     def _save(self, job: Job, outcomes: list[Outcomes]) -> None:
         curves = stack_curves([outcome.losses for outcome in outcomes])
+        origin = to_json(self.search.origin(job.settings))
         if job.keep_weights:
             weights = [own for outcome in outcomes for own in outcome.weights]
             sound = {
                 seed: own for seed, own, curve in zip(job.seeds, weights, curves, strict=True) if np.isfinite(curve[0])
             }
-            write_members(self.folder.weights(job.trial, job.seeds), sound)
+            write_members(self.folder.weights(job.trial, job.seeds), sound, origin)
         final, best, updates = (
             np.concatenate(columns)[None]
             for columns in zip(
@@ -106,7 +109,7 @@ class Runner:
         )
         folder = self.folder.trial(job.trial)
         if folder.missing(job.seeds):
-            folder.save(Scores(np.array(job.seeds), final, best, np.full_like(best, np.nan), updates, [curves]))
+            folder.save(Scores(np.array(job.seeds), final, best, np.full_like(best, np.nan), updates, [curves]), origin)
 
     def _split(self, encoded: Split, seed: int) -> Split:
         rows, (x, y) = self._partition(seed), encoded.train

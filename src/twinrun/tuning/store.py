@@ -1,18 +1,32 @@
 """A search's folder. search.json says what was tried, and each trial keeps its scores as a study does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
-from twinrun.config.space import Point
+from pydantic import Field
+
+from twinrun.config.space import Point, Space
 from twinrun.errors import TwinrunError
-from twinrun.files import read_document, to_json, write_text
+from twinrun.files import from_json, read_document, to_json, write_text
 from twinrun.settings import Settings
 from twinrun.study.plan import Engine
 from twinrun.study.store import StudyFolder
+from twinrun.training.ensemble import Members, read_members
 
 FORMAT = 1
 FINAL_BLOCKS = 2
 START = -1  # the starting settings' place among the trials' numbers
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that a trial's scores and weights depend on. Each of its files keeps a copy."""
+
+    settings: Settings
+    digest: str
+    engine: Engine
 
 
 @dataclass
@@ -29,10 +43,10 @@ class Search:
     trials: int | None
     epochs: int | None = None  # the starting settings', if they were cut to fit the time
     points: list[Point] = field(default_factory=list)  # by trial
-    rounds: list[list[int]] = field(default_factory=list)  # each one's trials
+    rounds: list[list[int]] = field(default_factory=list)  # each one's trials; once it is over, those that ran
     spent: float = 0.0  # seconds
     finished: bool = False
-    final_blocks: int = FINAL_BLOCKS  # the second is left out if time is short
+    final_blocks: Annotated[int, Field(ge=1, le=FINAL_BLOCKS)] = FINAL_BLOCKS  # the second is left out if time is short
     format: int = FORMAT
 
     @property
@@ -47,6 +61,10 @@ class Search:
 
     def round_seeds(self, number: int) -> range:
         return self._seeds(FINAL_BLOCKS + number)
+
+    def origin(self, settings: Settings) -> Origin:
+        """The table goes by its digest, as its file may move with the folder."""
+        return Origin(settings.changed({"data.path": settings.data.path and "table"}), self.digest, self.engine)
 
     def _seeds(self, block: int) -> range:
         first = self.start.seed % 2**31 + block * self.block  # leaves room below the largest seed
@@ -74,3 +92,22 @@ class SearchFolder:
 
     def weights(self, number: int, seeds: range) -> Path:
         return self.trial(number).path / f"{seeds.start}.ckpt"
+
+    def members(self, number: int, blocks: Sequence[range]) -> Members:
+        return {seed: own for seeds in blocks for seed, own in read_members(self.weights(number, seeds))[0].items()}
+
+    def check(self, search: Search, space: Space) -> None:
+        """Refuse a search that is not the one under which the stored trials ran."""
+        numbers = {number for trials in search.rounds for number in trials}
+        agrees = numbers <= set(range(len(search.points))) and all(p.keys() == space.axes.keys() for p in search.points)
+        agrees &= bool(search.rounds[0]) if search.rounds else not (search.finished or search.points)
+        settings = {START: search.start, **dict(enumerate(map(space.settings, search.points)))} if agrees else {}
+        expected = {self.trial(number).path: search.origin(own) for number, own in settings.items()}
+        for path in self.path.glob("trials/*/"):
+            origins = {*StudyFolder(path).origins(), *(read_members(file)[1] for file in path.glob("*.ckpt"))}
+            agrees &= path in expected and all(from_json(text, Origin) == expected[path] for text in origins)
+        if not agrees:
+            raise TwinrunError(
+                f"{self.path / 'search.json'} does not fit the trials beside it: it was edited, or they are another "
+                "search's, or the configs have changed. Restore it from a copy, or start a new search."
+            )

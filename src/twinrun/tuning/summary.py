@@ -14,7 +14,7 @@ from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.study.statistics import Floats, Scale, compare_scores
-from twinrun.training.ensemble import Members, StoredEnsemble, read_members
+from twinrun.training.ensemble import Members, StoredEnsemble
 from twinrun.training.metrics import beats_constant, row_losses, score_outputs
 from twinrun.training.result import LOSS
 from twinrun.tuning.jobs import encoded_as
@@ -41,7 +41,7 @@ def summarise(
     """Save the ensemble. Only now, with the winner settled, are the test rows scored."""
     point, data = search.points[winner], search.start.data
     settings = {START: search.start, winner: space.settings(point)}
-    members = {t: read_members([folder.weights(t, seeds) for seeds in search.final_seeds]) for t in settings}
+    members = {trial: folder.members(trial, search.final_seeds) for trial in settings}
     if not members[winner]:
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
     splits = {trial: encode_split(encoded_as(table, own), rows) for trial, own in settings.items()}

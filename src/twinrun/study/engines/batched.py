@@ -1,5 +1,10 @@
 """Train many seeds as one stack of torch tensors: for a GPU, and for layers too wide for the kernel."""
 
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -12,24 +17,75 @@ from twinrun.model import ACTIVATIONS, build_update_rule
 from twinrun.settings import Settings
 from twinrun.study.engines.kernel import batching_of, lane_groups, start_lanes
 from twinrun.study.kernel.draws import next_order
-from twinrun.study.problems import Outcomes, Problems, named_weights
+from twinrun.study.kernel.vectors import LANES
+from twinrun.study.memory import GROUP, count_weights, seed_bytes, seeds_at_once
+from twinrun.study.problems import Floats, Outcomes, Problems, named_weights
 from twinrun.study.schedules import schedule_of
 from twinrun.training.devices import choose_device
+
+_GPU = threading.Lock()
 
 
 def train_seeds(
     problems: Problems, settings: Settings, stop: NDArray[np.bool_], keep_weights: bool = False
 ) -> Outcomes:
     device, (count, rows) = choose_device(settings.trainer), problems.train.rows.shape
-    # With whole groups of lanes, no seed falls into the tail of a vectorised loop, which rounds differently.
-    groups = lane_groups(-(-count // 16) * 16).clip(max=count - 1)
-    shufflers, weights = zip(*(start_lanes(problems, settings, lanes) for lanes in groups), strict=True)
-    best, sizes = torch.from_numpy(np.hstack(weights)).T.to(device), problems.sizes(settings)
-    layers = _split_layers(best, sizes.tolist())
+    sizes, held_out = problems.sizes(settings), problems.val.length + problems.test.length
+    each = seed_bytes(sizes.tolist(), settings.data.batch_size, rows, held_out)
+    parts = []
+    with sole_use_of_gpu() if device == "cuda" else nullcontext() as free:
+        size = seeds_at_once(each, free)
+        # The tail of a CPU's vectorised loop rounds differently. In whole groups, or alone, a seed rounds the same
+        # whatever its place.
+        padded = -(-count // GROUP) * GROUP if device == "cpu" and size > 1 else count
+        for first in range(0, padded, size):
+            stacked = np.arange(first, min(first + size, padded)).clip(max=count - 1)
+            parts.append(_train_stack(problems, settings, stacked, device, stop, keep_weights))
+            if stop[0]:
+                raise CancelledError
+    sums, sound, best = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
+    kept = [named_weights(flat, sizes, settings.mlp) for flat in best if keep_weights]
+    return Outcomes.of(problems, settings.updates(rows), sums.swapaxes(0, 1), sound, kept)
+
+
+@contextmanager
+def sole_use_of_gpu() -> Iterator[int]:
+    """Keep the other threads off it, and yield its free bytes. Its arithmetic is that of `twinrun train`."""
+    with _GPU:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is not deterministic without it
+        matmul = torch.backends.cuda.matmul
+        precision, deterministic = matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        try:
+            matmul.fp32_precision = "ieee"  # not TF32, whose ten bits would part the scores from the CPU's
+            torch.use_deterministic_algorithms(True)
+            torch.cuda.empty_cache()
+            yield torch.cuda.mem_get_info()[0]
+        finally:
+            matmul.fp32_precision = precision
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+
+def _train_stack(
+    problems: Problems,
+    settings: Settings,
+    stacked: NDArray[np.intp],
+    device: str,
+    stop: NDArray[np.bool_],
+    keep_weights: bool,
+) -> tuple[Floats, NDArray[np.bool_], Floats]:
+    """Return, by seed: its (4, epochs) sums for `Outcomes`, whether its training loss was finite, and its weights."""
+    sizes, rows, shufflers = problems.sizes(settings).tolist(), problems.train.length, []
+    best = torch.empty(len(stacked), count_weights(sizes), device=device)
+    for lanes, own in zip(lane_groups(len(stacked)), best.split(LANES), strict=True):
+        drawn = np.empty(own.T.shape, np.float32)
+        shufflers.append(start_lanes(problems, settings, stacked[lanes], drawn))
+        own.copy_(torch.from_numpy(drawn).T)
+    layers = _split_layers(best, sizes)
     optimizer = build_update_rule([tensor for layer in layers for tensor in layer], settings.update_rule, fused=True)
     activation = ACTIVATIONS[settings.mlp.activation]()
     (x, y), *held_out = (
-        [torch.from_numpy(part[stack.rows[groups.ravel()]]).to(device) for part in (stack.x, stack.y)]
+        [torch.from_numpy(part[stack.rows[stacked]]).to(device) for part in (stack.x, stack.y)]
         for stack in (problems.train, problems.val, problems.test)
     )
 
@@ -47,7 +103,7 @@ def train_seeds(
         if begin == 0:
             for shuffler in shufflers:
                 next_order(shuffler)
-            order = torch.from_numpy(np.hstack([shuffler.order for shuffler in shufflers])).T.to(device)
+            order = torch.from_numpy(np.hstack([shuffler.order for shuffler in shufflers])).T[: len(x)].to(device)
             inputs, targets = x[seeds, order], y[seeds, order]
         batch = slice(begin, begin + batching.batch_size)
         loss = _losses(predict(inputs[:, batch]), targets[:, batch]).mean(dim=1)
@@ -64,9 +120,8 @@ def train_seeds(
                     best, lowest = now.where((sums[-1][0] < lowest)[:, None], best), lowest.minimum(sums[-1][0])
         if stop[0]:
             break
-    by_epoch = torch.stack(sums, dim=2)[:, :count].cpu().numpy()
-    kept = [named_weights(flat.cpu().numpy(), sizes, settings.mlp) for flat in best[:count] if keep_weights]
-    return Outcomes.of(problems, batching.updates, by_epoch, training.isfinite()[:count].cpu().numpy(), kept)
+    by_epoch, best = torch.stack(sums, dim=2).transpose(0, 1), best if keep_weights else best.new_empty(len(x), 0)
+    return by_epoch.cpu().numpy(), training.isfinite().cpu().numpy(), best.cpu().numpy()
 
 
 def _split_layers(flat: Tensor, sizes: list[int]) -> list[tuple[Tensor, Tensor]]:

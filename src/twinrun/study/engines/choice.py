@@ -1,17 +1,19 @@
 """Which engine can run a study's settings, and which is fastest."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise
 
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import FILE_SETTINGS, Settings, name_of
 from twinrun.study import schedules
+from twinrun.study.memory import check_memory, count_weights, layer_sizes
 from twinrun.study.plan import Engine
 from twinrun.training.devices import choose_device
 
 # Past this, a group of lanes outgrows the caches and torch's matrix products win. See docs/benchmarks.md.
 MOST_KERNEL_WEIGHTS = 100_000
+# And past this, an update takes so long that Lightning's overhead no longer counts, while idle lanes do.
+_LIGHTNING_KEEPS_UP = 1_000_000
 
 # These settings act before any engine does, in reading and splitting the table.
 _OF_THE_TABLE = (
@@ -41,6 +43,13 @@ _METRICS = ("mse", "rmse", "accuracy", "log_loss")
 
 
 def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: str) -> Engine:
+    engine = _fastest(wanted, arms, metric)
+    for settings, table in arms:
+        check_memory(settings, table, engine)
+    return engine
+
+
+def _fastest(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: str) -> Engine:
     obstacles = {
         engine: next((o for s, _ in arms if (o := _obstacle(engine, s, metric))), None)
         for engine in ("kernel", "batched")
@@ -49,15 +58,12 @@ def choose_engine(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: s
         raise TwinrunError(f"The {wanted} engine cannot run {obstacle}. Use --engine auto, which picks one that can.")
     if wanted == "lightning" or all(obstacles.values()):
         return "lightning"
+    if wanted != "auto":
+        return "kernel" if wanted == "kernel" else "batched"
+    weights = max(count_weights(layer_sizes(settings, table)) for settings, table in arms)
     if obstacles["batched"]:
-        return "kernel"
-    small = all(count_weights(settings, table) <= MOST_KERNEL_WEIGHTS for settings, table in arms)
-    return "kernel" if wanted == "kernel" or (wanted == "auto" and small and not obstacles["kernel"]) else "batched"
-
-
-def count_weights(settings: Settings, table: Table) -> int:
-    sizes = [table.width, *settings.mlp.hidden, len(table.target.labels) or 1]
-    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
+        return "kernel" if weights <= _LIGHTNING_KEEPS_UP else "lightning"
+    return "kernel" if weights <= MOST_KERNEL_WEIGHTS and not obstacles["kernel"] else "batched"
 
 
 def _obstacle(engine: str, settings: Settings, metric: str) -> str | None:

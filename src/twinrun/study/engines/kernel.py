@@ -1,7 +1,7 @@
 """Set up the kernel's arrays, and run it on each LANES seeds in turn."""
 
 import math
-from itertools import pairwise
+from concurrent.futures import CancelledError
 
 import numpy as np
 from numpy import float32
@@ -13,6 +13,7 @@ from twinrun.study.kernel.matrices import Floats
 from twinrun.study.kernel.network import CHUNK, STRIP, Network, Rule
 from twinrun.study.kernel.training import TOTALS, Batching, Progress, Scratch, train
 from twinrun.study.kernel.vectors import LANES
+from twinrun.study.memory import count_weights
 from twinrun.study.problems import Outcomes, Problems, named_weights
 from twinrun.study.schedules import schedule_of
 
@@ -27,7 +28,8 @@ def train_seeds(
     in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
     histories, best_weights = [], []
     for lanes in lane_groups(count):
-        shuffler, weights = start_lanes(problems, settings, lanes)
+        weights = _zeros(count_weights(sizes.tolist()))
+        shuffler = start_lanes(problems, settings, lanes, weights)
         history = np.zeros((epochs, TOTALS, LANES), float32)
         progress = _progress(len(weights) if keep_weights else 0)
         train(
@@ -44,6 +46,8 @@ def train_seeds(
             history,
             stop,
         )
+        if stop[0]:
+            raise CancelledError
         histories.append(history)
         best_weights += list(progress.best_weights.T)
     totals = np.concatenate(histories, axis=2)[:, :, :count].transpose(1, 2, 0)
@@ -63,15 +67,14 @@ def lane_groups(count: int) -> NDArray[np.intp]:
     return np.minimum(np.arange(-(-count // LANES) * LANES), count - 1).reshape(-1, LANES)
 
 
-def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp]) -> tuple[draws.Shuffler, Floats]:
-    """Return the seeds' generators, having drawn the initial weights from them, and those weights."""
+def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp], weights: Floats) -> draws.Shuffler:
+    """Return the seeds' generators, having drawn the initial `weights` from them."""
     data, sizes = settings.data, problems.sizes(settings)
     shuffler = draws.new_shuffler(
         problems.seeds[lanes], data.shuffle, data.loader == "dataloader", problems.train.length
     )
-    weights = _zeros(sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes)))
     draws.draw_weights(shuffler.main, sizes, weights)
-    return shuffler, weights
+    return shuffler
 
 
 def _network(sizes: NDArray[np.int64], settings: Settings, weights: Floats, rows: int) -> Network:

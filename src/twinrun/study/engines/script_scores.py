@@ -24,6 +24,7 @@ class ScriptScore:
     source: str  # where it came from, in words
     loss: str = ""  # the loss function, if it is a recorded loss
     line: str = ""  # and the line that takes it
+    on_gpu: bool = False
 
 
 def compile_metric(pattern: str) -> re.Pattern[str]:

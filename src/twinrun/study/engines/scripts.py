@@ -45,7 +45,7 @@ def run_seed(
         raise TwinrunError(f"With its seeds shifted by {seed}, {error}") from None
     if all(map(math.isfinite, score.series)):
         shutil.rmtree(folder)  # the logs of runs that diverged stay
-    return score, len(trace.steps)
+    return replace(score, on_gpu=trace.ending.environment.get("device", "cpu") != "cpu"), len(trace.steps)
 
 
 def is_run(text: str) -> bool:

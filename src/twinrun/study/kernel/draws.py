@@ -68,7 +68,10 @@ def draw(twisters: Twisters) -> Vector:
 
 @compiled
 def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[np.float32]) -> None:
-    """Start as nn.Linear does. Each layer takes (fan_in + 1, fan_out) vectors of `weights`, the biases last."""
+    """Start as nn.Linear does. Each layer takes (fan_in + 1, fan_out) vectors of `weights`, the biases last.
+
+    `weights` may have fewer than LANES columns, for the first lanes alone.
+    """
     start = 0
     for layer in range(len(sizes) - 1):
         fan_in, fan_out = sizes[layer], sizes[layer + 1]
@@ -77,7 +80,7 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
             # torch draws its (fan_out, fan_in) matrix row by row, and then the biases.
             at = count % fan_in * fan_out + count // fan_in if count < fan_in * fan_out else count
             store(twisters.drawn, 0, draw(twisters))
-            for lane in range(LANES):
+            for lane in range(min(LANES, weights.shape[1])):
                 weights[start + at, lane] = (twisters.drawn[0, lane] & 0xFFFFFF) / 2**24 * (2.0 * bound) - bound
         start += (fan_in + 1) * fan_out
 
