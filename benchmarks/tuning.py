@@ -5,10 +5,11 @@ Each table may be followed by its own overrides, as in wine.csv:quality:data.tas
 """
 
 import argparse
-import statistics
+import time
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import gmean
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
@@ -22,7 +23,7 @@ from twinrun.data.table import Table
 _MOST_CATEGORIES = 255  # boosting takes a column with more as numbers
 
 
-def boosting_error(table: Table, test_rows: list[int]) -> float:
+def boosting_errors(table: Table, test_rows: list[int]) -> tuple[float, float]:
     """It gets the columns as they were read, with its own handling of categories and gaps."""
     x = np.column_stack([np.where(column.present, column.values, np.nan) for column in table.features])
     y, test = table.target.values, np.isin(np.arange(table.rows), test_rows)
@@ -30,21 +31,26 @@ def boosting_error(table: Table, test_rows: list[int]) -> float:
     kind = HistGradientBoostingClassifier if table.target.labels else HistGradientBoostingRegressor
     model = kind(categorical_features=categorical, random_state=0).fit(x[~test], y[~test])
     if table.target.labels:
-        return float(log_loss(y[test], model.predict_proba(x[test]), labels=model.classes_))
-    return float(root_mean_squared_error(y[test], model.predict(x[test])))
+        return log_loss(y[test], model.predict_proba(x[test]), labels=model.classes_), 1 - model.score(x[test], y[test])
+    return (root_mean_squared_error(y[test], model.predict(x[test])),) * 2
 
 
-def against_boosting(path: Path, overrides: list[str], arguments: argparse.Namespace) -> float:
-    """Return the ratio of the errors' geometric means over the splits."""
+def against_boosting(path: Path, overrides: list[str], arguments: argparse.Namespace) -> np.ndarray:
+    """Return the ratio of the mean errors over the splits, and the same with the share of wrong classes."""
     overrides = ["data=table", f"data.path={path}", *overrides]
-    table, ours, theirs = load_table(read_settings(overrides).data), [], []
+    table, ours, theirs, efforts = load_table(read_settings(overrides).data), [], [], []
     for seed in range(arguments.splits):
+        started = time.process_time()
         tuning = twinrun.tune(*overrides, f"seed={seed}", seconds=arguments.seconds, threads=arguments.threads)
-        ours.append(tuning.test["log_loss" if table.target.labels else "rmse"])
-        with threadpool_limits(arguments.threads):
-            theirs.append(boosting_error(table, tuning.test_rows))
-    errors = statistics.geometric_mean(ours), statistics.geometric_mean(theirs)
-    show(f"{path.name}, {table.task}: {tuning.trials} trials, {tuning.seconds:.0f} s", *errors, "")
+        efforts.append((tuning.trials, tuning.seconds, time.process_time() - started))
+        test = tuning.test
+        ours.append((test["log_loss"], 1 - test["accuracy"]) if table.target.labels else (test["rmse"],) * 2)
+        with threadpool_limits(1):  # its result is the same, and its threads spin on a busy machine
+            theirs.append(boosting_errors(table, tuning.test_rows))
+    errors, (trials, seconds, cpu) = np.mean([ours, theirs], axis=1), np.mean(efforts, axis=0)
+    show(f"{path.name}, {table.rows} rows: {trials:.0f} trials, {seconds:.0f} s, {cpu:.0f} s of CPU", *errors[:, 0], "")
+    if table.target.labels:
+        show("  the share of wrong classes", *errors[:, 1], "")
     return errors[0] / errors[1]
 
 
@@ -61,4 +67,5 @@ if __name__ == "__main__":
         ratios = [
             against_boosting(path, [f"data.target={target}", *more], arguments) for path, (target, *more) in tables
         ]
-    print(f"geometric mean of tune / boosting: {statistics.geometric_mean(ratios):.3f}")
+    by_loss, by_wrong_classes = gmean(ratios)
+    print(f"geometric mean of tune / boosting: {by_loss:.3f}, or {by_wrong_classes:.3f} by the share of wrong classes")

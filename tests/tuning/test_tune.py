@@ -100,6 +100,17 @@ def test_noise_is_not_predicted(cli, frame):
     assert "no better than the baseline" in outcome.out
 
 
+def test_two_lucky_groups_are_no_evidence_however_many_rows_they_have(tune, train, frame):
+    frame = frame.assign(key=np.arange(200) % 10)
+    frame.assign(a=frame.a + frame.key, y=frame.a + frame.key + frame.b / 900).to_csv("table.csv", index=False)
+    shared = (*TABLE, "data.target=y", *SMALL, "data.test_size=0.2")
+    for split, beats in (("data.ignore=[key]", True), ("data.group=key", False)):
+        found = tune(*shared, split, "optimizer.lr=0.02,0.03", "--trials", "1")
+        assert found["test"]["mse"] < 0.8 * found["test_baseline"]["mse"]
+        assert found["beats_baseline"] is beats
+    assert train(*shared, "data.group=key", "optimizer.lr=0.02")["beats_baseline"] is False
+
+
 def test_a_winner_that_is_worse_is_called_so(cli):
     outcome = cli("tune", *TABLE, "data.target=y", *SMALL, "optimizer.lr=1e-5,1e-6", "--trials", "5", "--threads", "1")
     assert "not better than the starting ones, but worse" in " ".join(outcome.out.split())

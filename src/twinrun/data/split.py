@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.data.encoder import Encoder
-from twinrun.data.partition import Partition, partition_rows
+from twinrun.data.partition import Indices, Partition, partition_rows
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError, list_setting
 from twinrun.settings import Settings
@@ -26,6 +26,10 @@ class Split:
     train: Examples
     val: Examples
     test: Examples
+    groups: NDArray[np.int32] | None = None  # of data.group, for each of the table's rows
+
+    def groups_of(self, rows: Indices) -> NDArray[np.int32] | None:
+        return None if self.groups is None else self.groups[rows]
 
     def class_counts(self) -> NDArray[np.intp]:
         """Count the training rows of each class."""
@@ -70,9 +74,10 @@ def check_cells(table: Table, settings: Settings) -> None:
     data = settings.data
     if (cells := table.rows * table.width) > data.max_cells:
         widest = max(table.features, key=lambda column: len(column.labels))
+        fewer = f"Leave out a column with many categories, as with {list_setting('data.ignore', widest.name)}"
         raise TwinrunError(
-            f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. Leave out a column with "
-            f"many categories, as with {list_setting('data.ignore', widest.name)}, or raise data.max_cells."
+            f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. "
+            f"{'Lower data.bins' if table.bins else fewer}, or raise data.max_cells."
         )
 
 
@@ -84,4 +89,6 @@ def encode_split(table: Table, rows: Partition) -> Split:
     encoder = Encoder.fit(table, np.sort(rows.train))
     order, cuts = np.concatenate(rows), np.cumsum([len(rows.train), len(rows.val)])
     x, y = encoder.encode(table.features, order), encoder.encode_target(table.target, order)
-    return Split(encoder, rows, *map(Examples, np.split(x, cuts), np.split(y, cuts)))
+    train, val, test = map(Examples, np.split(x, cuts), np.split(y, cuts))
+    groups = table.split_by.values if table.split_by and table.split_by.kind == "categorical" else None
+    return Split(encoder, rows, train, val, test, groups)

@@ -140,5 +140,6 @@ def _score_best(
     x, y = map(torch.from_numpy, split.test if len(split.test.y) else split.val)
     # Where each class counts the same, the best constant is to favour none.
     constant = torch.tensor(split.baseline_output() * (weights is None), dtype=torch.float32)
+    groups = split.groups_of(split.rows.test if len(split.test.y) else split.rows.val)
     with torch.no_grad():
-        result.beats_baseline = beats_constant(model.float().eval()(x), constant, y, weights)
+        result.beats_baseline = beats_constant(model.float().eval()(x), constant, y, weights, groups)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 from torch.nn import functional
@@ -128,10 +129,17 @@ def row_losses(output: Tensor, y: Tensor) -> Tensor:
     return functional.cross_entropy(output, y, reduction="none")
 
 
-def beats_constant(output: Tensor, constant: Tensor, y: Tensor, class_weights: Tensor | None) -> bool:
-    """Whether the losses are below those of a constant output by more than chance, in a paired t-test."""
+def beats_constant(
+    output: Tensor, constant: Tensor, y: Tensor, class_weights: Tensor | None, groups: NDArray[np.int32] | None = None
+) -> bool:
+    """Whether the losses are below those of a constant output by more than chance, in a paired t-test.
+
+    The rows of one group are no independent evidence, so with `groups` the test is over their sums.
+    """
     gains = row_losses(constant.expand_as(output), y) - row_losses(output, y)
     sample = (gains if class_weights is None else gains * class_weights[y]).double().numpy()
+    if groups is not None:
+        sample = np.bincount(np.unique(groups, return_inverse=True)[1], sample)
     if len(sample) < 2:
         return False
     quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(sample) - 1)

@@ -75,7 +75,7 @@ class Budget:
 
     def is_late(self, winner: Settings) -> bool:
         """Whether all the final runs would pass the limit."""
-        return self.spent + self._final_seconds(winner) > (self.runner.search.seconds or np.inf)
+        return self.spent + self._final_seconds(winner) + _TO_REPORT > (self.runner.search.seconds or np.inf)
 
     def _final_seconds(self, winner: Settings) -> float:
         costs = self.estimate(winner), self.estimate(self.runner.search.start)

@@ -113,7 +113,8 @@ class Runner:
 
     def _split(self, encoded: Split, seed: int) -> Split:
         rows, (x, y) = self._partition(seed), encoded.train
-        return Split(encoded.encoder, rows, *(Examples(x[own], y[own]) for own in rows))
+        train, val, test = (Examples(x[own], y[own]) for own in rows)
+        return Split(encoded.encoder, rows, train, val, test)
 
     def _partition(self, seed: int) -> Partition:
         return partition_rows(self.table, replace(self.search.start.data, test_size=0.0), seed)

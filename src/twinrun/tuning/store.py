@@ -105,7 +105,7 @@ class SearchFolder:
         expected = {self.trial(number).path: search.origin(own) for number, own in settings.items()}
         for path in self.path.glob("trials/*/"):
             origins = {*StudyFolder(path).origins(), *(read_members(file)[1] for file in path.glob("*.ckpt"))}
-            agrees &= path in expected and all(from_json(text, Origin) == expected[path] for text in origins)
+            agrees &= all(path in expected and from_json(text, Origin) == expected[path] for text in origins)
         if not agrees:
             raise TwinrunError(
                 f"{self.path / 'search.json'} does not fit the trials beside it: it was edited, or they are another "

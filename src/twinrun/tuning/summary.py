@@ -117,10 +117,11 @@ def _single_outputs(settings: Settings, members: Members, split: Split, folder: 
 
 
 def _beats_baseline(output: Tensor, split: Split, settings: Settings) -> bool:
-    y = torch.from_numpy(split.test.y)
+    y, groups = torch.from_numpy(split.test.y), split.groups_of(split.rows.test)
     if settings.data.class_weight:  # each class counts the same, so the best constant favours none
-        return beats_constant(output, torch.zeros(1), y, 1 / torch.from_numpy(split.class_counts()).clamp(min=1))
-    return beats_constant(output, torch.tensor(split.baseline_output(), dtype=torch.float32), y, None)
+        weights = 1 / torch.from_numpy(split.class_counts()).clamp(min=1)
+        return beats_constant(output, torch.zeros(1), y, weights, groups)
+    return beats_constant(output, torch.tensor(split.baseline_output(), dtype=torch.float32), y, None, groups)
 
 
 def _loss(score: float) -> float | None:
