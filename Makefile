@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all gpu lint
+.PHONY: run test test-all test-slurm gpu lint
 
 run: .venv/.run
 	@$(BIN)/python -m src.train $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/.test
 
 test-all: .venv/.test
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "" $(ARGS)
+
+test-slurm: .venv/.test
+	tests/cluster/one_node.sh $(BIN)/python -m pytest -m "" tests/cluster $(ARGS)
 
 # All that needs a GPU. Without one, the first line says so; the last prints the table for docs/benchmarks.md.
 gpu: .venv/.test

@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from twinrun.diagnosis.findings import Diagnosis
     from twinrun.diagnosis.pair import Pair
     from twinrun.diagnosis.sources import Source
+    from twinrun.settings import Settings
     from twinrun.study.blocks import Tables
     from twinrun.study.design import StudyOptions
     from twinrun.study.plan import Plan
+    from twinrun.study.shards import Cluster
     from twinrun.study.summary import Study
     from twinrun.trace.options import Options
     from twinrun.training.predict import Predictions
@@ -239,6 +241,7 @@ def compare(
             plan = _plan(_app(config_dir, config_name), _texts(arguments), options, tables, say)
         else:
             plan, out = plan_to_resume(Path(resume), options, tables), resume
+        _require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
         with _single_precision():
             study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
@@ -281,6 +284,7 @@ def tune(
             raise TwinrunError("--resume takes the settings and the folder from the stored search. Remove the others.")
         else:
             (search, space, table), out = plan_to_resume(Path(resume), seconds, trials, trust), resume
+        _require_devices([search.start], cluster)
         if say and table.scaled:
             say(describe_table(table))
         tuning = conduct(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
@@ -322,6 +326,14 @@ def _limits(max_steps: int | None, timeout: float | None) -> Options:
     if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
         raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
     return Options(max_steps, timeout)
+
+
+def _require_devices(runs: Sequence[Settings], cluster: Cluster | None) -> None:
+    """On a cluster, each job looks for its device where it runs."""
+    from twinrun.training.devices import choose_device
+
+    for settings in () if cluster else runs:
+        choose_device(settings.trainer)
 
 
 def _app(config_dir: StrPath | None, config_name: str) -> App:

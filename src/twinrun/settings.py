@@ -137,6 +137,11 @@ class TrainerSettings:
     def distributed(self) -> bool:
         return self.devices > 1 or self.extra.get("strategy", "auto") != "auto"
 
+    @property
+    def gpus(self) -> int:
+        """How many it cannot do without."""
+        return self.devices if self.accelerator == "gpu" else 0
+
     @model_validator(mode="before")
     @classmethod
     def _gather(cls, tree: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from twinrun.cli.options import say
 from twinrun.config.grid import SweepPlan
 from twinrun.config.single import RunPlan, run_single
+from twinrun.config.stored import code_in_hydra, sets_launcher
 from twinrun.config.sweep import Sweep, claim_folder, run_sweep
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
@@ -20,7 +21,8 @@ from twinrun.training.trust import foreign_code
 
 def train_one(plan: RunPlan) -> int:
     folders: list[Path] = []
-    with _advice_if_interrupted(folders, plan.request.trust or bool(foreign_code(plan.request.settings))):
+    needs_trust = plan.request.trust or bool(foreign_code(plan.request.settings))
+    with _advice_if_interrupted(folders, ["trust=true"] * needs_trust):
         run = run_single(plan, RunListener(True, _print_table, folders.append))
     print(summarise_run(run))
     if run.result.status != "completed":
@@ -36,18 +38,20 @@ def train_sweep(plan: SweepPlan) -> int:
 
     folder = claim_folder(plan)
     listener = RunListener(sys.stderr.isatty(), _print_table, on_job=lambda number, text: say(f"job {number}: {text}"))
-    with _advice_if_interrupted([folder] * plan.is_grid, any(foreign_code(job.settings) for job in plan.jobs)):
+    needs_trust = any(foreign_code(job.settings) for job in plan.jobs) or bool(code_in_hydra(plan.jobs[0].hydra))
+    overrides = [*filter(sets_launcher, plan.overrides), *["trust=true"] * needs_trust]
+    with _advice_if_interrupted([folder] * plan.is_grid, overrides):
         sweep = run_sweep(plan, folder, listener, report)
     return 0 if all(run.result.status in ("completed", "skipped") for run in sweep.runs) else 2
 
 
 @contextmanager
-def _advice_if_interrupted(folders: list[Path], needs_trust: bool) -> Iterator[None]:
+def _advice_if_interrupted(folders: list[Path], overrides: list[str]) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         if folders and not isinstance(error, Exception):
-            command = shlex.join(["twinrun", "train", f"resume={folders[0]}", *["trust=true"] * needs_trust])
+            command = shlex.join(["twinrun", "train", f"resume={folders[0]}", *overrides])
             print(f"Interrupted. To continue: {command}", file=sys.stderr)
         raise
 

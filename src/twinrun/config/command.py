@@ -12,7 +12,7 @@ from twinrun.config.grid import SweepPlan, plan_sweep
 from twinrun.config.overrides import key_of, protect
 from twinrun.config.request import is_trusted
 from twinrun.config.single import RunPlan, plan_run
-from twinrun.config.stored import holds_sweep, plan_stored_sweep
+from twinrun.config.stored import holds_sweep, plan_stored_sweep, sets_launcher
 from twinrun.errors import TwinrunError
 
 
@@ -22,9 +22,14 @@ def plan_command(app: App, typed: Sequence[str], multirun: bool) -> RunPlan | Sw
     if "resume" in keys:
         resume = Path(next(text for text in typed if key_of(text) == "resume").partition("=")[2].strip("'\""))
         if holds_sweep(resume.expanduser()):
-            if keys - {"resume", "trust"}:
-                raise TwinrunError(f"A sweep continues as it began. Give only resume={resume}, or one of its jobs.")
-            return plan_stored_sweep(resume.expanduser(), is_trusted(read_values(typed).get("trust", False)))
+            launching = list(filter(sets_launcher, overrides))
+            if keys - {"resume", "trust", *map(key_of, launching)}:
+                raise TwinrunError(
+                    f"A sweep continues as it began, but for its launcher. Give only resume={resume}, "
+                    "or resume one of its jobs."
+                )
+            trust = is_trusted(read_values([text for text in typed if key_of(text) == "trust"]).get("trust", False))
+            return plan_stored_sweep(resume.expanduser(), trust, launching)
         if "data.path" in keys and "data" not in keys:  # the table of a stored run has moved
             return plan_command(app, ["data=table", *typed], multirun)
     composer = Composer(app)

@@ -39,7 +39,7 @@ class Request:
             resume = Path(str(resume)).expanduser()
             resume = working_folder() / resume if HydraConfig.get().job.chdir else resume
         changes = _chosen(settings, config, compose) if resume else {}
-        return Request(settings, resume, changes, is_trusted(config.get("trust", False)), _metric(config))
+        return Request(settings, resume, changes, is_trusted(config.get("trust", False)), optimized_metric(config))
 
     def run(self, folder: Path, listener: RunListener, place: Result | None = None) -> Run:
         """`place` is the run's place in a sweep."""
@@ -66,7 +66,7 @@ def is_trusted(value: object) -> bool:
     return value
 
 
-def _metric(config: DictConfig) -> str | None:
+def optimized_metric(config: DictConfig) -> str | None:
     if (metric := config.get("optimized_metric")) is None:
         return None
     name, known = str(metric).removeprefix("val/"), [name for names in METRICS.values() for name in names]

@@ -16,6 +16,7 @@ from twinrun.data.sources import STORED_FRAME
 from twinrun.errors import TwinrunError
 from twinrun.training.trust import foreign_code, refuse_code
 
+_LAUNCHER_CHOICES = ("launcher", "hydra/launcher")
 # The parts of Hydra's own config that import or run what they name.
 _RUNS_CODE = ("callbacks", "job.env_set", "launcher.setup", "hydra_logging.root", "job_logging.root")
 
@@ -24,8 +25,17 @@ def holds_sweep(folder: Path) -> bool:
     return (folder / "multirun.yaml").is_file()
 
 
-def plan_stored_sweep(folder: Path, trust: bool) -> SweepPlan:
+def sets_launcher(override: str) -> bool:
+    return (key := key_of(override)) in _LAUNCHER_CHOICES or key.startswith("hydra.launcher.")
+
+
+def plan_stored_sweep(folder: Path, trust: bool, launching: list[str]) -> SweepPlan:
+    """`launching` changes the launcher's settings. If it chooses a launcher, it replaces them all."""
     app, overrides, home = _read_command(folder / "multirun.yaml")
+    changed = {"hydra.launcher._target_", *map(key_of, launching)}  # each start of a sweep sets the former
+    afresh = not changed.isdisjoint(_LAUNCHER_CHOICES)
+    overrides = [own for own in overrides if key_of(own) not in changed and not (afresh and sets_launcher(own))]
+    overrides += launching
     replaced = {"trust": str(trust), "hydra.sweep.dir": literal(str(folder))}
     if (folder / STORED_FRAME).exists():
         replaced["data.path"] = literal(str((folder / STORED_FRAME).absolute()))
@@ -38,8 +48,8 @@ def plan_stored_sweep(folder: Path, trust: bool) -> SweepPlan:
     if plan.jobs[0].settings.data.path and "data.path" not in replaced and home != Path.cwd():
         raise TwinrunError(f"This sweep looks for its table from {home}. Continue it from there.")
     if not trust:
-        in_jobs = [name for job in plan.jobs for name in (*foreign_code(job.settings), *_in_hydra(job.hydra))]
-        refuse_code(in_jobs + _in_hydra(OmegaConf.to_container(plan.config.hydra)), folder, "add trust=true")
+        in_jobs = [name for job in plan.jobs for name in (*foreign_code(job.settings), *code_in_hydra(job.hydra))]
+        refuse_code(in_jobs + code_in_hydra(OmegaConf.to_container(plan.config.hydra)), folder, "add trust=true")
     return replace(plan, continued=True)
 
 
@@ -64,7 +74,7 @@ def _sets_path(app: App) -> bool:
     return file.exists() and OmegaConf.select(OmegaConf.load(file), "hydra.searchpath") is not None
 
 
-def _in_hydra(config: Any) -> list[str]:
+def code_in_hydra(config: Any) -> list[str]:
     """Hydra itself takes the launcher's and the sweeper's own `_target_` only from among its plugins."""
     return [
         f"hydra.{key}={value}"

@@ -8,6 +8,7 @@ from pathlib import Path
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
 from twinrun.config.compose import task_overrides
@@ -21,6 +22,8 @@ from twinrun.training.folder import RunFolder
 from twinrun.training.result import HIGHER_IS_BETTER, Result, Status
 from twinrun.training.runs import Run, RunListener, resume_run
 from twinrun.training.trust import foreign_code
+
+_SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
 
 
 @dataclass(frozen=True)
@@ -68,24 +71,47 @@ def claim_folder(plan: SweepPlan) -> Path:
 
 def run_sweep(plan: SweepPlan, folder: Path, listener: RunListener, on_end: Callable[[Sweep], None]) -> Sweep:
     """`on_end` gets the sweep also when it is interrupted."""
-    paths = {"hydra.sweep.dir": str(folder.absolute())}
+    replaced = {"hydra.sweep.dir": str(folder.absolute())}
     if (own := RunFolder(folder).keep_frame(plan.jobs[0].settings)) != plan.jobs[0].settings:
-        paths["data.path"] = str(own.data.path)
-    overrides = [override for override in plan.overrides if key_of(override) not in paths]
-    arguments = ["--multirun", *overrides, *(f"{key}={literal(path)}" for key, path in paths.items())]
+        replaced["data.path"] = str(own.data.path)
+    module, _, launcher = plan.config.hydra.launcher._target_.rpartition(".")
+    if module == _SUBMITIT:
+        replaced["hydra.launcher._target_"] = _register_launcher(launcher)
+    overrides = [override for override in plan.overrides if key_of(override) not in replaced]
+    arguments = ["--multirun", *overrides, *(f"{key}={literal(value)}" for key, value in replaced.items())]
+    # A job that was given a GPU and finds none has failed.
+    without_gpu: Status = "failed" if launcher == "SlurmLauncher" else "skipped"
     lost = Result(status="interrupted", reason="The sweep was stopped before this job began.")
+
+    def conclude() -> Sweep:
+        on_end(sweep := Sweep(folder, _collect(plan, folder, lost), plan.jobs[0].request.metric))
+        return sweep
+
     with exclusive(folder):
         try:
-            plan.composer.app.run(arguments, partial(_run_job, plan.fixed, listener))
+            plan.composer.app.run(arguments, partial(_run_job, plan.fixed, listener, without_gpu))
+        except TwinrunError:  # from the launcher, which could not submit the jobs
+            if not plan.continued and not any(folder.rglob("result.json")):
+                (folder / "multirun.yaml").unlink()  # the mended command may have the folder
+            raise
         except Exception as error:
             if not plan.is_grid:
+                conclude()
                 raise TwinrunError(f"The sweeper stopped: {_first_line(error)} Check hydra.sweeper.") from error
             # The launcher lost a process. The other jobs' results are on disk.
             lost = Result(status="failed", reason=f"The launcher gave no result: {_first_line(error)}")
-        finally:
-            sweep = Sweep(folder, _collect(plan, folder, lost), plan.jobs[0].request.metric)
-            on_end(sweep)
-    return sweep
+        except BaseException:
+            conclude()
+            raise
+        return conclude()
+
+
+def _register_launcher(name: str) -> str:
+    """Return the `_target_` that stands in for one of Hydra's submitit launchers."""
+    from hydra_plugins import _twinrun_launchers
+
+    Plugins.instance().register(getattr(_twinrun_launchers, name))
+    return f"{_twinrun_launchers.__name__}.{name}"
 
 
 def _check_job_folders(plan: SweepPlan) -> None:
@@ -103,7 +129,7 @@ def _check_job_folders(plan: SweepPlan) -> None:
             )
 
 
-def _run_job(fixed: set[str], listener: RunListener, config: DictConfig) -> float:
+def _run_job(fixed: set[str], listener: RunListener, without_gpu: Status, config: DictConfig) -> float:
     """The task function. It raises no error, as Hydra would drop the rest of the sweep's results."""
     job = HydraConfig.get()
     varied = varied_values(OverridesParser.create().parse_overrides(task_overrides(job)), fixed)
@@ -118,12 +144,14 @@ def _run_job(fixed: set[str], listener: RunListener, config: DictConfig) -> floa
             # The command that started this job names the same code, unless the folder has been tampered with.
             trust = request.trust or foreign_code(folder.read_settings()) == foreign_code(request.settings)
             return score_of(resume_run(folder.path, {}, listener, trust=trust).result, request.metric)
+        if not folder.holds_run:
+            (folder.path / "result.json").unlink(missing_ok=True)  # it says why an earlier try never began
         return score_of(request.run(folder.path, listener, place).result, request.metric)
     except Exception as error:
         if folder.holds_run:
             listener.on_job(job.job.num, _first_line(error))
         else:
-            status: Status = "skipped" if isinstance(error, MissingDevice) else "failed"
+            status = without_gpu if isinstance(error, MissingDevice) else "failed"
             folder.write_result(replace(place, status=status, reason=_first_line(error)))
             if request:
                 folder.write_settings(request.settings)

@@ -3,23 +3,28 @@
 import os
 import shlex
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import chdir, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from twinrun.checkout import scratch
+from twinrun.cluster.queue import Lost
+from twinrun.cluster.task import Task
 from twinrun.cores import available_cores
 from twinrun.errors import TwinrunError, listing
 from twinrun.files import exclusive
 from twinrun.progress import progress_bar
+from twinrun.signals import Terminated
 from twinrun.study.blocks import Tables, Worker
 from twinrun.study.engines.script_scores import names_a_loss
 from twinrun.study.plan import Plan
 from twinrun.study.running import run_seeds
-from twinrun.study.shards import Cluster, make_executor, run_shards
+from twinrun.study.shards import Cluster, Shardable, run_shards
 from twinrun.study.store import Scores, StudyFolder
 from twinrun.study.summary import Study, summarise
+from twinrun.training.trust import foreign_code
 
 _MOST_FILES_WATCHED = 20_000
 
@@ -35,35 +40,68 @@ def conduct(
     """`say` is told about progress; without it, nothing is printed."""
     folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
     threads = threads or (1 if cluster else available_cores())
-    with exclusive(path):
+    with exclusive(path), advice_to_continue(_resume_command(plan, path, cluster), "seeds", tell):
         plan = _claim(folder, plan)
-        executor = make_executor(cluster, path, threads) if cluster else None
+        queue = cluster.queue(path, tell) if cluster else None
+        plan = folder.read_plan() if queue else plan  # an earlier command's job may have tried the scripts
         missing = folder.missing(plan.seeds)
         worker, done = Worker(plan, path, tables), plan.seed_count - len(missing)
-        try:
-            with closing(worker.starter), progress_bar(plan.seed_count, "seed", done, delay=2, shown=bool(say)) as bar:
-                if plan.engine == "scripts" and plan.first_seed in missing:
-                    tell("running each script once, as it is written")
-                    plan = _try_scripts(worker, folder)
-                    bar.update()
-                if plan.one_at_a_time:
-                    run_seeds(worker, folder.missing(plan.seeds), 1, bar.update)
-                elif cluster:
-                    run_shards(executor, cluster.shards, folder, plan.seeds, threads, bar.update, tell)
-                else:
-                    run_seeds(worker, folder.missing(plan.seeds), threads, bar.update)
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                command = shlex.join(["twinrun", "compare", "--resume", str(path)])
-                tell(
-                    "Interrupted."
-                    if plan.arms[0].relocated
-                    else f"Interrupted. The finished seeds are kept. To continue: {command}"
-                )
-            raise
+        with closing(worker.starter), progress_bar(plan.seed_count, "seed", done, delay=2, shown=bool(say)) as bar:
+            if plan.engine == "scripts" and plan.first_seed in missing:
+                tell("running each script once, as it is written")
+                plan = queue.call(Task(partial(_try_in_job, path.absolute()))) if queue else _try_scripts(worker)
+                bar.update()
+            missing, threads = folder.missing(plan.seeds), 1 if plan.one_at_a_time else threads
+            if queue and cluster:
+                shards = 1 if plan.one_at_a_time else cluster.shards
+                run_shards(queue, shards, _in_shards(plan, path.absolute(), threads), missing, bar.update)
+            else:
+                run_seeds(worker, missing, threads, bar.update)
         scores = folder.load(plan.seeds)
     assert scores is not None
     return summarise(plan, scores, tables, time.perf_counter() - started, str(path)), scores
+
+
+@contextmanager
+def advice_to_continue(command: list[str] | None, kept: str, say: Callable[[str], None]) -> Iterator[None]:
+    advice = f"The finished {kept} are kept. To continue: {shlex.join(command)}" if command else ""
+    try:
+        yield
+    except Lost as error:
+        raise TwinrunError(f"{error}. {advice}".strip()) from None
+    except (KeyboardInterrupt, Terminated):
+        say(f"Interrupted. {advice}".strip())
+        raise
+
+
+def _resume_command(plan: Plan, path: Path, cluster: Cluster | None) -> list[str] | None:
+    if plan.arms[0].relocated:  # the copies are gone
+        return None
+    trust = ["--trust"] * any(arm.settings and foreign_code(arm.settings) for arm in plan.arms)
+    return ["twinrun", "compare", "--resume", str(path), *trust, *(cluster.flags if cluster else [])]
+
+
+def _in_shards(plan: Plan, path: Path, threads: int) -> Shardable[int]:
+    def run(seeds: list[int]) -> None:
+        with _worker_in_job(path) as worker:
+            run_seeds(worker, seeds, threads, lambda count: None)
+
+    def undone(seeds: list[int]) -> list[int]:
+        return sorted(set(seeds).intersection(StudyFolder(path).missing(plan.seeds)))
+
+    return Shardable(run, undone, max(arm.settings.trainer.gpus if arm.settings else 0 for arm in plan.arms))
+
+
+def _try_in_job(path: Path) -> Plan:
+    with _worker_in_job(path) as worker:
+        return _try_scripts(worker)
+
+
+@contextmanager
+def _worker_in_job(path: Path) -> Iterator[Worker]:
+    worker = Worker(StudyFolder(path).read_plan(), path)
+    with chdir(worker.plan.directory or "."), closing(worker.starter):
+        yield worker
 
 
 def _claim(folder: StudyFolder, plan: Plan) -> Plan:
@@ -80,9 +118,9 @@ def _claim(folder: StudyFolder, plan: Plan) -> Plan:
     return plan
 
 
-def _try_scripts(worker: Worker, folder: StudyFolder) -> Plan:
+def _try_scripts(worker: Worker) -> Plan:
     """Run the first seed alone. It shows early whether there is a score, and whether the scripts write files."""
-    plan = worker.plan
+    plan, folder = worker.plan, StudyFolder(worker.folder)
     before = _files(plan, folder.path)
     scores, found = worker.score([plan.first_seed]), worker.first_scores.values()
     if len({score.loss for score in found} - {""}) > 1 and not plan.metric:
@@ -97,7 +135,7 @@ def _try_scripts(worker: Worker, folder: StudyFolder) -> Plan:
     # A file with a new name each run, such as a log, is harmless, but one run cannot show that.
     if written := [name for name, stamp in _files(plan, folder.path).items() if before.get(name) != stamp]:
         names = listing((Path(name).name for name in written), 3)
-        notes.append(f"The scripts write files ({names}), so they ran here, one at a time.")
+        notes.append(f"The scripts write files ({names}), so they ran one at a time.")
     if on_gpu := any(score.on_gpu for score in found):
         notes.append("A script trains on a GPU, so no two ran side by side.")
     plan = worker.plan = replace(plan, notes=(*plan.notes, *notes), one_at_a_time=bool(written), on_gpu=on_gpu)

@@ -1,21 +1,18 @@
-"""Run a study in shards through submitit. They share nothing but the study's folder."""
+"""Run a study in shards on a cluster. They share nothing but the study's folder."""
 
-import os
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from twinrun.cluster.queue import Executor, Lost, Queue
+from twinrun.cluster.task import Task
 from twinrun.errors import TwinrunError
-from twinrun.study.blocks import Worker
-from twinrun.study.running import run_seeds
-from twinrun.study.store import StudyFolder
+from twinrun.settings import spell
 
-ATTEMPTS = 2
 _Item = TypeVar("_Item")
 
 
@@ -23,6 +20,7 @@ _Item = TypeVar("_Item")
 class Cluster:
     launcher: str  # slurm or submitit_local
     shards: int = 4
+    threads: int = 1
     parameters: Mapping[str, Any] = field(default_factory=dict)  # submitit's, such as slurm_partition
 
     @staticmethod
@@ -33,82 +31,65 @@ class Cluster:
         if any(count is not None and count < 1 for count in (threads, shards)):
             raise TwinrunError("threads and shards must be at least 1.")
         if launcher in ("slurm", "submitit_local"):
-            return Cluster(launcher, shards or 4, submitit or {})
+            return Cluster(launcher, shards or 4, threads or 1, submitit or {})
         if launcher != "local":
             raise TwinrunError(f"There is no launcher {launcher!r}. Choose local, slurm or submitit_local.")
         if shards or submitit:
             raise TwinrunError("--shards and --submitit need --launcher slurm or --launcher submitit_local.")
         return None
 
+    @property
+    def flags(self) -> list[str]:
+        """For the command that continues the work on the same cluster."""
+        flags = ["--launcher", self.launcher, "--shards", str(self.shards)]
+        flags += ["--threads", str(self.threads)] * (self.threads > 1)
+        for key, value in self.parameters.items():
+            flags += ["--submitit", f"{key}={spell(value)}"]
+        return flags
 
-def make_executor(cluster: Cluster, folder: Path, threads: int) -> Any:
-    try:
-        import submitit
-    except ImportError:
-        raise TwinrunError("Shards need submitit. In twinrun's folder, run: pip install '.[slurm]'") from None
-    try:
-        executor = submitit.AutoExecutor(folder / "submitit", "slurm" if cluster.launcher == "slurm" else "local")
-        executor.update_parameters(
-            **{"name": "twinrun", "timeout_min": 60, "cpus_per_task": threads, **cluster.parameters}
-        )
-    except RuntimeError as error:
-        raise TwinrunError(
-            f"Slurm is not available: {error} To rehearse here, use --launcher submitit_local."
-        ) from None
-    except (NameError, AssertionError, TypeError, ValueError) as error:
-        raise TwinrunError(f"submitit refuses a parameter: {str(error).splitlines()[0]} Check --submitit.") from None
-    return executor
+    def queue(self, folder: Path, say: Callable[[str], None]) -> Queue:
+        parameters = {"name": "twinrun", "timeout_min": 60, "cpus_per_task": self.threads, **self.parameters}
+        executor: Executor = "slurm" if self.launcher == "slurm" else "local"
+        queue = Queue(executor, folder / "submitit", parameters, "--submitit", say)
+        queue.await_earlier_jobs()
+        return queue
+
+
+@dataclass(frozen=True)
+class Shardable(Generic[_Item]):
+    """Work that stores the result of each item. Both functions go to the cluster, so they must pickle."""
+
+    run: Callable[[list[_Item]], None]
+    undone: Callable[[list[_Item]], list[_Item]]  # picks the items that have no result yet
+    gpus: int = 0
+
+    def task(self, items: list[_Item]) -> Task:
+        return Task(partial(self._run_undone, items), partial(self._count_undone, items), self.gpus)
+
+    def _run_undone(self, items: list[_Item]) -> None:
+        self.run(self.undone(items))
+
+    def _count_undone(self, items: list[_Item]) -> int:
+        return len(self.undone(items))
 
 
 def run_shards(
-    executor: Any,
-    shards: int,
-    folder: StudyFolder,
-    seeds: range,
-    threads: int,
-    on_done: Callable[[int], object],
-    say: Callable[[str], None],
+    queue: Queue, shards: int, work: Shardable[_Item], items: list[_Item], on_done: Callable[[int], object]
 ) -> None:
-    work = partial(_run_shard, folder.path.absolute(), threads=threads)
-    if missing := submit_missing(executor, shards, lambda: folder.missing(seeds), work, on_done, say):
-        raise TwinrunError(
-            f"{len(missing):,} seeds were lost twice; the logs are in {folder.path / 'submitit'}. "
-            f"The others are kept. To continue: twinrun compare --resume {folder.path}"
-        )
-
-
-def submit_missing(
-    executor: Any,
-    shards: int,
-    missing: Callable[[], list[_Item]],
-    work: Callable[[list[_Item]], None],
-    on_done: Callable[[int], object],
-    say: Callable[[str], None],
-) -> list[_Item]:
-    """Share out what is missing, and return what still is. The items of a lost shard are submitted once more."""
-    for attempt in range(ATTEMPTS):
-        if not (items := missing()):
-            return []
-        if attempt:
-            say("A shard was lost; submitting its unfinished work again.")
+    """What a lost shard leaves undone is submitted once more. If that is lost too, raise Lost."""
+    lost = None
+    for _ in range(2):
+        if not (items := work.undone(items)):
+            return
+        if lost:
+            queue.say(f"A shard was lost; submitting its unfinished work again. {lost}")
         parts = [[items[at] for at in part] for part in np.array_split(range(len(items)), min(shards, len(items)))]
-        with executor.batch():
-            jobs = [executor.submit(work, part) for part in parts]
-        waiting = dict(zip(jobs, parts, strict=True))
-        try:
-            while waiting:
-                time.sleep(0.2)
-                for job in [job for job in waiting if job.done()]:
-                    on_done(len(set(waiting.pop(job)) - set(missing())))
-        finally:
-            for job in waiting:
-                job.cancel(check=False)
-    return missing()
-
-
-def _run_shard(path: Path, seeds: list[int], threads: int) -> None:
-    folder = StudyFolder(path)
-    plan = folder.read_plan()
-    if plan.directory:
-        os.chdir(plan.directory)
-    run_seeds(Worker(plan, path), sorted(set(seeds) & set(folder.missing(plan.seeds))), threads, lambda count: None)
+        with queue.submitted(list(map(work.task, parts))) as outcomes:
+            for number, outcome in outcomes:
+                if isinstance(outcome, Lost):
+                    lost = outcome
+                elif isinstance(outcome, TwinrunError):
+                    raise outcome
+                on_done(len(parts[number]) - len(work.undone(parts[number])))
+    if lost and work.undone(items):
+        raise Lost(f"A shard was lost twice. {lost}")

@@ -17,7 +17,10 @@ from twinrun.training.folder import RunFolder
 from twinrun.training.home import working_folder
 from twinrun.training.result import Result
 
-_PLACE_IN_ANOTHER_JOB = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_PLACE_IN_ANOTHER_JOB = (
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE"),
+    *("MASTER_ADDR", "MASTER_PORT", "SLURM_PROCID"),
+)
 
 
 def fit_in_processes(folder: RunFolder, processes: int, show_bar: bool) -> Result:

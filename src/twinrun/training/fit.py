@@ -63,9 +63,11 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
             result.reason = f"{error} Try a lower optimizer.lr."
         except (Exception, SystemExit) as error:
             # A signal also ends the DataLoader's workers, and Lightning's handler exits, so any error may be one.
-            result.status = "interrupted" if signals else "failed"
-            if not signals:
+            # submitit exits too, once it has requeued the job.
+            result.status = "interrupted" if signals or isinstance(error, SystemExit) else "failed"
+            if result.status == "failed":
                 result.reason = str(error) if isinstance(error, TwinrunError) else f"{type(error).__name__}: {error}"
+            if not signals:
                 raise
         finally:
             if trainer.is_global_zero:

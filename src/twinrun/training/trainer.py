@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from twinrun.data.split import Split
@@ -41,6 +43,7 @@ _EXPECTED_WARNINGS = (
     r"The '\w+' does not have many workers",  # the rows are tensors in memory
     r"(Checkpoint|Experiment logs) directory .* exists and is not empty",  # it is the run's folder
     r"The number of training batches .* is smaller than the logging interval",  # scores are logged per epoch
+    r"The `srun` command is available",  # a run is no rank of a Slurm job
     r"GPU available but not used",  # trainer.accelerator=cpu
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # torch 2.13's advice to Lightning 2.6
 )
@@ -129,7 +132,8 @@ def isolated(settings: Settings, threads: int | None = None) -> Iterator[None]:
     threads_before, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     announcers = ("pytorch.utilities.rank_zero", "fabric.utilities.distributed", "pytorch.accelerators.cuda")
     levels = {logger: logger.level for logger in (logging.getLogger(f"lightning.{name}") for name in announcers)}
-    with warnings.catch_warnings(), isolate_rng(include_cuda=choose_device(settings.trainer) == "cuda"):
+    on_gpu = choose_device(settings.trainer) == "cuda"
+    with warnings.catch_warnings(), isolate_rng(include_cuda=on_gpu), _outside_slurm(settings):
         for message in _EXPECTED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         try:
@@ -145,3 +149,22 @@ def isolated(settings: Settings, threads: int | None = None) -> Iterator[None]:
                 torch.set_num_threads(threads_before)
             if torch.are_deterministic_algorithms_enabled() != deterministic:
                 torch.use_deterministic_algorithms(deterministic)
+
+
+@contextmanager
+def _outside_slurm(settings: Settings) -> Iterator[None]:
+    """A run is no rank of the Slurm job around it.
+
+    By SLURM_NTASKS, Lightning would look for an hpc_ckpt file to resume. By SLURM_PROCID, which it reads when it is
+    imported, it would leave logs and checkpoints to another rank.
+    """
+    hidden = {name: os.environ.pop(name) for name in ("SLURM_NTASKS", "SLURM_PROCID") if name in os.environ}
+    gate: Any = rank_zero_only  # Lightning keeps the rank on this function
+    rank = gate.rank
+    if not settings.trainer.distributed:
+        gate.rank = 0
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+        gate.rank = rank

@@ -36,8 +36,8 @@ class Budget:
         """The most seconds that one block of seeds should take."""
         return (self.runner.search.seconds or np.inf) * _TRIAL_SHARE * min(self.workers, 2)
 
-    def probe(self) -> None:
-        """Time more and more updates of the starting settings, less what a run costs however short it is."""
+    def probe(self) -> tuple[float, float]:
+        """Return the seconds and the work of enough updates to time, less what a run costs however short it is."""
         start, seeds = self.runner.search.start, self.runner.search.final_seeds[0]
 
         def timed(steps: int) -> tuple[float, float]:
@@ -48,10 +48,10 @@ class Budget:
         timed(1)  # it may have to compile or import
         least_seconds, least_work = timed(1)
         for power in range(2, 9):
-            seconds, work = self.timed_seconds, self.timed_work = timed(4**power)
+            seconds, work = timed(4**power)
             if seconds - least_seconds > max(_PROBE, least_seconds) and work > least_work:
-                self.timed_seconds, self.timed_work = seconds - least_seconds, work - least_work
-                return
+                return seconds - least_seconds, work - least_work
+        return seconds, work
 
     def excess(self, settings: Settings) -> float:
         """Return how many times as long as a trial may these settings would take. The starting ones always may."""

@@ -2,9 +2,7 @@
 
 import itertools
 import math
-import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from twinrun.cluster.queue import Queue
+from twinrun.cluster.task import Task
 from twinrun.config.overrides import key_of
 from twinrun.config.space import Point, Space
 from twinrun.data.partition import Partition, partition_rows
@@ -21,10 +21,12 @@ from twinrun.errors import TwinrunError
 from twinrun.files import exclusive
 from twinrun.progress import progress_bar
 from twinrun.settings import Settings
+from twinrun.study.conduct import advice_to_continue
 from twinrun.study.memory import check_memory
-from twinrun.study.shards import Cluster, make_executor, submit_missing
+from twinrun.study.shards import Cluster, Shardable, run_shards
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
+from twinrun.training.trust import foreign_code
 from twinrun.tuning.budget import Budget
 from twinrun.tuning.design import with_limit
 from twinrun.tuning.jobs import Job, Runner, encoded_as
@@ -51,24 +53,26 @@ def conduct(
 ) -> Tuning:
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
-    with exclusive(path), _advice_if_interrupted(path, tell):
+    resume = ["twinrun", "tune", "--resume", str(path), *["--trust"] * bool(foreign_code(search.start))]
+    with exclusive(path), advice_to_continue(resume + (cluster.flags if cluster else []), "trials", tell):
         search = _claim(folder, search)
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
         folder.check(search, space)
-        if any(own.trainer.accelerator == "gpu" or choose_device(own.trainer) == "cuda" for own in space.samples()):
+        if any(own.trainer.gpus or choose_device(own.trainer) == "cuda" for own in space.samples()):
             threads = 1  # more would only wait for the GPU, or fill it
-        executor = make_executor(cluster, path, threads) if cluster else None
+        queue = cluster.queue(path, tell) if cluster else None
         rows = _set_test_rows_aside(table, search.start)
         runner = Runner(folder, search, table.take(rows.train))
         shards = cluster.shards if cluster else 1
         budget = Budget(runner, threads * shards, began - search.spent)
         if search.seconds and not search.finished:
-            budget.probe()
+            probe = Task(budget.probe, gpus=search.start.trainer.gpus)
+            budget.timed_seconds, budget.timed_work = queue.call(probe) if queue else budget.probe()
             space = _fit_epochs(search, space, budget)
         total, unit = (search.trials, "trials") if search.trials else (math.ceil(search.seconds or 0), "s")
         with progress_bar(total, unit, shown=bool(say), layout=_BAR) as bar:
-            race = Race(space, runner, budget, threads, executor, shards, bar, tell)
+            race = Race(space, runner, budget, threads, queue, shards, bar, tell)
             winner = race.run()
         return summarise(search, space, folder, table, rows, race.standings, winner, lambda: budget.spent, str(path))
 
@@ -79,7 +83,7 @@ class Race:
     runner: Runner
     budget: Budget
     threads: int
-    executor: Any  # submitit's, or None on this machine
+    queue: Queue | None  # None on this machine
     shards: int
     bar: Any
     tell: Callable[[str], None]
@@ -184,24 +188,17 @@ class Race:
         return Job(trial, settings, seeds, keep_weights, self.budget.estimate(settings))
 
     def _run(self, jobs: Sequence[Job]) -> None:
-        def missing() -> list[Job]:
-            return [job for job in jobs if job.has_time and not self.runner.is_done(job)]
-
         def on_done(job: Job, seconds: float) -> None:
             self.budget.record(job, seconds)
             self._show()
 
-        if self.executor is None:
+        if self.queue is None:
             brief = self.search.engine == "lightning" and 0 < sum(job.seconds for job in jobs) < _WORTH_PROCESSES
-            self.runner.run_all(missing(), 1 if brief else self.threads, on_done)
+            self.runner.run_all(self.runner.undone(jobs), 1 if brief else self.threads, on_done)
             return
-        work = partial(self.runner.run_all, threads=self.threads)
-        if submit_missing(self.executor, self.shards, missing, work, lambda count: self._show(), self.tell):
-            path = self.runner.folder.path
-            raise TwinrunError(
-                f"Some trials were lost twice; the logs are in {path / 'submitit'}. The others are kept. "
-                f"To continue: {_resume_command(path)}"
-            )
+        gpus = max((job.settings.trainer.gpus for job in jobs), default=0)
+        work = Shardable(partial(self.runner.run_all, threads=self.threads), self.runner.undone, gpus)
+        run_shards(self.queue, self.shards, work, list(jobs), lambda count: self._show())
 
     def _save(self) -> None:
         self.search.spent = self.budget.spent
@@ -256,17 +253,3 @@ def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:
     space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
     search.start = space.start
     return space
-
-
-def _resume_command(path: Path) -> str:
-    return shlex.join(["twinrun", "tune", "--resume", str(path)])
-
-
-@contextmanager
-def _advice_if_interrupted(path: Path, tell: Callable[[str], None]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception):
-            tell(f"Interrupted. The finished trials are kept. To continue: {_resume_command(path)}")
-        raise

@@ -48,6 +48,9 @@ class Runner:
         has_weights = not job.keep_weights or self.folder.weights(job.trial, job.seeds).exists()
         return has_weights and not self.folder.trial(job.trial).missing(job.seeds)
 
+    def undone(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if job.has_time and not self.is_done(job)]
+
     def run_all(self, jobs: Sequence[Job], threads: int, on_done: Callable[[Job, float], None] | None = None) -> None:
         """`on_done` is told how many seconds each finished job took."""
         stops = [np.zeros(1, np.bool_) for _ in jobs]

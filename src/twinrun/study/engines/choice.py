@@ -67,7 +67,7 @@ def _fastest(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: str) -
 
 
 def _obstacle(engine: str, settings: Settings, metric: str) -> str | None:
-    on_gpu = choose_device(settings.trainer) == "cuda"  # raises if the GPU is missing
+    on_gpu = settings.trainer.gpus or choose_device(settings.trainer) == "cuda"  # its GPU may be on another machine
     if metric not in _METRICS:
         return f"--metric {metric}"
     honoured = {**_HONOURED, **(_BY_THE_KERNEL_ALONE if engine == "kernel" else {})}
