@@ -200,6 +200,16 @@ def test_revisions_name_the_commits_and_leave_the_checkout_alone(cli, project):
     assert git("diff", "--name-only", project).split() == ["README.md", "notes.py"]
 
 
+def test_paths_that_are_written_out_lead_to_the_copy(cli, project):
+    script = f"import sys; sys.path.insert(0, '{Path.cwd()}/src')\n" + Path("train.py").read_text()
+    start = commit({"train.py": script.replace("state_dict(), 'last.pt'", f"state_dict(), '{Path.cwd()}/last.pt'")})
+    Path("src/recipe/__init__.py").write_text("rate = 0.2\n\nscale = 1\nscale *= 2\n")
+    before = state()
+    found = cli("blame", "train.py", "--rev", start, "--json").json
+    assert [culprit["where"] for culprit in found["culprits"]] == ["src/recipe/__init__.py:1"]
+    assert state() == before
+
+
 @pytest.mark.exhaustive
 def test_changed_data_is_outside_the_changes(cli, project):
     later = commit({"factor.txt": "3", "notes.py": "# new\n"})

@@ -10,11 +10,8 @@ from pathlib import Path
 from twinrun.blaming.arguments import argument_parts
 from twinrun.blaming.edits import Change, Edit, Part, changes_in, line_parts, mixture
 from twinrun.checkout.git import top_level
+from twinrun.checkout.source import CODE, CONFIGURATION, is_source
 from twinrun.checkout.variant import Variant
-
-_CODE = (".py", ".pyx", ".ipynb", ".sh", ".bash", ".c", ".cpp", ".cu", ".h")
-_CONFIGURATION = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".args")
-_MOST_BYTES = 1_000_000  # a larger file is data, whatever its name
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Changes:
         if ours is None or theirs is None or ours.suffix != theirs.suffix:
             return False
         pairs = {(ours, theirs)}
-        if ours.suffix in _CODE and ours.parent != theirs.parent:
+        if ours.suffix in CODE and ours.parent != theirs.parent:
             pairs |= (
                 _counterparts(ours.parent, theirs.parent) if ours.name == theirs.name else _neighbours(ours, theirs)
             )
@@ -100,7 +97,7 @@ class Changes:
         old, new = self.a.read(ours), self.b.read(theirs)
         if old == new:
             return
-        if theirs.suffix not in _CODE + _CONFIGURATION or max(len(old or b""), len(new or b"")) > _MOST_BYTES:
+        if not is_source(theirs, max(len(old or b""), len(new or b""))):
             self.data.append(theirs)
             return
         a, b = (None if content is None else content.decode(errors="surrogateescape") for content in (old, new))
@@ -111,7 +108,7 @@ class Changes:
 
 def _named_file(word: str) -> Path | None:
     """Return the source or configuration that a word names, by its path or as `python -m` does."""
-    names = [word] if word.endswith(_CODE + _CONFIGURATION) else [word.replace(".", "/") + ".py"]
+    names = [word] if word.endswith(CODE + CONFIGURATION) else [word.replace(".", "/") + ".py"]
     return next((Path(name).resolve() for name in names if os.path.isfile(name)), None)  # noqa: PTH113
 
 
@@ -131,7 +128,7 @@ def _sources_in(top: Path, other: Path) -> list[Path]:
     for folder, folders, names in os.walk(top):
         inner = (Path(folder, name) for name in folders if name[0] != "." and name != "outputs")
         folders[:] = [path.name for path in inner if path != other and not (path / "pyvenv.cfg").exists()]
-        found += [Path(folder, name).relative_to(top) for name in names if name.endswith(_CODE + _CONFIGURATION)]
+        found += [Path(folder, name).relative_to(top) for name in names if name.endswith(CODE + CONFIGURATION)]
     return found
 
 

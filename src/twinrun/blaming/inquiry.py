@@ -43,9 +43,8 @@ def inquire(
     try:
         found, guilty = _experiment(changes, folder, limits, diagnose, say)
     except BaseException as error:
-        if not isinstance(
-            error, Exception
-        ):  # after Ctrl-C, the same command can be run again; after an error, logs stay
+        # After Ctrl-C, the same command can be run again. After an error, the logs stay.
+        if not isinstance(error, Exception):
             for side in "ab":
                 shutil.rmtree(folder / side, ignore_errors=True)
         raise

@@ -1,12 +1,14 @@
 """A copy of the user's folders, made once, that is put back to a chosen state before each run."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from twinrun.checkout.git import Overlay, ask, git
+from twinrun.checkout.source import is_source
 from twinrun.errors import TwinrunError
 
 NAME = "twinrun-scratch"
@@ -63,7 +65,7 @@ class Scratch:
         for path, content in overlay.items():
             if content is not None:
                 (copy := self._mirror(path)).parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(content)
+                copy.write_bytes(self._redirected(content) if is_source(path, len(content)) else content)
                 copy.chmod(path.stat().st_mode if path.exists() else 0o755)
         # git keeps no empty folder, and Python would import one as a package.
         for path in (path for path, content in overlay.items() if content is None):
@@ -73,6 +75,14 @@ class Scratch:
 
     def _mirror(self, path: Path) -> Path:
         return self.folder / path.relative_to(path.anchor)
+
+    def _redirected(self, source: bytes) -> bytes:
+        """Make the paths that are written out in a source file lead to the copy, as relative ones do."""
+        for root in self.roots:
+            spellings = [root, *([Path("~", root.relative_to(Path.home()))] if Path.home() in root.parents else [])]
+            pattern = rb"(?<![\w.~-])(?:%b)(?![\w.-])" % b"|".join(re.escape(bytes(own)) for own in spellings)
+            source = bytes(self._mirror(root)).join(re.split(pattern, source))
+        return source
 
     def is_shared(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in (self._out, *self._linked))
@@ -146,10 +156,13 @@ class Scratch:
             copy.symlink_to(self.place(original.resolve()))
         elif original.is_dir():
             copy.mkdir(exist_ok=True)
-        elif os.access(original, os.R_OK):
-            shutil.copy2(original, copy)
-        else:
+        elif not os.access(original, os.R_OK):
             return
+        elif is_source(original, self._originals[original]):
+            copy.write_bytes(self._redirected(original.read_bytes()))
+            shutil.copystat(original, copy)
+        else:
+            shutil.copy2(original, copy)
         self._stamps[copy] = _stamp(copy)
 
 
