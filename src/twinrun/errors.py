@@ -1,12 +1,39 @@
 """The one error that twinrun reports without a traceback."""
 
 import difflib
+import errno
+import re
 import shlex
 from collections.abc import Iterable
+
+# torch's CPU allocator and CUDA's libraries raise a plain RuntimeError, so only the words tell.
+_NO_MEMORY = re.compile(
+    r"can't allocate memory|not enough memory|out of memory|bad_alloc|_ALLOC_FAILED|Storage size calculation overflowed"
+)
 
 
 class TwinrunError(Exception):
     """Bad input or trouble. The message names the cause and the fix."""
+
+
+def shortage(error: BaseException | None) -> str | None:
+    """Return what to say if memory or the disk ran out, behind whatever error a library has made of that."""
+    while error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            place = f" at {error.filename}" if error.filename else ""
+            return f"The disk is full{place} ({error.strerror}). Free some space, or write to another disk."
+        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):
+            place = " on the GPU" if re.search("CUDA|CUBLAS|CUDNN", str(error)) else ""
+            wanted = re.search(r"(?i)allocate ([\d.]+ \w+)", str(error))
+            request = f", when asking for {wanted[1]}" if wanted else ""
+            return f"Out of memory{place}{request}. Use a smaller model, batch or table."
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def describe(error: BaseException) -> str:
+    """Return the reason that is stored with a failed run."""
+    return str(error) if isinstance(error, TwinrunError) else shortage(error) or f"{type(error).__name__}: {error}"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

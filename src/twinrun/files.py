@@ -16,7 +16,7 @@ import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, shortage
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -30,6 +30,9 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write does not name its file
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -55,14 +58,14 @@ def read_document(path: Path, kind: type[T], newest: int) -> T:
     try:
         text = path.read_text(encoding="utf-8")
         document = yaml.safe_load(text) if path.suffix == ".yaml" else json.loads(text)
-        if document["format"] > newest:
-            raise TwinrunError(f"{path} has format {document['format']}, from a newer twinrun. Upgrade twinrun.")
-        return TypeAdapter(kind).validate_python(document)
+        if (version := document["format"]) <= newest:
+            return TypeAdapter(kind).validate_python(document)
     except FileNotFoundError:
         raise TwinrunError(f"{path} is missing. Restore it from a copy, or run again.") from None
-    except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
-        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else type(error).__name__
+    except (ValueError, KeyError, TypeError, TwinrunError, yaml.YAMLError) as error:
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "it is cut short, or was edited"
         raise TwinrunError(f"{path} is damaged ({reason}). Restore it from a copy, or run again.") from None
+    raise TwinrunError(f"{path} has format {version}, from a newer twinrun. Upgrade twinrun.")
 
 
 def from_json(text: str, kind: type[T]) -> T | None:
@@ -132,4 +135,5 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 def _unwritable(folder: Path, error: OSError) -> TwinrunError:
     reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
-    return TwinrunError(f"Cannot write to the folder {folder}: {reason}. Choose a folder that you can write to.")
+    advice = f"Cannot write to the folder {folder}: {reason}. Choose a folder that you can write to."
+    return TwinrunError(shortage(error) or advice)

@@ -337,6 +337,8 @@ def test_limits_are_stated():
         read(text(), max_cells=100)
     with pytest.raises(TwinrunError, match=r"'town' has 3 categories.*data\.max_categories"):
         read(text(), max_categories=2)
+    with pytest.raises(TwinrunError, match="300,001 fields, and the limit is 200,000"):
+        read("1," * 300_000)
     for content in ("1," * 25_000_000, text() + "x" * 5_000_000):
         with pytest.raises(TwinrunError, match=r"Line (1|32) .* the limit is 4,000,000"):
             read(content)

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -259,8 +260,12 @@ def test_a_run_folder_equals_the_plain_loop_and_a_stale_replay_is_flagged(cli, t
     found = cli("diff", "run", "plain.py", "--json").json
     assert (found["verdict"], found["steps"], found["notes"]) == ("identical", [72, 72], [])
 
-    settings = Path("run/settings.yaml")
-    settings.write_text(settings.read_text().replace("lr: 0.0001", "lr: 0.0002"))
+    # As if it had run on a machine that rounds differently.
+    checkpoint, result = torch.load("run/last.ckpt"), json.loads(Path("run/result.json").read_text())
+    for history in (checkpoint["history"], result["history"]):
+        history["val/loss"][0] *= 1.001
+    torch.save(checkpoint, "run/last.ckpt")
+    Path("run/result.json").write_text(json.dumps(result))
     assert "does not match its stored history" in cli("record", "run", "--out", "trace").out
 
 

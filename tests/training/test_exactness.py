@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -46,9 +48,25 @@ def test_any_seed_and_batch_size_match(train, tmp_path_factory, seed, batch_size
     assert result["history"]["val/mse"] == plain_loop(seed, 3, batch_size, passes=passes)[0]
 
 
-def test_workers_keep_the_order(train):
-    result = train("data.num_workers=1", "trainer.max_epochs=3")
-    assert result["history"]["val/mse"] == plain_loop(epochs=3)[0]
+@pytest.fixture(params=["fork", pytest.param("forkserver", marks=pytest.mark.exhaustive)])
+def start_method(request):
+    """forkserver is the default from Python 3.14 on."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method(request.param, force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
+@pytest.mark.parametrize("preset", ["fixed_order", "shuffled", "nested_loop"])
+def test_workers_start_once_and_keep_the_order_also_when_resumed(train, start_method, monkeypatch, preset):
+    started, start = [], multiprocessing.process.BaseProcess.start
+    monkeypatch.setattr("multiprocessing.process.BaseProcess.start", lambda own: started.append(start(own)))
+    train(f"experiment={preset}", "data.num_workers=1", "data.batch_size=50", "trainer.max_epochs=2")
+    assert (len(started), multiprocessing.active_children()) == (1, [])
+    result = train("resume=run", "trainer.max_epochs=4")
+    history, weights = plain_loop(epochs=4, batch_size=50, **PRESETS[preset])
+    assert result["history"]["val/mse"] == history
+    assert all(map(torch.equal, weights_in("run/last.ckpt"), weights))
 
 
 @pytest.mark.parametrize("loader", ["dataloader", "slices"])

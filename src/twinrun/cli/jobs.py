@@ -15,6 +15,7 @@ from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.report.run import describe_table, summarise_run
 from twinrun.report.sweep import describe_sweep, save_sweep
+from twinrun.streams import outlive_readers
 from twinrun.training.runs import RunListener
 from twinrun.training.trust import foreign_code
 
@@ -37,7 +38,7 @@ def train_sweep(plan: SweepPlan) -> int:
         print(describe_sweep(sweep))
 
     folder = claim_folder(plan)
-    listener = RunListener(sys.stderr.isatty(), _print_table, on_job=lambda number, text: say(f"job {number}: {text}"))
+    listener = RunListener(sys.stderr.isatty(), _print_table, on_job=_announce)
     needs_trust = any(foreign_code(job.settings) for job in plan.jobs) or bool(code_in_hydra(plan.jobs[0].hydra))
     overrides = [*filter(sets_launcher, plan.overrides), *["trust=true"] * needs_trust]
     with _advice_if_interrupted([folder] * plan.is_grid, overrides):
@@ -54,6 +55,11 @@ def _advice_if_interrupted(folders: list[Path], overrides: list[str]) -> Iterato
             command = shlex.join(["twinrun", "train", f"resume={folders[0]}", *overrides])
             print(f"Interrupted. To continue: {command}", file=sys.stderr)
         raise
+
+
+def _announce(number: int, text: str) -> None:
+    outlive_readers()  # a launcher may run the job in another process
+    say(f"job {number}: {text}")
 
 
 def _print_table(table: Table) -> None:

@@ -3,15 +3,15 @@
 import argparse
 import gc
 import importlib
-import io
-import os
 import sys
+import threading
 from collections.abc import Sequence
 
 from twinrun import __version__
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, shortage
 from twinrun.report.text import printable
 from twinrun.signals import Terminated, raise_on_signals
+from twinrun.streams import outlive_readers
 
 COMMANDS = {
     "train": "train one model, or a sweep of them",
@@ -25,6 +25,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    outlive_readers()
     parser = argparse.ArgumentParser(
         prog="twinrun",
         description="Train small PyTorch models, learn why two runs differ, and whether the difference is real.",
@@ -55,18 +56,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = command.run(arguments)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # as in `twinrun predict ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except TwinrunError as error:
         return _fail(str(error))
-    except OSError as error:
+    except Exception as error:
+        if message := shortage(error):
+            return _fail(message)
+        if not isinstance(error, OSError):
+            raise
         place = f" {error.filename}" if error.filename else ""
-        return _fail(
-            f"Cannot read or write{place}: {error.strerror or error}. Check the path, its rights and the disk."
-        )
-    except MemoryError:
-        return _fail("Out of memory. Use a smaller table, model or batch.")
+        return _fail(f"Cannot read or write{place}: {error.strerror or error}. Check the path and its rights.")
     except KeyboardInterrupt:
         return 130
     except Terminated:
@@ -82,9 +80,8 @@ def _fail(message: str) -> int:
 
 def _tune_process() -> None:
     raise_on_signals()
+    # TensorBoard's thread would print a traceback for a full disk, which the main thread then reports too.
+    threading.excepthook = lambda death: shortage(death.exc_value) or threading.__excepthook__(death)
     # Importing torch and Lightning creates a million long-lived objects, and the collector's default
     # threshold would search them again and again.
     gc.set_threshold(200_000, 20, 20)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # column names must not crash an ASCII terminal

@@ -7,7 +7,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, Override
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -121,6 +121,8 @@ def _grid(axes: list[Override]) -> Iterator[Sequence[str]]:
 def _spellings(axis: Override) -> Iterator[str]:
     if not axis.is_sweep_override():
         return iter([str(axis.input_line)])
+    if isinstance(sweep := axis.value(), RangeSweep) and list(islice(sweep.range(), MOST_JOBS, MOST_JOBS + 1)):
+        sweep.shuffle = False  # Hydra would list all of it before it can be counted
     return (f"{axis.get_key_element()}={value}" for value in axis.sweep_string_iterator())
 
 

@@ -14,6 +14,8 @@ from twinrun.config.grid import SweepPlan, plan_sweep
 from twinrun.config.overrides import key_of, literal
 from twinrun.data.sources import STORED_FRAME
 from twinrun.errors import TwinrunError
+from twinrun.training.consistency import contradiction, first_change, open_run
+from twinrun.training.folder import RunFolder
 from twinrun.training.trust import foreign_code, refuse_code
 
 _LAUNCHER_CHOICES = ("launcher", "hydra/launcher")
@@ -50,16 +52,38 @@ def plan_stored_sweep(folder: Path, trust: bool, launching: list[str]) -> SweepP
     if not trust:
         in_jobs = [name for job in plan.jobs for name in (*foreign_code(job.settings), *code_in_hydra(job.hydra))]
         refuse_code(in_jobs + code_in_hydra(OmegaConf.to_container(plan.config.hydra)), folder, "add trust=true")
+    _check_jobs(plan, folder, trust)
     return replace(plan, continued=True)
+
+
+def _check_jobs(plan: SweepPlan, folder: Path, trust: bool) -> None:
+    """The runs in the folder must be whole, and be those that the command makes."""
+    command = folder / "multirun.yaml"
+    for run in sorted(file.parent for file in folder.rglob("result.json")):
+        result = RunFolder(run).read_result()
+        if result.job is None or not RunFolder(run).holds_run:
+            continue
+        _, settings = open_run(run, trust, "add trust=true")
+        if result.job not in range(len(plan.jobs)):
+            raise contradiction(command, run, f"It has no job {result.job}")
+        job = plan.jobs[result.job]
+        # Loggers and callbacks may name a time or a folder, and a job that resumes a run takes that run's settings.
+        if not job.request.resume and (change := first_change(settings, job.settings, ("logger", "callbacks"))):
+            raise contradiction(command, run / "settings.yaml", change)
+        if result.varied and result.varied != job.varied:
+            raise contradiction(command, run / "result.json", f"One has the job {job.name}")
 
 
 def _read_command(file: Path) -> tuple[App, list[str], Path]:
     try:
-        stored = yaml.safe_load(file.read_text(encoding="utf-8"))["hydra"]
+        config = yaml.safe_load(text := file.read_text(encoding="utf-8"))
+        if not text.endswith("\n") or not config.keys() >= {"seed", "data", "model", "optimizer", "trainer"}:
+            raise ValueError  # it is cut short
+        stored = config["hydra"]
         sources = {source["provider"]: Path(source["path"]) for source in stored["runtime"]["config_sources"]}
         app = App(sources.get("command-line"), stored["job"]["config_name"])
         return app, stored["overrides"]["task"] + stored["overrides"]["hydra"], Path(stored["runtime"]["cwd"])
-    except (yaml.YAMLError, ValueError, TypeError, KeyError):
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
         raise TwinrunError(f"{file} is damaged. Resume the jobs one by one, or start a new sweep.") from None
 
 

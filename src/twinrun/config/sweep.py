@@ -15,7 +15,7 @@ from twinrun.config.compose import task_overrides
 from twinrun.config.grid import SweepPlan, job_name, varied_values
 from twinrun.config.overrides import key_of, literal
 from twinrun.config.request import Request, score_of
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, describe
 from twinrun.files import exclusive, make_folder
 from twinrun.training.devices import MissingDevice
 from twinrun.training.folder import RunFolder
@@ -175,5 +175,4 @@ def _collect(plan: SweepPlan, folder: Path, lost: Result) -> list[Run]:
 
 
 def _first_line(error: Exception) -> str:
-    text = str(error).strip().partition("\n")[0]
-    return text if isinstance(error, TwinrunError) else f"{type(error).__name__}: {text}"
+    return describe(error).strip().partition("\n")[0]

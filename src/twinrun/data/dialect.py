@@ -59,7 +59,7 @@ def find_delimiter(lines: Sequence[str], chosen: str) -> str:
 
 def _is_one_column(lines: Sequence[str]) -> bool:
     """Whether there is one name above numbers like 2,5 or 3 kg."""
-    name, *cells = [clean(line) for line in lines] or [""]
+    name, *cells = [clean(line[:2000]) for line in lines] or [""]
     numbers = cells if " " in name else [split_unit(cell)[0] for cell in cells]
     lone_name = not re.search(r"[,;\t|]", name) and not is_value(name)
     splittable = "," in "".join(cells) or numbers != cells
@@ -75,7 +75,7 @@ def _fit(lines: Sequence[str], delimiter: str) -> float:
     if not body or (width := Counter(map(len, body)).most_common(1)[0][0]) < 2:
         return 0
     regular = sum(len(row) == width for row in body) / len(body)
-    cells = [clean(cell) for row in body[:20] for cell in row]
+    cells = [clean(cell[:2000]) for row in body[:20] for cell in row[:500]]
     score = regular - sum(map(_is_unsplit, cells)) / len(cells)
     headed = any(len(row) == width and not re.search(r"\d", "".join(row)) for row in rows[:10])  # below a title
     score += 0.02 * (len(rows[0]) == width or headed)

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.cores import installed_memory
 from twinrun.data.encoder import Encoder
 from twinrun.data.partition import Indices, Partition, partition_rows
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError, list_setting
-from twinrun.settings import Settings
+from twinrun.settings import OptimizerSettings, Settings, spell
 
 
 class Examples(NamedTuple):
@@ -67,7 +69,22 @@ def checked_partition(table: Table, settings: Settings) -> Partition:
             "Remove it, or set data.task=classification."
         )
     check_cells(table, settings)
+    _check_weights(table, settings)
     return rows
+
+
+def _check_weights(table: Table, settings: Settings) -> None:
+    """Linux grants more memory than it has, and then kills the process without a word."""
+    if isinstance(settings.model, dict):
+        return
+    weights = sum(a * b for a, b in pairwise([len(table.features), *settings.model.hidden, 1]))
+    is_adam = isinstance(settings.optimizer, OptimizerSettings) and settings.optimizer.name != "sgd"
+    copies = 1 if settings.trainer.accelerator != "cpu" else 4 if is_adam else 2  # with gradients and moments
+    if (needed := 4 * copies * weights) > installed_memory():
+        raise TwinrunError(
+            f"Out of memory: model.hidden={spell(settings.model.hidden)} has {weights:,} weights, which need "
+            f"{needed // 10**9:,} GB, and this machine has {installed_memory() // 10**9:,} GB. Use smaller layers."
+        )
 
 
 def check_cells(table: Table, settings: Settings) -> None:

@@ -20,6 +20,7 @@ from twinrun.data.sheet import Hints, Sheet, check_size, name_key
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 
+MOST_COLUMNS = 200_000
 _CODE = re.compile(r"0[\dxX]\w*")  # such as 007, which is not 7
 
 
@@ -34,7 +35,7 @@ def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
         )
     head = [line.decode() for line in islice(io.BytesIO(data), SAMPLE_ROWS)]
     delimiter = find_delimiter(head, settings.delimiter)
-    sample = [(line, [clean(cell) for cell in cells]) for line, cells in _numbered(head, delimiter)]
+    sample = list(_sample(head, delimiter, path))
     is_excel_hint = head[0].lstrip('"').startswith("sep=")
     layout = find_layout(sample[is_excel_hint:], path.name, settings, hints)
     body = [cells for line, cells in sample if line >= layout.first_line and not layout.repeats_header(cells)]
@@ -79,10 +80,15 @@ def _load(path: Path, settings: DataSettings) -> tuple[bytes, str]:
     return text.encode(), encoding
 
 
-def _numbered(lines: list[str], delimiter: str) -> Iterator[Row]:
+def _sample(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
     number = 1
     for cells in split_lines(lines, delimiter):
-        yield number, cells
+        if len(cells) > MOST_COLUMNS:
+            raise TwinrunError(
+                f"Line {number} of {path.name} has {len(cells):,} fields, and the limit is {MOST_COLUMNS:,}. "
+                "Give a table with one row on each line, or fewer columns."
+            )
+        yield number, list(map(clean, cells))
         number += "".join(cells).count("\n") + 1
 
 

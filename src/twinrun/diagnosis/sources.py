@@ -12,8 +12,8 @@ from twinrun.trace.command import Command
 from twinrun.trace.launch import record
 from twinrun.trace.options import Options
 from twinrun.trace.trace import LOGS, Trace
+from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
-from twinrun.training.trust import require_trust
 
 
 class Source(Protocol):
@@ -42,10 +42,10 @@ def parse_source(text: str, trust: bool = False) -> Source:
     run = RunFolder(Path(text))
     if not run.holds_run:
         raise TwinrunError(f"{text} is neither a run folder nor a trace. Give a folder that train or record made.")
-    require_trust(run.read_settings(), trust, text, "add --trust")
+    _, settings = open_run(run.path, trust, "add --trust")
     if not run.read_result().losses:
         raise TwinrunError(f"The run {text} has not finished an epoch. Continue it with: twinrun train resume={text}")
-    if run.read_settings().trainer.devices > 1:
+    if settings.trainer.devices > 1:
         raise TwinrunError(f"The run {text} is distributed, and cannot be replayed. Give its train command instead.")
     return RunSource(Command(text, ["-m", "twinrun.training.replay", text]), run)
 

@@ -17,6 +17,7 @@ from twinrun.study.engines.scripts import is_run
 from twinrun.study.plan import Arm, Plan, Score
 from twinrun.study.store import StudyFolder
 from twinrun.trace.command import Command
+from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import HIGHER_IS_BETTER, METRICS
 from twinrun.training.runs import check_run, check_table
@@ -93,13 +94,11 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
     for path in folders:
         if (path / "trace.json").exists():
             raise TwinrunError(f"{path} is a trace, which cannot be run with other seeds. Give its script.")
-    runs = [RunFolder.open(path) for path in folders]
-    stored = [run.read_settings() for run in runs]
-    for run, settings in zip(runs, stored, strict=True):
-        require_trust(settings, options.trust, run.path, "add --trust")
+    runs = [open_run(path, options.trust, "add --trust") for path in folders]
+    for run, settings in runs:
         check_table(run.read_result(), tables.of(settings), settings)
     if len(runs) == 2:
-        arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
+        arms, notes = attribution_arms((a, b), runs[0][1], runs[1][1], tables)
         return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
     return plan_scripts([Arm(a, command=a), Arm(b, command=b)], [_script_digest(a), _script_digest(b)], options)

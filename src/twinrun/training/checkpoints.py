@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, shortage
 from twinrun.files import atomic
 
 FORMAT = 2
@@ -29,7 +29,7 @@ def read_checkpoint(path: Path, trusted: bool = False) -> dict[str, Any]:
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=not trusted)
         version = checkpoint["twinrun_format"]
     except Exception as error:  # torch raises many types, depending on where the damage lies
-        raise TwinrunError(f"The checkpoint {path} is damaged or not twinrun's. {advice}") from error
+        raise TwinrunError(shortage(error) or f"The checkpoint {path} is damaged or not twinrun's. {advice}") from error
     if version > FORMAT:
         raise TwinrunError(f"{path} has format {version}, from a newer twinrun. Upgrade twinrun.")
     return checkpoint

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from twinrun.errors import TwinrunError, suggest_key
+from twinrun.errors import TwinrunError, shortage, suggest_key
 from twinrun.model import build_mlp, build_update_rule
 from twinrun.settings import Component, Settings
 from twinrun.training.home import working_folder
@@ -91,6 +91,8 @@ def blamed_on(action: str, key: str) -> Iterator[None]:
     except TwinrunError:
         raise
     except Exception as error:
+        if message := shortage(error):
+            raise TwinrunError(message) from error
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__

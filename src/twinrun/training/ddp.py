@@ -13,6 +13,7 @@ from twinrun.cores import available_cores
 from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 from twinrun.signals import child_process, deferred_signals, end_with_parent
+from twinrun.streams import outlive_readers
 from twinrun.training.folder import RunFolder
 from twinrun.training.home import working_folder
 from twinrun.training.result import Result
@@ -48,6 +49,7 @@ def _environment(folder: RunFolder, processes: int) -> dict[str, str]:
 
 
 def _run_rank(path: str, parent: str, *flags: str) -> None:
+    outlive_readers()
     if "LOCAL_RANK" not in os.environ:  # the other ranks are this one's children, and end with it
         end_with_parent(int(parent))
     from twinrun.training.fit import fit

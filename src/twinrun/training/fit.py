@@ -12,13 +12,14 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from twinrun.data.split import Split
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, describe
 from twinrun.files import plain
 from twinrun.settings import Settings
 from twinrun.signals import deferred_signals
 from twinrun.training.callbacks import Diverged, ExactResume, History, StopWhenDue
 from twinrun.training.checkpointing import best_checkpoint, last_checkpoint
 from twinrun.training.checkpoints import read_checkpoint
+from twinrun.training.consistency import origin_of
 from twinrun.training.datamodule import TabularDataModule
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import Environment, RunFolder
@@ -49,6 +50,7 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
         ]
         trainer = build_trainer(settings, folder.path, callbacks, build_loggers(settings, folder.path), show_bar)
         model, data = _new_model(settings, split), TabularDataModule.from_split(settings, split)
+        model.origin = origin_of(settings, split.encoder)
         try:
             if trainer.is_global_zero and earlier is None:
                 device = torch.cuda.get_device_name() if choose_device(settings.trainer) == "cuda" else "cpu"
@@ -66,7 +68,7 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
             # submitit exits too, once it has requeued the job.
             result.status = "interrupted" if signals or isinstance(error, SystemExit) else "failed"
             if result.status == "failed":
-                result.reason = str(error) if isinstance(error, TwinrunError) else f"{type(error).__name__}: {error}"
+                result.reason = describe(error)
             if not signals:
                 raise
         finally:

@@ -21,8 +21,8 @@ _PACKAGES = ("twinrun", "torch", "lightning", "torchmetrics", "numpy", "scikit-l
 
 @dataclass(frozen=True)
 class _StoredSettings:
-    format: int
     settings: Settings
+    format: int = FORMAT  # it comes last, so that a file which is cut short lacks it
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ class RunFolder:
         return self.path / "last.ckpt"
 
     def read_settings(self) -> Settings:
-        settings = read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
+        file = self.path / "settings.yaml"
+        settings = read_document(file, _StoredSettings, FORMAT).settings
+        if "devices" not in file.read_text(encoding="utf-8"):  # twinrun 0.1 has `format` first, and this last
+            raise TwinrunError(f"{file} is damaged (it is cut short). Restore it from a copy, or run again.")
         return self.with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
 
     def keep_frame(self, settings: Settings) -> Settings:
@@ -87,7 +90,7 @@ class RunFolder:
                 file.unlink()
 
     def write_settings(self, settings: Settings) -> None:
-        text = yaml.safe_dump(plain(_StoredSettings(FORMAT, settings)), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(plain(_StoredSettings(settings)), sort_keys=False, allow_unicode=True)
         write_text(self.path / "settings.yaml", text)
 
     def read_result(self) -> result.Result:

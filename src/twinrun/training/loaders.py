@@ -1,5 +1,6 @@
 """DataLoaders that draw from torch's generator exactly when a plain script does."""
 
+import multiprocessing
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,12 +26,16 @@ def already_collated(batch: Any) -> Any:
 class EpochLoader(DataLoader[Batch]):
     """Pass over the rows `passes` times.
 
-    It draws from the global generator; a private one, or persistent workers, would change the order. Nothing is
-    drawn until the first batch is asked for, as Lightning makes the iterator before a resumed run has its generator.
+    It draws from the global generator; a private one would change the order. Nothing is drawn
+    until the first batch is asked for, as Lightning makes the iterator before a resumed run has its generator.
     """
 
     def __init__(self, dataset: BatchedTensors, passes: int = 1, **options: Any) -> None:
         options["collate_fn"] = already_collated
+        # Unless Python forks, which it no longer does from 3.14 on, each new worker would import torch for seconds.
+        options["persistent_workers"] = bool(options.get("num_workers"))
+        if options["persistent_workers"]:
+            multiprocessing.set_forkserver_preload(["__main__", __name__])
         super().__init__(dataset, **options)
         self.passes = passes
 
@@ -42,6 +47,8 @@ class EpochLoader(DataLoader[Batch]):
             yield from self.one_pass()
 
     def one_pass(self) -> Iterator[Batch]:
+        if self._iterator is not None:  # a new iterator would draw its workers' seed, and one that is reused does not
+            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
         return super().__iter__()
 
 

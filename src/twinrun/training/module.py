@@ -54,6 +54,7 @@ class TabularModule(LightningModule):
         model, optimizer, scheduler = (plain(self.settings)[name] for name in groups)
         self.save_hyperparameters(ignore=["net", "trust", "settings"])
 
+        self.origin: dict[str, Any] = {}  # in a run folder, what its other files must agree with
         self.regression = outputs == 1
         self.mlp = build_network(inputs, outputs, self.settings) if net is None else net  # checkpoints use this name
         self.class_weights: Tensor | None
@@ -65,6 +66,9 @@ class TabularModule(LightningModule):
     def load_from_checkpoint(cls, *arguments: Any, trust: bool = False, **options: Any) -> Self:
         """As in Lightning, but a checkpoint is data: the code that it names is imported only with `trust=True`."""
         return super().load_from_checkpoint(*arguments, trust=trust, **options)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["origin"] = self.origin
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]

@@ -18,8 +18,8 @@ from twinrun.data.table import Column
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import FILE_SETTINGS, Settings
 from twinrun.training.checkpoints import read_checkpoint
+from twinrun.training.consistency import open_run
 from twinrun.training.ensemble import StoredEnsemble, restore_network
-from twinrun.training.folder import RunFolder
 from twinrun.training.trust import require_trust
 
 _CELLS_AT_ONCE = 10_000_000
@@ -101,9 +101,8 @@ def _open(path: Path, trust: bool) -> tuple[Settings, Encoder, nn.Module]:
         return stored.settings, stored.encoder, stored.load(path, trust)
     if (path / "search.json").exists():
         raise TwinrunError(f"The search in {path} has no model yet. To finish it: twinrun tune --resume {path}")
-    folder = RunFolder.open(path)
-    settings, encoder = folder.read_settings(), folder.read_encoder()
-    require_trust(settings, trust, path, "add trust=true")
+    folder, settings = open_run(path, trust, "add trust=true")
+    encoder = folder.read_encoder()
     weights = {
         name.removeprefix("mlp."): own for name, own in read_checkpoint(folder.best, trust)["state_dict"].items()
     }

@@ -9,15 +9,20 @@ from typing import Any
 from twinrun.data.sources import load_table
 from twinrun.data.split import Split, make_split
 from twinrun.data.table import Table
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, describe
 from twinrun.files import exclusive, make_folder
 from twinrun.settings import Settings, spell
+from twinrun.training.consistency import (
+    CHANGEABLE_ON_RESUME,
+    REREADING,
+    contradiction,
+    encoding_of,
+    open_run,
+    same_encoding,
+)
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import LOSS, Result
-from twinrun.training.trust import require_trust
-
-CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path", "data.num_workers")
 
 
 @dataclass(frozen=True)
@@ -66,16 +71,17 @@ def resume_run(
     place: Result | None = None,
 ) -> Run:
     """With `copy_to`, a copy continues, and takes its place in a sweep from `place`."""
-    folder = RunFolder.open(path)
+    folder, stored = open_run(path, trust, "add trust=true")
     with exclusive(folder.path):
-        stored = folder.read_settings()
-        require_trust(stored, trust, path, "add trust=true")
         settings = _settings_to_resume(stored, changes)
         choose_device(settings.trainer)
         table = load_table(settings.data)
         split = make_split(table, settings)
         result = folder.read_result() if (path / "result.json").exists() else Result()
         check_table(result, table, settings)
+        file = path / "encoder.json"
+        if file.exists() and not same_encoding(folder.read_encoder(), encoding_of(split.encoder)):
+            raise contradiction(file, Path(table.name), "The columns are encoded differently")
         _check_checkpoints(folder, result, settings, trust)
         in_place = copy_to is None or copy_to.resolve() == path.resolve()
         if in_place and result.status == "completed" and settings == stored and (path / "curve.png").exists():
@@ -85,6 +91,7 @@ def resume_run(
         if place:
             result = replace(result, job=place.job, varied=place.varied)
         if copy_to is None or in_place:
+            folder.write_result(replace(result, status="running"))  # it is not completed by the new settings
             folder.write_settings(settings)
             return _train(folder, settings, split, result, listener)
 
@@ -110,7 +117,8 @@ def check_table(result: Result, table: Table, settings: Settings) -> None:
     if result.data.digest not in ("", table.digest):
         raise TwinrunError(
             f"The table {settings.data.path} has changed since the run began. "
-            "Restore the original, point data.path at a copy of it, or start a new run."
+            "Restore the original, point data.path at a copy of it, or start a new run. "
+            "If it is twinrun that has changed, see 'Upgrading' in docs/formats.md."
         )
 
 
@@ -133,7 +141,7 @@ def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, 
     except BaseException as error:
         if (folder.path / "result.json").exists() and (stored := folder.read_result()).status == "running":
             stored.status = "failed" if isinstance(error, Exception) else "interrupted"
-            stored.reason = str(error) or None
+            stored.reason = describe(error) if isinstance(error, Exception) else None
             folder.write_result(stored)
         raise
     _plot(folder, result)
@@ -167,7 +175,7 @@ def refuse_to_overwrite(folder: RunFolder) -> None:
 def _settings_to_resume(stored: Settings, changes: Mapping[str, Any]) -> Settings:
     settings = stored.changed(changes)
     for key, (old, new) in stored.differences(settings).items():
-        if key not in CHANGEABLE_ON_RESUME:
+        if key not in (*CHANGEABLE_ON_RESUME, *REREADING):
             raise TwinrunError(
                 f"The run has {key}={spell(old)}, and cannot resume with {spell(new)}. Remove that override, "
                 f"or start a new run. Only {', '.join(CHANGEABLE_ON_RESUME)} may change."

@@ -1,0 +1,114 @@
+"""Open a stored run, and refuse one whose files contradict each other.
+
+The checkpoints are the witnesses: they have checksums, and record the settings and the encoder that made them.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from twinrun import trees
+from twinrun.data.encoder import Encoder
+from twinrun.errors import TwinrunError
+from twinrun.files import plain
+from twinrun.settings import Settings, spell
+from twinrun.training.folder import RunFolder
+from twinrun.training.result import Result
+from twinrun.training.trust import require_trust
+
+CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path", "data.num_workers")
+# These may change too, as long as the table's digest does not: they make a newer twinrun read it as an older one did.
+REREADING = ("data.totals", "data.sheet", "data.numeric", "data.categorical", "data.dates")
+
+
+def open_run(path: Path, trust: bool, how: str) -> tuple[RunFolder, Settings]:
+    """`how` is the way to trust the run, such as "add --trust". A missing file is left to whoever needs it."""
+    from twinrun.training.checkpoints import read_checkpoint
+
+    folder = RunFolder.open(path)
+    settings = folder.read_settings()
+    require_trust(settings, trust, path, how)
+    folder.read_environment()
+    result = folder.read_result() if (path / "result.json").exists() else Result()
+    encoder = folder.read_encoder() if (path / "encoder.json").exists() else None
+    checkpoints = {file: read_checkpoint(file, trust) for file in (folder.last, folder.best) if file.exists()}
+    for file, checkpoint in checkpoints.items():
+        own = checkpoint.get("hyper_parameters")
+        if own is None:
+            raise TwinrunError(f"{file} is no run's checkpoint. Restore it from a copy, or train again.")
+        origin = checkpoint.get("origin") or own  # format 1 has the settings among its hyperparameters
+        if "settings" in origin and (change := first_change(Settings.parse(origin["settings"]), settings)):
+            raise contradiction(path / "settings.yaml", file, change)
+        if encoder and not _made_with(encoder, own, origin.get("encoding")):
+            raise contradiction(path / "encoder.json", file, "The columns are encoded differently")
+    if encoder and result.data.digest and not _describes(result, encoder):
+        raise contradiction(path / "encoder.json", path / "result.json", "They name other columns or classes")
+    if result.status == "completed":
+        _check_result(folder, result, settings, checkpoints)
+    return folder, settings
+
+
+def origin_of(settings: Settings, encoder: Encoder) -> dict[str, Any]:
+    """What a checkpoint records."""
+    return {"settings": plain(settings), "encoding": encoding_of(encoder)}
+
+
+def encoding_of(encoder: Encoder) -> list[dict[str, Any]]:
+    """Without the names, as a run may resume from a copy of its table that spells them differently."""
+    columns = map(plain, (*encoder.features, encoder.target))
+    return [{key: value for key, value in column.items() if key != "name"} for column in columns]
+
+
+def same_encoding(encoder: Encoder, recorded: list[dict[str, Any]]) -> bool:
+    """A mean's last bits may differ between the machines that a run has been on."""
+    own = encoding_of(encoder)
+    pairs = zip(own, recorded, strict=True)
+    return len(own) == len(recorded) and all(_close(now.get(key), then[key]) for now, then in pairs for key in then)
+
+
+def first_change(then: Settings, now: Settings, free: tuple[str, ...] = ()) -> str | None:
+    """Describe a difference in a setting that no run can change. `free` has more beginnings of keys that may."""
+    for key, (old, new) in then.differences(now).items():
+        if key not in (*CHANGEABLE_ON_RESUME, *REREADING) and not key.startswith(free):
+            return f"One has {key}={spell(new)}, and the other {spell(old)}"
+    return None
+
+
+def contradiction(file: Path, witness: Path, reason: str) -> TwinrunError:
+    return TwinrunError(
+        f"{file} contradicts {witness}. {reason}, so one of them was edited, is damaged or is from another run. "
+        "Restore it from a copy, or train again."
+    )
+
+
+def _close(a: object, b: object) -> bool:
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_close, a, b))
+    return math.isclose(a, b, abs_tol=1e-12) if isinstance(a, float) and isinstance(b, float) else a == b
+
+
+def _made_with(encoder: Encoder, hyperparameters: dict[str, Any], encoding: list[dict[str, Any]] | None) -> bool:
+    if encoding:
+        return same_encoding(encoder, encoding)
+    recorded = [hyperparameters[key] for key in ("inputs", "outputs", "target_scale")]
+    return _close([encoder.inputs, encoder.outputs, encoder.target.scale], recorded)
+
+
+def _describes(result: Result, encoder: Encoder) -> bool:
+    names = [column.name for column in (*encoder.features, encoder.target)]
+    return names == [*result.data.features, result.data.target] and list(encoder.classes) == result.data.classes
+
+
+def _check_result(folder: RunFolder, result: Result, settings: Settings, checkpoints: dict[Path, Any]) -> None:
+    """Only a completed run's result.json is known to be level with its checkpoints."""
+    file, last, best = folder.path / "result.json", checkpoints.get(folder.last), checkpoints.get(folder.best)
+    if last:
+        expected = replace(result, updates=last["global_step"])
+        expected.record(last.get("history", {}))
+        if keys := trees.differences(plain(expected), plain(result)):
+            raise contradiction(file, folder.last, f"They differ in {next(iter(keys))}")
+        if settings.trainer.max_epochs <= last["epoch"]:
+            raise contradiction(folder.path / "settings.yaml", folder.last, "It allows fewer epochs than were made")
+    if best and best["epoch"] != result.best_epoch:
+        raise contradiction(file, folder.best, "They differ in the best epoch")
