@@ -48,9 +48,10 @@ def test_a_run_of_version_2_predicts_and_resumes_with_its_scheduler(train):
     assert after["train/lr"] == pytest.approx([0.05, 0.05, 0.005, 0.005, 0.0005])
 
 
-def test_a_trace_is_a_side_of_a_diff(cli):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_trace_is_a_side_of_a_diff(cli, warm, version):
     Path("faster.py").write_text(Path("script.py").read_text().replace("lr=0.1", "lr=0.2"))
-    found = cli("diff", "trace", "faster.py", "--json").json
+    found = cli("diff", ROOT / "tests/samples" / version / "trace", "faster.py", "--json").json
     assert found["steps"] == [2, 2]
     assert [(cause["kind"], cause["step"]) for cause in found["causes"]] == [("learning_rate", 1)]
     assert "script.py:6" in found["causes"][0]["where"]

@@ -19,6 +19,7 @@ from twinrun.trace.recording.probes import attach  # noqa: F401  (once here, and
 from twinrun.trace.recording.session import Session
 
 cold_run = launch.run
+torch.overrides.resolve_name(torch.add)  # builds a table, which each fork would need
 
 
 @contextmanager

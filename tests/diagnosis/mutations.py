@@ -74,7 +74,7 @@ VARIETY = {
         "torch.optim.AdamW(model.parameters(), lr=0.003)",
         "torch.optim.RMSprop(model.parameters(), lr=0.003)",
     ],
-    "steps": [20, 60, 150, 400],
+    "steps": [10, 10, 20, 20, 20, 40, 40, 60, 200],
 }
 # In these, S stands for the size: `now(size)` is 0 outside the change's steps.
 CHANGES = {

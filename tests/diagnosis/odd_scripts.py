@@ -28,6 +28,8 @@ MODELS = [
     "model = nn.Linear(4, 1); prune.l1_unstructured(model, 'weight', 0.5)",
     "model = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 3), nn.ReLU(), nn.Linear(3, 1)))",
     "model = torch.jit.trace(nn.Linear(4, 1), torch.ones(2, 4))",
+    "model = nn.Linear(4, 1); model.register_buffer('vast', torch.ones(1).expand(10**6, 10**6), persistent=False)",
+    "model = nn.Linear(4, 1); model.register_buffer('fp8', torch.ones(3).to(torch.float8_e4m3fn), persistent=False)",
     "model = nn.DataParallel(nn.Linear(4, 1))",
     """class Net(nn.Linear):
     __hash__, __len__ = object.__hash__, lambda self: 0

@@ -6,6 +6,8 @@ import re
 import torch
 from conftest import ROOT
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import BaseTorchFunctionMode
 
 from twinrun.trace.recording import torch_compat as compat
@@ -40,6 +42,14 @@ def test_transformed_tensors_are_unwrapped():
     assert seen[1] == [2, 2]
     assert torch.func.grad(lambda w: w.sum() * compat.transforms_are_active())(x).all()
     assert not compat.transforms_are_active()
+
+
+def test_tracing_and_fake_tensors_are_told():
+    seen = []
+    make_fx(lambda x: seen.append(compat.is_being_traced()) or x + 1)(torch.ones(2))
+    with FakeTensorMode():
+        seen += [compat.is_being_traced(), compat.is_fake(torch.ones(2))]
+    assert (seen, compat.is_being_traced(), compat.is_fake(torch.ones(2))) == ([True] * 3, False, False)
 
 
 def test_flatten_keeps_logical_order():

@@ -88,6 +88,7 @@ def test_a_tiny_change_out_of_nowhere_is_not_rounding(cli):
     ("a", "b"),
     [
         ("print('loss 0.1234 correct 27/30')", "print('loss 0.1234 correct 25/30')"),
+        pytest.param("print('n 0.25\\naccuracy', 0.9)", "print('n 0.25\\naccuracy', 0.8)", marks=slow),
         pytest.param("print('score 0.53')", "print('score nan')", marks=slow),
         pytest.param("print('cost 1,234.5')", "print('cost 2,234.5')", marks=slow),
         pytest.param("print('loss 0.1234, accuracy 0.81')", "print('loss=0.1234 | accuracy=0.85')", marks=slow),
@@ -169,3 +170,21 @@ def test_every_fact_has_words():
     words = (ROOT / "src/twinrun/report/causes.py").read_text()
     unworded = [k for k in descendants(facts.Fact) if not any(f"f.{base.__name__}(" in words for base in k.__mro__)]
     assert unworded == []
+
+
+@slow
+def test_a_wrapped_optimizers_schedule_and_the_line_that_alters_a_gradient_are_named(cli):
+    wrapper = "W = type('W', (torch.optim.Optimizer,), {'__init__': lambda s: vars(s).update(vars(optimizer))})"
+    b = Path(script("b.py", each="schedule.step()"))
+    text = b.read_text().replace("for step", f"{wrapper}\nschedule = torch.optim.lr_scheduler.StepLR(W(), 5)\nfor step")
+    altering = "    size = model[0].weight.grad.norm()\n    nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n"
+    b.write_text(text.replace("    optimizer.step()", altering + "    optimizer.step()"))
+    rate, clipping = cli("diff", script("a.py"), b, "--json").json["causes"]
+    assert ("StepLR" in rate["message"], "clip_grad_norm_" in clipping["lines"][0]["text"]) == (True, True)
+
+
+@slow
+def test_more_draws_by_the_same_line_are_counted(cli):
+    loss, probe = "F.mse_loss(model(X[(rows := torch.randint(64, (8,)))]), Y[rows])", "torch.randint(64, (8,))"
+    a, b = (script(name, loss=loss, each=f"[{probe} for _ in range({n})]") for name, n in (("a.py", 1), ("b.py", 3)))
+    assert "B calls randint 3 times and A 1" in cli("diff", a, b, "--json").json["causes"][0]["message"]

@@ -42,7 +42,8 @@ def _in_moments(pair: Pair, rescaled: bool) -> Iterator[Breach]:
                 yield Breach(step, "gradient", math.inf)
             continue
         # Where one run edits and the other's rule does the same, only the sum of both shows it.
-        grown = [m.after - (last[side].after if rescaled and last else m.before) for side, m in enumerate((a, b))]
+        starts = (a.before, b.before) if not rescaled else (last[0].after, last[1].after) if last else (a.before,) * 2
+        grown = a.after - starts[0], b.after - starts[1]
         size, weights, last = math.sqrt(max(a.gradient, b.gradient)), math.sqrt(a.before), (a, b)
         largest, loss = max(largest, size), max(_MEMORY * loss, abs(first.loss or 0))
         descent, growth = max(_MEMORY * descent, abs(a.descent)), max(_MEMORY * growth, abs(grown[0]))

@@ -78,6 +78,10 @@ class DroppedRows(Fact, kind="dropped_samples"):
     short_batch: bool  # else the same rows in each pass
 
 
+class SkippedBatch(Fact, kind="dropped_samples"):
+    rows: int
+
+
 class OtherOrder(Fact, kind="batch_order"):
     """`values` say how each run orders its rows: "fixed", "shuffled", the draw that does it, or None if unknown."""
 
@@ -110,8 +114,8 @@ class Unseeded(Fact, kind="unseeded"):
 
 class ShiftedDraws(Fact, kind="rng_stream"):
     drawn: str  # "order", "inputs", or the function that makes the noise
-    reason: Literal["workers", "seed", "reseeded", "extra draw", "unknown"]
-    detail: Any = None  # both runs' workers or seeds, the extra draw, or the generator's name
+    reason: Literal["workers", "seed", "reseeded", "extra draw", "more draws", "unknown"]
+    detail: Any = None  # both runs' workers or seeds, the extra draw (with both counts), or the generator's name
 
 
 class RedrawnInBackward(Fact, kind="rng_stream"): ...
@@ -143,6 +147,10 @@ class OtherDropout(Fact, kind="architecture"): ...
 
 
 class OtherNormMomentum(Fact, kind="architecture", moves_weights=False): ...
+
+
+class OtherNormRows(Fact, kind="architecture"):
+    """An update has the same rows, but ranks or accumulation cut them up. `values` are the rows of one part."""
 
 
 class TrainsInEvalMode(Fact, kind="train_eval_mode"):
@@ -243,6 +251,9 @@ class OtherStatistics(Fact, kind="unexplained", moves_weights=False): ...
 
 
 class StrayStatistics(Fact, kind="train_eval_mode", moves_weights=False): ...
+
+
+class RecomputedStatistics(Fact, kind="train_eval_mode", moves_weights=False): ...
 
 
 # The length, and the score.

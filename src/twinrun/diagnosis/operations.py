@@ -14,15 +14,25 @@ _RESHAPES = {"view", "reshape", "flatten"}
 
 
 class Difference:
-    """False if there is none. Reshaping is passed over, as long as something else is left to tell."""
+    """False if there is none. Reshaping is passed over, as long as something else is left to tell.
 
-    def __init__(self, ours: list[Value], theirs: list[Value]) -> None:
+    On the `same_batch`, equal operations may still be given other tensors, such as a mask. It then points at the first.
+    """
+
+    def __init__(self, ours: list[Value], theirs: list[Value], same_batch: bool = False) -> None:
         options = [_first_unlike(ours, theirs, skipped) for skipped in (_PLUMBING | _RESHAPES, _PLUMBING, {PICK})]
         # Where the programs then differ in length, what was passed over stood in for an operation.
         self.a, self.b, _ = next((found for found in options if found[2]), next(filter(any, options), options[0]))
+        self._in_calls = bool(self.a or self.b)
+        if same_batch and not self._in_calls:
+            operations = zip(
+                *([value for value in side if value.kind == "op"] for side in (ours, theirs)), strict=False
+            )
+            unlike = ((a, b) for a, b in operations if a.given and b.given and a.given != b.given)
+            self.a, self.b = next(unlike, (None, None))
 
     def __bool__(self) -> bool:
-        return bool(self.a or self.b)
+        return self._in_calls
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -34,11 +44,17 @@ class Difference:
 
     @property
     def places(self) -> Places:
-        return both(self.a.location if self.a else "", self.b.location if self.b else "") if self else []
+        return both(self.a.location if self.a else "", self.b.location if self.b else "") if self.calls else []
 
     @property
     def calls(self) -> Calls:
-        return (_spell(self.a, self.b), _spell(self.b, self.a)) if self else None
+        if self:
+            return _spell(self.a, self.b), _spell(self.b, self.a)
+        if not (self.a and self.a.given and self.b and self.b.given):
+            return None
+        ours, theirs = self.a.given[0], self.b.given[0]
+        other = "it on one with other values" if ours == theirs else f"it on one of shape {theirs}"
+        return f"{_spell(self.a, self.b)} on a tensor of shape {ours}", other
 
 
 def operands_of(value: Value) -> list[int]:

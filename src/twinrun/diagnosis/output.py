@@ -21,6 +21,7 @@ _NO_SCORE = re.compile(
 _COUNTS_A_SCORE = re.compile(
     r"correct|right|wrong|error|mistake|acc|score|hit|reward|return|\d ?(/|of|out of) ?\d|\d ?%", re.I
 )
+_NAMES_A_SCORE = re.compile(r"\b(acc|accuracy|score|f|auc|loss|error|recall|r?mse|mae|reward|return)$")  # f as in F1
 _MOST_LINES = 4000  # of those that differ, at each end of the output
 
 
@@ -31,7 +32,7 @@ class Printed:
     place: int  # among the line's numbers
     value: float
     unit: float  # of its last digit
-    may_be_setting: bool  # it is as round as 0.01 or 100.0, or stands in the command
+    may_be_setting: bool  # it is as round as 0.01 or 100.0, or stands in the command, and is called no score
 
     @property
     def is_precise(self) -> bool:
@@ -107,7 +108,8 @@ def _numbers(lines: list[str], command: str, unsteady: set[tuple[str, int]]) -> 
                 unit = 10.0 ** min(int(exponent or 0) - len(digits.partition(".")[2]), 300)
                 is_round = spelled == repr(value) and len(digits.replace(".", "").strip("-0")) <= 1 and not is_whole
                 words = " ".join(re.findall(r"[a-z]+", label.lower()))
-                found.append(Printed(line.strip()[:100], words, place, value, unit, is_round or value in arguments))
+                may_be_setting = (is_round or value in arguments) and not _NAMES_A_SCORE.search(words)
+                found.append(Printed(line.strip()[:100], words, place, value, unit, may_be_setting))
         numbers[wording] += [found] if found else []
     return {wording: rows for wording, rows in numbers.items() if rows}
 

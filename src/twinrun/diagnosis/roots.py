@@ -12,12 +12,13 @@ ROWS: Types = (
     f.OtherBatchSize,
     f.OtherSplit,
     f.DroppedRows,
+    f.SkippedBatch,
     f.OtherOrder,
     f.OtherInputs,
     f.OtherTargets,
     f.OtherLabels,
 )
-_PASS_LENGTH: Types = (f.OtherBatchSize, f.DroppedRows, f.OtherSplit)
+_PASS_LENGTH: Types = (f.OtherBatchSize, f.DroppedRows, f.SkippedBatch, f.OtherSplit)
 _MODEL: Types = (f.OtherShapes, f.OtherModel, f.OtherDropout, f.TrainsInEvalMode, f.OtherPrecision)
 _ANYTHING: Types = (Fact,)
 
@@ -39,6 +40,7 @@ FOLLOWS_FROM: dict[type[Fact] | Types, Types] = {
     f.OtherFirstLayer: (f.OtherInputs,),
     (*ROWS, f.OtherLoss): (f.MisplacedClearing,),
     f.OtherLoss: (f.Broadcast,),
+    f.OtherModel: (f.OtherNormRows,),
     (f.OtherModel, f.OtherLoss): (f.OtherCopies,),
     f.SkippedUpdates: _ANYTHING,
     (f.LeftOutWeights, f.LostState): (f.ReplacedWeights,),

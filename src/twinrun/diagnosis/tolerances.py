@@ -14,6 +14,7 @@ REPLAY = 32 * _SINGLE  # replays are in double precision, but their constants we
 EXACT_REPLAY = 2**12 * EPSILON["float64"]  # where the operations are the same, and only a constant is not
 SCORE = 84 * _SINGLE  # a score from equal weights, summed in another order
 ESTIMATE = 3 * math.sqrt(_SINGLE)  # a factor or a limit that was inferred from its effects
+PROJECTION = 5  # a sum with random signs moves by less than so many times the length of the change
 LEAP = 1000  # rounding errors grow step by step. A gap that widens so many times at once is something else
 
 

@@ -42,6 +42,7 @@ CHECKS: tuple[Callable[[Pair], Iterator[Fact | Agreement]], ...] = (
     model.dtype,
     model.skipped_updates,
     modes.in_training,
+    modes.normalised_rows,
     model.target_shape,
     gradients.stale_gradients,
     gradients.misplaced_clearing,

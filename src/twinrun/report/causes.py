@@ -5,7 +5,7 @@ from typing import Any
 from twinrun.diagnosis import facts as f
 from twinrun.diagnosis.findings import Kind
 from twinrun.errors import listing
-from twinrun.trace.records import DROPOUT
+from twinrun.trace.records import COPIES, DROPOUT
 
 _UNSTEADY: dict[Kind | None, str] = {
     "initial_weights": "its initial weights differ",
@@ -84,6 +84,8 @@ def _of_the_data(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
         case f.DroppedRows(values=counts):
             which = "the last, short batch" if fact.short_batch else "the same ones each time"
             return f"{side} leaves {max(counts) - min(counts):,} of the {max(counts):,} rows out of each pass: {which}."
+        case f.SkippedBatch():
+            return f"{side} passes over the {fact.rows:,} rows that {_other(side)} trains on at update {fact.step:,}."
         case f.OtherOrder(values=habits):
             both_shuffle = all(habit not in ("fixed", None) for habit in habits)
             why = "both shuffle, but not alike" if both_shuffle else _habit(habits[side == "B"]) * (a != b)
@@ -142,6 +144,8 @@ def _why_shifted(fact: f.ShiftedDraws) -> str:
             return f"B sets the seed {b} and A {a}"
         case "reseeded", _:
             return f"{fact.side} sets the seed again, which replays the generator"
+        case "more draws", (how, a, b, step):
+            return f"on the way to update {step:,}, B calls {how} {b:,} times and A {a:,}"
         case "extra draw", how:
             return f"in {fact.side}, {how} also draws from torch's global generator"
     return f"{fact.detail} stands elsewhere" if fact.detail else "their generators stand at different places"
@@ -168,8 +172,11 @@ def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"From the same weights and rows, the models give {effect}. {_calls(fact.calls, within)}"
         case f.OtherDropout() | f.OtherNormMomentum():
             what = "drops out" if isinstance(fact, f.OtherDropout) else "updates its running statistics"
+            return f"B's model {what} {_rates(b)}, and A's {_rates(a)}.{_named(fact, ' See ', 2, '.')}"
+        case f.OtherNormRows():
             return (
-                f"B's model {what} at the rates {b or 'none'}, and A's at {a or 'none'}.{_named(fact, ' See ', 2, '.')}"
+                f"Both update on the same number of rows, but batch normalisation{_named(fact, ' (', 3, ')')} takes "
+                f"its statistics over {b:,} at a time in B and {a:,} in A: over those of one rank and one pass."
             )
         case f.TrainsInEvalMode(layer="model"):
             return (
@@ -189,7 +196,7 @@ def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"{when}, {side} makes {what}. That {effect}."
         case f.OtherLoss():
             factor = f" B's gradient is {fact.factor:.5g} times A's." if fact.factor else ""
-            losses = f"From the same outputs and targets, B's loss is {b:.6g} and A's {a:.6g}."
+            losses = f"From the same rows and outputs, B's loss is {b:.6g} and A's {a:.6g}."
             return f"{losses}{factor} {_calls(fact.calls, within)}"
         case f.LonePenalty():
             return f"{side}'s loss adds a penalty of {a or b:.4g} on the weights, and {_other(side)}'s has none."
@@ -229,7 +236,7 @@ def _of_the_update(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
         case f.OtherStepLength():
             return f"{moved} Both go the same way."
         case f.OtherHandRule():
-            return f"{moved} The update rules differ."
+            return f"{moved} The changes are not alike, so the update rules differ."
         case f.OutOfSync():
             return f"After {step}, the ranks of {side} hold different weights. Those of {_other(side)} do not."
     return None
@@ -248,9 +255,7 @@ def _of_the_rest(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"From {step}, {side} trains new tensors of the same shapes, which do not hold the trained values."
         case f.OtherCopies():
             what = (
-                "a copy of the weights"
-                if fact.name == "copies"
-                else f"tensors that they do not train (of a {fact.name})"
+                "a copy of the weights" if fact.name == COPIES else f"tensors that they do not train (of a {fact.name})"
             )
             effect = " The trained weights part at that update." * fact.used_in_training
             return f"Both runs keep {what}, and by {step} they have changed that differently.{effect}"
@@ -260,6 +265,11 @@ def _of_the_rest(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             )
         case f.OtherStatistics() | f.StrayStatistics():
             return f"The weights agree, but batch normalisation's running statistics differ after {step}."
+        case f.RecomputedStatistics():
+            return (
+                f"The weights agree, but the running statistics differ after {step}. {side} checkpoints a block with "
+                "batch normalisation, which updates them again when the block is recomputed."
+            )
         case f.RepeatedUpdate():
             return f"{side} steps again on the same gradients, from {step}. B makes {b:,} updates, and A {a:,}."
         case f.MoreUpdates():
@@ -320,6 +330,12 @@ def _calls(calls: f.Calls, within: str) -> str:
 def _named(fact: f.Fact, before: str, most: int, after: str = "") -> str:
     names = list(filter(None, dict.fromkeys(fact.modules)))
     return before + (names[0] if most == 1 else listing(names, most)) + after if names else ""
+
+
+def _rates(rates: list[float]) -> str:
+    if len(set(rates)) > 1:
+        return f"at the rates {listing(map(str, rates))}"
+    return f"at the rate {rates[0]}{f' in {len(rates)} layers' * (len(rates) > 1)}" if rates else "nowhere"
 
 
 def _transform(action: str, number: float) -> str:

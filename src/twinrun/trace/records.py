@@ -14,6 +14,7 @@ MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
 THROUGH = " > "
 WEIGHTS = "the weights at some steps"  # if this was unseen, no verdict can clear the run
 COMPILED = "compiled code"  # how a draw within it is named
+COPIES = "copies"  # the name of what is kept outside any model
 DROPOUT, BATCH_NORM = "dropout", "batch normalisation"
 
 
@@ -58,6 +59,7 @@ class Kept:
     squares: float
     location: str  # of the latest write, or else where they were made
     beside_weights: bool = False  # they belong to a model that is trained
+    projection: float = 0.0  # the sum of their values with random signs
 
 
 @dataclass
@@ -90,6 +92,7 @@ class Step:
     order: Draw | None = None
     noise: Draw | None = None
     draws: list[tuple[str, str]] = field(default_factory=list)  # (how, location) of all use of the global generator
+    draw_counts: list[int] = field(default_factory=list)  # of each. Within a model, only those that were looked at
     streams: dict[str, int] = field(default_factory=dict)  # the other generators that moved, and their states
     out_of_sync: bool = False  # the ranks hold different weights after it
     micros: tuple[int, int, int] = (0, 0, 0)  # data, compute, the rest
@@ -104,6 +107,7 @@ class Mode:
     rate: float
     location: str
     module: str = ""
+    rows: int = 0  # over which batch normalisation took its statistics
 
 
 @dataclass
@@ -114,6 +118,7 @@ class Recomputation:
     reentrant: bool
     preserves_generator: bool
     draws: bool = False
+    normalises: bool = False  # it updates running statistics, and does so again when it is recomputed
     cut_off: bool = False  # no input of it needs a gradient, so a reentrant block's weights get none
 
 
@@ -200,6 +205,7 @@ class MetricRead:
     summed: bool = False  # over the rows, where a loss is usually their mean
     loss: str = ""  # the loss function, if it is known to be one
     terms: int = 0  # of that loss
+    projection: float | None = None  # of several numbers: their sum with random signs
 
 
 @dataclass
@@ -272,6 +278,7 @@ class Value:
     layer: bool = False  # it combines weights with data
     squares: float | None = None  # the sum of its result's squares
     finite: bool = True  # false if its result holds a NaN or an infinity
+    given: tuple[list[int], int] | None = None  # shape and fingerprint of its operands beside batch, noise and weights
 
 
 @dataclass

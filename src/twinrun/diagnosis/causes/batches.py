@@ -7,7 +7,7 @@ import numpy as np
 
 from twinrun.diagnosis.causes import values
 from twinrun.diagnosis.causes.randomness import redrawn_inputs, resampled, reshuffled
-from twinrun.diagnosis.facts import Agreement, DroppedRows, Fact, OtherBatchSize, OtherOrder, OtherSplit
+from twinrun.diagnosis.facts import Agreement, DroppedRows, Fact, OtherBatchSize, OtherOrder, OtherSplit, SkippedBatch
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.rows import Numbers, Stream, number_together
 from twinrun.trace.trace import Trace
@@ -75,18 +75,31 @@ def rows(pair: Pair) -> Iterator[Fact]:
     elif a.batch_size != b.batch_size and not (a.has_short_batches and b.has_short_batches):
         yield from _order_of_the_rest(pair)
     else:
-        yield _other_order(pair, step)
+        yield _skipped(pair, first, second, step) or _skipped(pair, second, first, step) or _other_order(pair, step)
+
+
+def _skipped(pair: Pair, short: _Run, long: _Run, step: int) -> Fact | None:
+    """Does the run with fewer updates go on with the other's next batches, as after a guard's `continue`?"""
+    ours = short.rows.inputs[(short.rows.steps >= step) & (short.rows.steps < step + 2)]
+    theirs = long.rows.inputs[(long.rows.steps > step) & (long.rows.steps <= step + 2)]
+    if len(short.trace.steps) >= len(long.trace.steps) or not len(ours) or not np.array_equal(ours, theirs):
+        return None
+    program = short.trace.program(step)
+    places = [(short.name, loop) for loop in (program.loops[:1] if program else ())] + pair.data_places(step)
+    return SkippedBatch(step=step, places=places, side=short.name, rows=long.trace.steps[step - 1].rows)
 
 
 def gathers_its_own_data(pair: Pair) -> bool:
-    """Whether both runs keep taking choices or predictions from their model, and keep meeting rows that are new."""
+    """Whether both runs keep taking choices or predictions from their model, and what they meet keeps changing."""
     for trace, stream in zip((pair.a, pair.b), pair.streams, strict=True):
         sampling = {
             k for k, step in enumerate(trace.steps) for how, _ in step.draws if how in ("multinomial", "normal")
         }
         acting = {read.step for read in trace.reads if read.count or (read.discrete and read.rows == 1)}
         first_visits = np.unique(stream.inputs, return_index=True)[1]
-        if len(sampling | acting) < 3 or trace.loader(1) or first_visits.max(initial=0) < len(stream) / 2:
+        new_rows = first_visits.max(initial=0) >= len(stream) / 2
+        other_lengths = len({program.structure for program in trace.programs}) > 2
+        if len(sampling | acting) < 3 or trace.loader(1) or not (new_rows or other_lengths):
             return False
     return True
 

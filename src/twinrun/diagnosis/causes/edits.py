@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.facts import Fact, FinalEdit, OtherCopies, OtherUnusedTensors, ReplacedWeights, WeightEdit
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import Edit, Ending, Kept, Step
+from twinrun.trace.records import COPIES, Edit, Ending, Kept, Step
 from twinrun.trace.trace import Trace
 
 
@@ -72,7 +73,9 @@ def copies(pair: Pair, until: int) -> Iterator[Fact]:
         precision = pair.precision(min(step, pair.common))
         # An average gathers one rounding per change. A buffer of the model is computed from its activations.
         share = precision.step if a.beside_weights and is_new else min(precision.step, 2 * changes * precision.stored)
-        if abs(a.squares - b.squares) <= share * a.squares + _drift(pair, step):
+        same_size = abs(a.squares - b.squares) <= share * a.squares + _drift(pair, step)
+        in_place = abs(a.projection - b.projection) <= tolerances.PROJECTION * share * math.sqrt(a.squares)
+        if same_size and (in_place or not _compares_places(pair, step, a)):
             continue
         places, values = both(a.location, b.location), (math.sqrt(a.squares), math.sqrt(b.squares))
         if is_new:
@@ -86,6 +89,13 @@ def copies(pair: Pair, until: int) -> Iterator[Fact]:
             return
 
 
+def _compares_places(pair: Pair, step: int, kept: Kept) -> bool:
+    """Each value's place counts in a model that began alike in both runs, for as long as the weights are equal."""
+    ours, theirs = ({k.fingerprint for k in t.steps[0].kept or [] if k.size == kept.size} for t in (pair.a, pair.b))
+    before_parting = pair.divergence_step is None or step <= pair.divergence_step
+    return before_parting and kept.name != COPIES and bool(ours) and ours == theirs
+
+
 def copies_differ_by_rounding(pair: Pair) -> bool:
     ours, theirs = pair.a.ending.edit, pair.b.ending.edit
     edited = pair.both_ended and ours and theirs and ours.change != theirs.change
@@ -96,24 +106,24 @@ def _unlike_copies(pair: Pair, until: int) -> Iterator[tuple[int, Kept, Kept, in
     """Yield a step, two groups of one size that are not equal, the changes so far, and whether either has changed."""
     records: list[tuple[int, Step | Ending, Step | Ending]] = [(k, a, b) for k, a, b in pair.steps() if k <= until]
     records += [(pair.common + 1, pair.a.ending, pair.b.ending)] if pair.both_ended and until > pair.common else []
-    first = {kept.digest for trace in (pair.a, pair.b) for kept in trace.steps[0].kept or []}
+    first = {kept.fingerprint for trace in (pair.a, pair.b) for kept in trace.steps[0].kept or []}
     now: list[list[Kept]] = [[], []]
     changes = 0
     for step, *sides in records:
         if any(side.kept is not None for side in sides):
             now, changes = [held if s.kept is None else s.kept for s, held in zip(sides, now, strict=True)], changes + 1
-            shared = {kept.digest for kept in now[0]} & {kept.digest for kept in now[1]}
+            marks = [[k.fingerprint if _compares_places(pair, step, k) else k.digest for k in held] for held in now]
             by_size = defaultdict[int, tuple[list[Kept], list[Kept]]](lambda: ([], []))
             for side, held in enumerate(now):
-                for kept in held:
-                    by_size[kept.size][side].extend([kept] if kept.digest not in shared else [])
+                for kept, mark in zip(held, marks[side], strict=True):
+                    by_size[kept.size][side].extend([kept] if mark not in marks[1 - side] else [])
             for ours, theirs in by_size.values():
                 # With more on one side, as after rounding has parted them all, each goes with its nearest.
                 few, many = sorted((ours, theirs), key=len)
                 for kept in few:
                     other = min(many, key=lambda other: abs(other.squares - kept.squares))
                     a, b = (kept, other) if few is ours else (other, kept)
-                    yield step, a, b, changes, not {a.digest, b.digest} <= first
+                    yield step, a, b, changes, not {a.fingerprint, b.fingerprint} <= first
 
 
 def _drift(pair: Pair, step: int) -> float:

@@ -22,7 +22,7 @@ Reads = tuple[MetricRead, MetricRead]
 
 def evaluation(pair: Pair) -> Iterator[Fact]:
     tolerance, may_tip = _tolerance(pair), pair.divergence_step is not None
-    read = next((reads for reads in _like_reads(pair) if not _agree(*reads, tolerance)), None)
+    read = next((reads for reads in _like_reads(pair) if not _agree(*reads, tolerance, in_place=True)), None)
     for a, b in _like_numbers(pair) if pair.both_ended else ():
         if not a.agrees_in_any_unit(b, tolerance, may_tip) and not (a.may_be_setting and b.may_be_setting):
             yield _fact(pair, (a.value, b.value), (a.line, b.line), read)
@@ -103,10 +103,14 @@ def _regrouped(pair: Pair, ours: list[MetricRead], theirs: list[MetricRead]) -> 
     return rows[0] != rows[1] and sorted(rows[0]) == sorted(rows[1])
 
 
-def _agree(a: MetricRead, b: MetricRead, tolerance: float) -> bool:
+def _agree(a: MetricRead, b: MetricRead, tolerance: float, in_place: bool = False) -> bool:
+    """`in_place`: both come from the same code, so their numbers should also stand in the same order."""
     if a.value is None or b.value is None:
         # Predictions. A choice, such as an argmax, is the same or not.
         close = not a.discrete and math.isclose(a.squares, b.squares, rel_tol=2 * tolerance)
+        moved = 0 if a.projection is None or b.projection is None or not in_place else abs(a.projection - b.projection)
+        if moved > (0 if a.discrete else tolerances.PROJECTION * tolerance * math.sqrt(a.squares)):
+            return False
         return a.checksum == b.checksum or close or not (a.count and b.count)
     return math.isclose(a.value, b.value, rel_tol=tolerance, abs_tol=tolerances.STORED) or repr(a.value) == repr(
         b.value

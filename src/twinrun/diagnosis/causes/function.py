@@ -17,7 +17,6 @@ from twinrun.trace.records import DROPOUT, Program, Snapshot, Value
 from twinrun.trace.trace import NamedArrays, Trace
 
 if TYPE_CHECKING:
-    from twinrun.diagnosis.experiment import Outcome
     from twinrun.diagnosis.replayable import ReplayableStep
 
 _MOST_VARIANTS = 4
@@ -62,8 +61,14 @@ def _may_differ(pair: Pair, step: int, until: int, a: Program, b: Program, *kept
         # What is new at every step, a constant or an episode's length, comes from the weights and differs once they do.
         constants = min(sum(p.structure == a.structure for p in trace.programs) for trace in (pair.a, pair.b))
         lengths = min(len({p.structure for p in trace.programs}) for trace in (pair.a, pair.b))
-        varies = constants > _MOST_VARIANTS if a.structure == b.structure else lengths > _MOST_VARIANTS
+        calls = [{value.name for value in snapshot.values} for snapshot, _ in kept]
+        if a.structure != b.structure and lengths > _MOST_VARIANTS and calls[0] == calls[1]:
+            return False  # two episodes of unlike length make no fair trial
+        only_longer = lengths > _MOST_VARIANTS or (lengths > 1 and calls[0] == calls[1])
+        varies = constants > _MOST_VARIANTS if a.structure == b.structure else only_longer
         return not varies or step <= (pair.divergence_step or 0) or step == until
+    if Difference(kept[0][0].values, kept[1][0].values, same_batch=True).calls:
+        return True
     ours, theirs = (
         [arrays[f"value{n}"] for n, value in enumerate(snapshot.values) if value.kind == "data" and not value.primary]
         for snapshot, arrays in kept
@@ -82,7 +87,8 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         has_dropout = any(mode.active and mode.layer == DROPOUT for mode in program.modes)
         if not replayable.reproduces_itself(pair.precision(step).step, has_dropout):
             return
-    outcome = experiment(pair, ours, theirs, _same_examples(pair, ours.snapshot.step, theirs.snapshot.step))
+    same_batch = _same_examples(pair, ours.snapshot.step, theirs.snapshot.step)
+    outcome = experiment(pair, ours, theirs, same_batch)
     if outcome is None:
         return
     if outcome.gradients is False or outcome.outputs is False:
@@ -91,17 +97,19 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         yield Agreement("loss")
     if outcome.gradients is False:
         return
-    model = Difference(ours.values[: ours.output + 1], theirs.values[: theirs.output + 1])
-    loss = Difference(ours.values[ours.output + 1 :], theirs.values[theirs.output + 1 :])
+    model = Difference(ours.values[: ours.output + 1], theirs.values[: theirs.output + 1], same_batch)
+    loss = Difference(ours.values[ours.output + 1 :], theirs.values[theirs.output + 1 :], same_batch)
     # Past the last layer, a softmax may belong to either. If both name the same loss, it is the model's.
     same_loss = outcome.loss_function is False or _losses(ours) == _losses(theirs) != []
     other_output = outcome.layers or (outcome.outputs and same_loss and not outcome.factor)
     other_path = outcome.gradients and not outcome.outputs and outcome.loss_function is False and model and not loss
     if other_output or other_path:
-        yield _other_model(outcome, step, a, b, model, _evaluating_side(ours, theirs, model))
+        size = outcome.output_gap if outcome.outputs or outcome.layers else None
+        yield _other_model(size, step, a, b, model, _evaluating_side(ours.values, theirs.values, model))
     independent_loss = outcome.loss_function and (outcome.layers is not False or not other_output)
     if independent_loss or (outcome.gradients and not other_output and not other_path):
-        yield _other_loss(step, a, b, loss, outcome.losses, outcome.factor)
+        where = loss if loss.calls or other_output else model  # targets may be worked out before the model runs
+        yield _other_loss(step, a, b, where, outcome.losses, outcome.factor)
     elif other_output or not pair.same_shapes:  # then the gradients differ anyway, and cannot show a penalty
         yield from _other_penalty(step, ours, theirs)
 
@@ -117,16 +125,14 @@ def _observed(pair: Pair, step: int, a: Program, b: Program, ours: Snapshot, the
     if not fair or a.dtypes != b.dtypes or min(ends) < 0 or ours.loss is None or theirs.loss is None:
         return
     outputs, limit = (ours.values[ends[0]].squares or 0, theirs.values[ends[1]].squares or 0), pair.precision(step).step
-    model = Difference(ours.values[: ends[0] + 1], theirs.values[: ends[1] + 1])
-    loss = Difference(ours.values[ends[0] + 1 :], theirs.values[ends[1] + 1 :]) or model  # targets may come first
+    model = Difference(ours.values[: ends[0] + 1], theirs.values[: ends[1] + 1], same_batch=True)
+    loss = Difference(ours.values[ends[0] + 1 :], theirs.values[ends[1] + 1 :], same_batch=True)
+    loss = loss if loss.calls else model  # targets may come first
     if not math.isclose(*outputs, rel_tol=limit):
-        if model:
+        if model.calls:
             size = gap(np.sqrt(outputs[:1]), np.sqrt(outputs[1:]))
-            values = model.calls or (None, None)
-            yield OtherModel(
-                step=step, places=model.places, values=values, modules=model.modules, output_gap=size, calls=model.calls
-            )
-    elif loss and not math.isclose(ours.loss, theirs.loss, rel_tol=limit):
+            yield _other_model(size, step, a, b, model, _evaluating_side(ours.values, theirs.values, model))
+    elif loss.calls and not math.isclose(ours.loss, theirs.loss, rel_tol=limit):
         yield _other_loss(step, a, b, loss, (ours.loss, theirs.loss), None)
 
 
@@ -145,22 +151,22 @@ def _losses(replayable: ReplayableStep) -> list[str]:
     return [name for value in replayable.values if is_loss(name := short_name(value.name))]
 
 
-def _evaluating_side(ours: ReplayableStep, theirs: ReplayableStep, difference: Difference) -> str | None:
+def _evaluating_side(ours: list[Value], theirs: list[Value], difference: Difference) -> str | None:
     """Name the run whose model is in evaluation mode just where the operations part, if only one is."""
-    if not difference or not all(any(value.in_model for value in side.values) for side in (ours, theirs)):
+    if not difference or not all(any(value.in_model for value in side) for side in (ours, theirs)):
         return None
     a_trains, b_trains = (
-        value.training if value and value.in_model else all(v.training for v in side.values)
+        value.training if value and value.in_model else all(v.training for v in side)
         for value, side in ((difference.a, ours), (difference.b, theirs))
     )
     # In one mode the module does something that it skips in the other. A swapped operation is no such thing.
-    counts = [sum(v.kind == "op" and v.in_model for v in side.values) for side in (ours, theirs)]
+    counts = [sum(v.kind == "op" and v.in_model for v in side) for side in (ours, theirs)]
     branches = counts[0] != counts[1] or difference.only_in_constants
     return ("B" if a_trains else "A") if a_trains != b_trains and branches else None
 
 
 def _other_model(
-    outcome: Outcome, step: int, a: Program, b: Program, where: Difference, evaluating: str | None
+    size: float | None, step: int, a: Program, b: Program, where: Difference, evaluating: str | None
 ) -> Fact:
     places = where.places or both(a.input_location, b.input_location)
     if evaluating:
@@ -168,7 +174,6 @@ def _other_model(
         return TrainsInEvalMode(
             step=step, places=places, values=modes, side=evaluating, modules=where.modules, layer="model"
         )
-    size = outcome.output_gap if outcome.outputs or outcome.layers else None
     values = where.calls or (None, None)
     return OtherModel(
         step=step, places=places, values=values, modules=where.modules, output_gap=size, calls=where.calls

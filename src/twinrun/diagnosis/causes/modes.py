@@ -8,7 +8,9 @@ from twinrun.diagnosis.facts import (
     Fact,
     OtherDropout,
     OtherNormMomentum,
+    OtherNormRows,
     OtherStatistics,
+    RecomputedStatistics,
     StrayStatistics,
     TrainsInEvalMode,
 )
@@ -20,6 +22,16 @@ def in_training(pair: Pair) -> Iterator[Fact]:
     # Of compiled code, only the submodules are known.
     programs = [(step, a, b) for step, a, b in pair.programs if (a.compiled is None) == (b.compiled is None)]
     yield from filter(None, (_compare(pair, k, layer, a, b) for k, a, b in programs for layer in (DROPOUT, BATCH_NORM)))
+
+
+def normalised_rows(pair: Pair) -> Iterator[Fact]:
+    programs = [program for trace in (pair.a, pair.b) if (program := trace.program(1))]
+    if len(programs) == 2 and pair.a.steps[0].rows == pair.b.steps[0].rows and pair.same_shapes:
+        ours, theirs = ([mode for mode in program.modes if mode.active and mode.rows] for program in programs)
+        in_parts = [(trace.ranks, trace.steps[0].passes) for trace in (pair.a, pair.b)]
+        if ours and theirs and ours[0].rows != theirs[0].rows and in_parts[0] != in_parts[1]:
+            places, modules = both(ours[0].location, theirs[0].location), tuple(mode.module for mode in theirs)
+            yield OtherNormRows(step=1, places=places, values=(ours[0].rows, theirs[0].rows), modules=modules)
 
 
 def _compare(pair: Pair, step: int, layer: str, a: Program, b: Program) -> Fact | None:
@@ -86,8 +98,9 @@ def _has_effect(pair: Pair, layer: str, step: int, in_b: bool) -> bool:
         ours, theirs = pair.a.steps[step - 1].noise, pair.b.steps[step - 1].noise
         if ours and theirs and ours.state != theirs.state:
             return True
-    results = [{r.value for r in trace.reads if r.step == step - 1} for trace in (pair.a, pair.b)]
-    return all(results) and results[in_b].isdisjoint(results[not in_b] - {None})
+    results = [[r.value for r in trace.reads if r.step == step - 1] for trace in (pair.a, pair.b)]
+    same_test = step > pair.common and len(results[0]) == len(results[1])  # an accuracy may come out equal by luck
+    return all(results) and (same_test or set(results[in_b]).isdisjoint(set(results[not in_b]) - {None}))
 
 
 def running_statistics(pair: Pair, until: int) -> Iterator[Fact]:
@@ -99,6 +112,16 @@ def running_statistics(pair: Pair, until: int) -> Iterator[Fact]:
         return
     if other_rates := [fact for fact in in_training(pair) if not fact.moves_weights]:
         yield other_rates[0]
+        return
+    blocks = [
+        (name, block.location)
+        for name, trace in pair.sides
+        if (program := trace.program(step))
+        for block in program.recomputations
+        if block.normalises
+    ]
+    if len({name for name, _ in blocks}) == 1:
+        yield RecomputedStatistics(step=step, places=blocks, side=blocks[0][0])
         return
     modes = [[m for m in p.modes if m.layer == BATCH_NORM] if (p := t.program(step)) else [] for t in (pair.a, pair.b)]
     strayed = any(record.train_mode_evaluations for trace in (pair.a, pair.b) for record in trace.steps[:step])

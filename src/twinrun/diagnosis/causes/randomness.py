@@ -136,7 +136,24 @@ def _why_shifted(pair: Pair, step: int) -> tuple[Any, str, object, Places]:
         for name, own, other in (("B", pair.b, pair.a), ("A", pair.a, pair.b)):
             if extra := _unmatched(own.steps[at].draws, other.steps[at].draws, at == 0 and pair.same_start):
                 return "extra draw", name, extra[0], [(name, extra[1])]
+    for at in range(max(_last_agreement(pair, step), step - 2), step):
+        if more := _more_draws(pair, at):
+            return more
     return "unknown", "B", None, []
+
+
+def _more_draws(pair: Pair, done: int) -> tuple[str, str, object, Places] | None:
+    """Both make the same calls between two updates, but one makes more of them, as for a longer evaluation."""
+    a, b = pair.a.steps[done], pair.b.steps[done]
+    if [how for how, _ in a.draws] != [how for how, _ in b.draws]:
+        return None
+    for index, (ours, theirs) in enumerate(zip(a.draw_counts, b.draw_counts, strict=False)):
+        if ours != theirs and a.draws[index][0] != "dropout":
+            name, trace = pair.sides[theirs > ours]
+            how, location = trace.steps[done].draws[index]
+            evaluations = [(name, read.location) for read in trace.reads if read.step == done]
+            return "more draws", name, (how, ours, theirs, done + 1), [(name, location), *evaluations[:1]]
+    return None
 
 
 def _last_agreement(pair: Pair, before: int) -> int:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from twinrun.trace.recording.fingerprints import digest, has_values, measure, pieces
+from twinrun.trace.recording.fingerprints import digest, has_values, measure, pieces, projection
 from twinrun.trace.recording.graph import Forward, Node
 from twinrun.trace.recording.journal import Journal
 from twinrun.trace.recording.losses import loss_of
@@ -31,6 +31,7 @@ class Evaluations:
         else:
             sums = measure(pieces([tensor]))
             read.checksum, read.count, read.squares = sums.digest, tensor.numel(), sums.squares
+            read.projection = projection([tensor])
         if self._waiting and self._waiting[-1][0] is not forward:
             self._waiting[-1][0].release()
         self._waiting.append((forward, read))

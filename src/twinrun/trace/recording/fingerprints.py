@@ -14,13 +14,14 @@ import torch
 from numpy.random.mtrand import RandomState  # the original: the name in numpy.random gets wrapped
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import Parameter, is_lazy
 
-from twinrun.trace.recording.torch_compat import flatten, outside_transforms, unwrap
+from twinrun.trace.recording.torch_compat import flatten, is_fake, outside_transforms, unwrap
 from twinrun.trace.records import MODULUS
 
 PIECE = 2**17  # values. A piece and its temporaries stay in a CPU's cache
 SMALL = 2**14
+_MOST_REPEATED = 2**28  # an expanded tensor with more values is measured by those that it stores
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -37,7 +38,11 @@ class Sums(NamedTuple):
 
 
 def has_values(tensor: Tensor) -> bool:
-    return not (tensor.is_meta or is_lazy(tensor))
+    """Not so for a placeholder: a meta, fake or lazy tensor, or one whose storage the script has freed."""
+    if tensor.is_meta or is_lazy(tensor) or is_fake(tensor):
+        return False
+    has_storage = type(tensor) in (Tensor, Parameter) and is_dense(tensor) and unwrap(tensor) is tensor
+    return not (has_storage and tensor.numel() and not tensor.untyped_storage().nbytes())
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -130,6 +135,12 @@ def sum_of_squares(vectors: Iterable[Tensor]) -> float:
         return sum([float(wide.dot(wide)) for wide in map(_widened, vectors)])
 
 
+def projection(tensors: Iterable[Tensor]) -> float:
+    """Add the values with random signs. A change to them or their places moves this by about its own length."""
+    with outside_transforms():
+        return sum([float(wide.dot(_signs(wide.device)[: len(wide)])) for wide in map(_widened, pieces(tensors))])
+
+
 def norm(tensors: Iterable[Tensor]) -> float:
     return math.sqrt(sum_of_squares(pieces(tensors)))
 
@@ -173,8 +184,12 @@ def _project(rows: Tensor) -> NDArray[np.float32]:
 
 def _stored_values(tensor: Tensor) -> Tensor:
     if tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized):
-        return tensor
+        if tensor.numel() > _MOST_REPEATED:
+            return tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        return tensor.detach().half() if tensor.itemsize == 1 and tensor.is_floating_point() else tensor
     tensor = tensor.detach()
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
     return tensor.dequantize() if tensor.is_quantized else (tensor.coalesce() if tensor.is_sparse else tensor).values()
 
 
@@ -194,6 +209,11 @@ def _widened(vector: Tensor) -> Tensor:
 @cache
 def _places(device: torch.device) -> Tensor:
     return torch.from_numpy(RandomState(1).randint(2**62, size=PIECE * 2, dtype=np.int64) | 1).to(device)
+
+
+@cache
+def _signs(device: torch.device) -> Tensor:
+    return (_places(device) & 2).double() - 1
 
 
 @lru_cache(64)

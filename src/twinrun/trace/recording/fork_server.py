@@ -30,8 +30,9 @@ def serve() -> Request:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    # Every optimizer imports Dynamo, which takes as long as torch itself.
-    for library in ("torch", "torch._dynamo", *sys.argv[1:], "twinrun.trace.recording.probes.attach"):
+    from twinrun.trace.recording.torch_compat import DYNAMO
+
+    for library in (DYNAMO, *sys.argv[1:], "twinrun.trace.recording.probes.attach"):
         importlib.import_module(library)
     gc.freeze()  # or each child would copy these objects' pages, and search them on its way out
     for line in requests:

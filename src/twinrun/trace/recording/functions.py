@@ -24,8 +24,9 @@ class Role(Enum):
 _DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal", "bernoulli"}
 _DRAWS |= {"multinomial", "poisson", "random_", "uniform_", "normal_", "bernoulli_", "exponential_", "kaiming_uniform_"}
 _READS = {"item", "tolist", "numpy", "__float__", "__int__", "__format__", "__repr__", "__array__", "__reduce_ex__"}
+_READS |= {"untyped_storage"}  # all that torch.save shows of a plain tensor
 _FACTS = {"size", "dim", "numel", "stride", "__len__", "__hash__", "data_ptr", "element_size", "__bool__", "__index__"}
-_FACTS |= {"untyped_storage", "retain_grad"}
+_FACTS |= {"retain_grad"}
 _IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__setitem__", "__set__"}
 _PRODUCTS = {"linear", "matmul", "rmatmul", "mm", "mv", "bmm", "addmm", "einsum", "embedding", "conv1d", "conv2d"}
 _KINKS = ("relu", "max", "min", "abs", "clamp", "clip", "hard", "l1_loss", "margin", "hinge", "where", "topk", "sort")

@@ -4,6 +4,7 @@ import ctypes
 import random
 import sys
 import zlib
+from collections import Counter
 from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
@@ -23,7 +24,7 @@ _METHODS, _RANDOM = (MethodType, BuiltinMethodType), type(random.shuffle.__self_
 class Generators:
     def __init__(self, seeds: Seeds) -> None:
         self._seeds = seeds
-        self._draws: dict[tuple[str, str], None] = {}
+        self._draws: Counter[tuple[str, str]] = Counter()
         self._states: dict[str, int] = {}
         self._still_for = 0
         self.moved_streams()
@@ -37,12 +38,14 @@ class Generators:
 
     def note(self, how: str, location: str) -> None:
         self._seeds.used(TORCH, location)
-        if len(self._draws) < _MOST_PER_STEP:
-            self._draws[how, location] = None
+        if len(self._draws) < _MOST_PER_STEP or (how, location) in self._draws:
+            self._draws[how, location] += 1
 
-    def take_draws(self) -> list[tuple[str, str]]:
-        draws, self._draws = list(self._draws), {}
-        return draws
+    def take_draws(self) -> tuple[list[tuple[str, str]], list[int]]:
+        """Return the draws since the last call, and how often each was made."""
+        taken = list(self._draws), list(self._draws.values())
+        self._draws.clear()
+        return taken
 
     def moved_streams(self) -> dict[str, int]:
         """Return the states of the generators outside torch that have moved since the last call."""

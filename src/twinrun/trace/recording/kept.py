@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from twinrun.trace.recording.census import Census, Model
-from twinrun.trace.recording.fingerprints import has_values, measure, pieces
+from twinrun.trace.recording.fingerprints import has_values, measure, pieces, projection
 from twinrun.trace.recording.tags import Tags
-from twinrun.trace.records import Kept
+from twinrun.trace.records import COPIES, Kept
 
 _RUNNING_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Step.buffers has these
 
@@ -25,24 +25,26 @@ class Untrained:
         seen, found = set(trained), []
         for model in self._census.models(keep_dead=at_end):
             if tensors := _untrained(model, trained, seen):
-                found.append(kept := _measure(model.name, tensors, model.location, writes))
+                found.append(kept := self._measure(model.name, tensors, model.location, writes))
                 kept.beside_weights = _is_trained(model, trained)
         if self.copies.entries:
             by_line = defaultdict(list)
             for tensor, location in self.copies.items():
                 if id(tensor) not in seen and not tensor.requires_grad:
                     by_line[location].append(tensor)
-            found += [_measure("copies", tensors, location, writes) for location, tensors in by_line.items()]
+            found += [self._measure(COPIES, tensors, location, writes) for location, tensors in by_line.items()]
         if [kept.fingerprint for kept in found] == [kept.fingerprint for kept in self._last]:
             return None
         self._last = found
         return found
 
-
-def _measure(name: str, tensors: list[Tensor], made_at: str, writes: Mapping[int, str]) -> Kept:
-    sums = measure(pieces(tensors))
-    location = next((writes[id(tensor)] for tensor in tensors if id(tensor) in writes), made_at)
-    return Kept(name, sum(map(torch.numel, tensors)), sums.digest, sums.fingerprint, sums.squares, location)
+    def _measure(self, name: str, tensors: list[Tensor], made_at: str, writes: Mapping[int, str]) -> Kept:
+        sums = measure(pieces(tensors))
+        location = next((writes[id(tensor)] for tensor in tensors if id(tensor) in writes), made_at)
+        kept = Kept(name, sum(map(torch.numel, tensors)), sums.digest, sums.fingerprint, sums.squares, location)
+        unchanged = next((last for last in self._last if last.fingerprint == kept.fingerprint), None)
+        kept.projection = unchanged.projection if unchanged else projection(tensors)
+        return kept
 
 
 def _is_trained(model: Model, trained: set[int]) -> bool:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from twinrun.trace.recording.fingerprints import as_array, is_dense
+from twinrun.trace.recording.fingerprints import as_array, has_values, is_dense, measure, pieces
 from twinrun.trace.recording.functions import describe
 from twinrun.trace.recording.graph import Node, ancestry
 from twinrun.trace.recording.outlines import reach
@@ -99,6 +99,7 @@ class PendingSnapshot:
                 values[places[node]].primary |= node in (one.main, one.target)
             elif node.kind == "op" and node.kwargs is not None:
                 values.append(_operation(node, places))
+                values[-1].given = _given(node, one)
             elif tensor is not None and (number := numbers.get(tensor)) is not None and node.kind == "weight":
                 values.append(Value("weight", list(node.shape), weight=number, with_grad=tensor.requires_grad))
             elif tensor is not None and is_dense(tensor) and tensor.nbytes < self._room:
@@ -125,6 +126,13 @@ def _operation(node: Node, places: dict[Node, int]) -> Value:
         value.finite = math.isfinite(node.squares)
         value.squares = node.squares if value.finite else None
     return value
+
+
+def _given(node: Node, one: Pass) -> tuple[list[int], int] | None:
+    batch = [part.tensor for part in (one.main, one.target) if part]
+    tensors = [p.tensor for p in node.parents if p.kind == "data" and not p.fresh and p.tensor is not None]
+    tensors = [t for t in tensors if has_values(t) and not t.is_nested and not any(t is part for part in batch)]
+    return (list(tensors[0].shape), measure(pieces(tensors)).fingerprint) if tensors else None
 
 
 def _encode(value: Any, places: dict[Node, int]) -> Any:

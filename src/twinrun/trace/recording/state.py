@@ -66,6 +66,14 @@ class State:
             return Update(joined(tensors), joined(dense), self.writes)
         return Update(measure(pieces(tensors), pieces(dense)), dense, self.writes)
 
+    def edited_from(self, members: Mapping[int, Tensor], values: Mapping[int, Tensor], location: str) -> None:
+        """Weights that may be new to us have been written to since they held `values`."""
+        self._admit(members, values)
+        self.catch_up()
+        self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
+        changed = [tensor for n, tensor in members.items() if n in values and not torch.equal(tensor, values[n])]
+        self.note_write(map(id, changed), location)
+
     def after_update(self, step: Step, update: Update) -> None:
         """The step's fields are filled in by the next `catch_up` at the latest."""
         self.writes, tensors = {}, list(self.trained.values())

@@ -44,6 +44,7 @@ class PendingStep:
     preparation: dict[tuple[str, str], None] = field(default_factory=dict)
     scale: float = 1.0  # by which a GradScaler has multiplied the gradients
     untouched: float | Tensor | None = None  # the gradients' size, when the script first touched them
+    gradient_written: bool = False
     manual: ManualUpdate | None = None  # if no optimizer is known to be in charge
     measured_kept: bool = False
     update: Update | None = None  # these two are set just before the update
@@ -120,12 +121,15 @@ class Steps:
         if not optimized:  # else the copies can wait for a write, which will hardly come
             pending.manual.remember()
 
-    def gradient_touched(self) -> None:
+    def gradient_touched(self, writes: bool = False) -> None:
+        """The line of the first write stands for all, or failing that the line of the first look."""
         pending = self.pending
+        is_first = pending.untouched is None or (writes and not pending.gradient_written)
+        if pending.passes and is_first:
+            pending.record.gradient_location, pending.gradient_written = self.journal.here(), writes
         if pending.passes and pending.untouched is None:
             gradients = [tensor.grad for tensor in pending.tensors.values() if tensor.grad is not None]
             pending.untouched = self.state.size_of(gradients, pending.scale)
-            pending.record.gradient_location = self.journal.here()
 
     def _note_batch(self, one: Pass) -> None:
         if one.key not in self._batches or self.schedule.looking:
@@ -197,6 +201,8 @@ class Steps:
         record.restarted = record.stateless and seasoned is not None
         self.weights.updated.update(members)
         pending.tensors |= members
+        if pending.manual and pending.manual.location:  # what might have been an update by hand was an edit
+            self.state.edited_from(members, pending.manual.before, pending.manual.location)
         pending.manual = None
         return members
 
@@ -296,7 +302,7 @@ class Steps:
         record.passes = len(pending.passes)
         record.loss = sum([one.loss for one in pending.passes]) if pending.passes else record.loss
         record.train_mode_evaluations = self.evaluations.take_train_mode_evaluations()
-        record.draws, self._buffers = self.generators.take_draws(), pending.buffers
+        (record.draws, record.draw_counts), self._buffers = self.generators.take_draws(), pending.buffers
         with self._guard_details:
             self._measure_buffers(record)
             record.streams = self.generators.moved_streams()

@@ -6,12 +6,15 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 # Where to patch, as (owner, name). The public functions are bound by `from` imports, or told by their identity.
 NEXT_BATCH = torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"
 REENTRANT_CHECKPOINT = torch.utils.checkpoint.CheckpointFunction, "forward"
 CHECKPOINT_GENERATOR = torch.utils.checkpoint, "_checkpoint_without_reentrant_generator"
+
+DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
 
 outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func wraps no result
 transforms_are_active = torch._C._are_functorch_transforms_active
@@ -41,6 +44,16 @@ def unwrap(tensor: Tensor) -> Tensor:
     while _is_wrapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def is_being_traced() -> bool:
+    """Whether make_fx or a fake mode would take the recorder's own operations for the script's."""
+    keys = torch._C._TorchDispatchModeKey
+    return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)))
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

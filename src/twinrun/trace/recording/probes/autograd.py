@@ -63,7 +63,7 @@ def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
         suspension = gate.suspend()
         try:
             with guard:
-                steps.gradient_touched()
+                steps.gradient_touched(writes=True)
             return function(*args, **kwargs)
         finally:
             gate.resume(suspension)

@@ -23,7 +23,7 @@ from twinrun.trace.recording.patches import Patches
 from twinrun.trace.recording.probes.gate import Gate
 from twinrun.trace.recording.steps import Steps
 from twinrun.trace.recording.tags import Tags
-from twinrun.trace.recording.torch_compat import children_of, is_compiled, parameters_of
+from twinrun.trace.recording.torch_compat import children_of, is_being_traced, is_compiled, parameters_of
 from twinrun.trace.records import BATCH_NORM, COMPILED, DROPOUT, Draw, Mode
 
 MODEL, MODEL_LOSS = "model", "model's loss"
@@ -69,7 +69,7 @@ class Models:
                 return original(module, *args, **kwargs)
             if is_compiled(module) and not self._sees_compiled:
                 return self.call_compiled(lambda: original(module, *args, **kwargs), (args, kwargs), module)
-            if not gate.open or gate.fetching:
+            if not gate.open or gate.fetching or is_being_traced():
                 return original(module, *args, **kwargs)
             return (self._follow if self._graph.module else self._call)(module, args, kwargs)
 

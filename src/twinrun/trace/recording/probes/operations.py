@@ -20,7 +20,7 @@ from twinrun.trace.recording.journal import Guard
 from twinrun.trace.recording.probes.autograd import Backward
 from twinrun.trace.recording.probes.gate import Gate
 from twinrun.trace.recording.steps import Steps
-from twinrun.trace.recording.torch_compat import transforms_are_active
+from twinrun.trace.recording.torch_compat import is_being_traced, transforms_are_active
 from twinrun.trace.records import BATCH_NORM, DROPOUT, Draw, Mode
 
 _MOST_PREPARATION = 200
@@ -36,6 +36,8 @@ class Operations(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if is_dynamo_compiling() or not self._gate.open or (function := describe(func)).role is Role.IGNORE:
+            return func(*args, **kwargs)
+        if is_being_traced():
             return func(*args, **kwargs)
         role = function.role
         if self._gate.fetching:
@@ -54,7 +56,7 @@ class Operations(TorchFunctionMode):
             return self._copy(func, args, kwargs)
         with self._guard:
             if role is Role.GRADIENT:
-                self._steps.gradient_touched()
+                self._steps.gradient_touched(writes=function.in_place)
             elif role is Role.HOOK:
                 self._steps.hook_location = self._here()
             else:
@@ -160,6 +162,9 @@ class Operations(TorchFunctionMode):
                 parent.kind = "buffer"
             training = kwargs.get("training", kwargs.get("use_input_stats", len(args) > 5 and args[5] is True))
             node.mode = Mode(BATCH_NORM, bool(training), kwargs.get("momentum") or 0.0, node.location, module)
+            node.mode.rows = node.parents[0].shape[0] if layer == "batch_norm" and node.parents[0].shape else 0
+            if training and node.recomputation:
+                node.recomputation.normalises = True
         if node.mode.active and node.forward:
             self._steps.evaluations.ran_in_training_mode(node.forward, node.mode)
 
@@ -175,6 +180,14 @@ class Operations(TorchFunctionMode):
                 tags.append(
                     (steps.generators.draw("dropout", self._here(), None, operands[0].device), steps.journal.step)
                 )
+            only_looked = steps.pending.untouched is not None and not steps.pending.gradient_written
+            if (
+                only_looked
+                and function.in_place
+                and steps.schedule.looking
+                and any(map(self._is_gradient, operands[:1]))
+            ):
+                steps.gradient_touched(writes=True)
             if steps.schedule.closely and not self._graph.module:
                 self._note_preparation(function, args)
         started = perf_counter()

@@ -117,7 +117,10 @@ def watch(steps: Steps, gate: Gate, patches: Patches, decline: Callable[[str], N
             if isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
                 keys = ("mode", "factor", "patience", "threshold", "cooldown")
                 notes["plateau"] = ", ".join(f"{key}={getattr(schedule, key)}" for key in keys)
-            steps.optimizers.note(schedule.optimizer, **notes)
+            # It may have been given a wrapper, such as Accelerate's, which shares the groups of the one that steps.
+            sharing = [known for known in steps.optimizers if known.param_groups is schedule.optimizer.param_groups]
+            for optimizer in (schedule.optimizer, *sharing):
+                steps.optimizers.note(optimizer, **notes)
 
     for kind in (lr_scheduler.LRScheduler, lr_scheduler.ReduceLROnPlateau):
         patches.around(kind, "__init__")(note_schedule)
