@@ -82,6 +82,7 @@ def test_a_tiny_change_out_of_nowhere_is_not_rounding(cli):
     nudge = "step == 10 and optimizer.state[model[0].weight]['exp_avg'].mul_(1.00002)"
     found = cli("diff", script("a.py"), script("b.py", each=nudge), "--json").json
     assert (kinds(found), found["first_divergent_step"]) == (["unexplained"], 11)
+    assert "To find the line by experiment: twinrun blame a.py b.py" in found["notes"]
 
 
 @pytest.mark.parametrize(
