@@ -1,9 +1,9 @@
 """How much memory a seed needs, and how many seeds may train at once."""
 
-import os
 from collections.abc import Sequence
 from itertools import pairwise
 
+from twinrun.cores import installed_memory
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import ModelSettings, Settings, spell
@@ -49,7 +49,7 @@ def check_memory(settings: Settings, table: Table, engine: Engine) -> None:
         return
     weights = count_weights(layer_sizes(settings, table))
     needed = 4 * _COPIES * weights * (GROUP if engine == "kernel" else 1)
-    if needed > (there := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+    if needed > (there := installed_memory()):
         raise TwinrunError(
             f"model.hidden={spell(settings.model.hidden)} has {weights:,} weights, for which the {engine} engine needs "
             f"about {_gigabytes(needed)} of memory. This machine has {_gigabytes(there)}. Use smaller layers."
