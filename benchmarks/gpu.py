@@ -2,12 +2,13 @@
 
 import argparse
 from functools import partial
+from statistics import median
 
 import numpy as np
 import torch
 
 import twinrun
-from benchmarks.measure import medians, scratch_folder
+from benchmarks.measure import scratch_folder
 from twinrun.cores import available_cores
 
 SHAPES = (
@@ -18,24 +19,21 @@ SHAPES = (
 )
 
 
-def row(accelerator: str, hidden: str, batch_size: int, epochs: int, *seeds: int) -> str:
-    shape = (f"model.hidden={hidden}", f"data.batch_size={batch_size}", f"trainer.max_epochs={epochs}")
-    studies = {}
+def per_run(overrides: list[str], engine: str, seeds: int) -> tuple[float, np.ndarray]:
+    """Return the milliseconds, without the report, and one arm's scores."""
+    compare = partial(twinrun.compare, "data.shuffle=false,true", *overrides, engine=engine)
+    compare(seeds=2)  # starts CUDA, or compiles the kernel
+    studies = [compare(seeds=seeds) for _ in range(3)]
+    return 1000 * median(study.seconds for study in studies) / (2 * seeds), np.array(studies[0].arms[0].scores)
 
-    def compare(device: str, engine: str, count: int) -> None:
-        arms = ("data.shuffle=false,true", f"trainer.accelerator={device}", *shape)
-        studies[engine] = twinrun.compare(*arms, seeds=count, engine=engine)
 
-    sides = [partial(compare, accelerator, "batched"), partial(compare, "cpu", "auto")]
-    for side in sides:
-        side(2)  # starts CUDA, and compiles the kernel
-    times = medians(*(partial(side, count) for side, count in zip(sides, seeds, strict=True)))
-    gpu, cpu = (1000 * time / (2 * count) for time, count in zip(times, seeds, strict=True))
-    ours, theirs = (np.array(studies[engine].arms[0].scores[: min(seeds)]) for engine in ("batched", "auto"))
-    apart = np.abs(ours / theirs - 1).max()
-    return (
-        f"| `{hidden}`, batch {batch_size}, {epochs} epochs | {gpu:.3g} | {cpu:.3g} | {cpu / gpu:.1f}x | {apart:.0e} |"
-    )
+def row(accelerator: str, hidden: str, batch_size: int, epochs: int, gpu_seeds: int, cpu_seeds: int) -> str:
+    shape = [f"model.hidden={hidden}", f"data.batch_size={batch_size}", f"trainer.max_epochs={epochs}"]
+    gpu, gpu_scores = per_run([*shape, f"trainer.accelerator={accelerator}"], "batched", gpu_seeds)
+    cpu, cpu_scores = per_run(shape, "auto", cpu_seeds)
+    apart = np.abs(gpu_scores[:cpu_seeds] / cpu_scores - 1).max()
+    model = f"`{hidden}`, batch {batch_size}, {epochs} epochs"
+    return f"| {model} | {gpu:,.2f} | {cpu:,.2f} | {cpu / gpu:.1f}x | {apart:.0e} |"
 
 
 if __name__ == "__main__":
