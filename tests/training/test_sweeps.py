@@ -21,7 +21,8 @@ def history_of(row):
     return result_of(Path("sweep", row["folder"]))["history"]["val/mse"]
 
 
-def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli):
+def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli, train):
+    train("trainer.max_epochs=1")  # torch sets some variables of its own when it first trains
     environment = dict(os.environ)
     outcome = cli("train", "data.shuffle=true,false", "-m", "trainer.accelerator=cpu,gpu", *SHORT)
     on_gpu = "completed" if torch.cuda.is_available() else "skipped"
@@ -36,6 +37,13 @@ def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli):
         assert "No GPU" in outcome.out
         assert dict(os.environ) == environment
     cli("train", "-m", "seed=1,2", *SHORT).refused("already holds runs")
+
+
+def test_shuffled_jobs_keep_their_numbers(cli):
+    assert cli("train", "-m", "seed=shuffle(range(5))", "trainer.max_epochs=1", "hydra.sweep.dir=sweep").status == 0
+    assert cli("train", "resume=sweep").status == 0
+    assert sorted(row["seed"] for row in table()) == list("01234")
+    assert [row["folder"] for row in table()] == [f"{row['job']}_seed={row['seed']}" for row in table()]
 
 
 def test_a_failed_job_costs_no_other_its_result(cli):

@@ -7,7 +7,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -73,12 +73,15 @@ def plan_sweep(composer: Composer, overrides: Sequence[str]) -> SweepPlan:
         left_out = {*OmegaConf.select(config, _LEFT_OUT_OF_NAMES)}
     # As in Hydra, a typed key replaces a declared one.
     axes = {o.get_key_element(): o for o in (*declared, *typed) if not o.is_hydra_override()}
+    if is_grid and any(map(_is_shuffled, axes.values())):
+        return plan_sweep(composer, _with_orders_drawn(overrides, [*axes.values()]))
     fixed = {override.key_or_group for override in axes.values() if not override.is_sweep_override()}
     overrides = [override for override in overrides if key_of(override) != _LEFT_OUT_OF_NAMES]
     overrides.append(f"{_LEFT_OUT_OF_NAMES}=[{','.join(map(literal, sorted(fixed | left_out)))}]")
 
     for_hydra = [override for override in overrides if key_of(override).startswith(("hydra.", "hydra/"))]
-    points = _grid([*axes.values()]) if is_grid else [[_sample(axis) for axis in axes.values()]] * 2
+    # A product is in the order of Hydra's basic sweeper.
+    points = product(*_choices([*axes.values()])) if is_grid else [[_sample(axis) for axis in axes.values()]] * 2
     jobs = [_plan_job(composer, config, [*for_hydra, *point], fixed, number) for number, point in enumerate(points)]
     chosen = "hydra.sweep.dir" in map(key_of, overrides)
     return SweepPlan(composer, overrides, config, fixed, jobs, is_grid, folder, chosen)
@@ -104,8 +107,21 @@ def varied_values(overrides: Sequence[Override], fixed: set[str]) -> dict[str, s
     return {override.key_or_group: spell(override.value()) for override in own if override.key_or_group not in fixed}
 
 
-def _grid(axes: list[Override]) -> Iterator[Sequence[str]]:
-    """In the order of Hydra's basic sweeper."""
+def _is_shuffled(axis: Override) -> bool:
+    return isinstance(sweep := axis.value(), ChoiceSweep | RangeSweep) and sweep.shuffle
+
+
+def _with_orders_drawn(overrides: Sequence[str], axes: list[Override]) -> list[str]:
+    """Hydra would shuffle anew for the plan, for the sweep and for each resume, and so number the jobs otherwise."""
+    drawn = {
+        axis.input_line: f"{axis.get_key_element()}=choice({','.join(own.partition('=')[2] for own in spellings)})"
+        for axis, spellings in zip(axes, _choices(axes), strict=True)
+        if _is_shuffled(axis)
+    }
+    return [*(drawn.pop(override, override) for override in overrides), *drawn.values()]
+
+
+def _choices(axes: list[Override]) -> list[list[str]]:
     if endless := [axis.input_line for axis in axes if axis.is_interval_sweep()]:
         raise TwinrunError(f"{endless[0]} needs a sweeper plugin that samples it. List its values, or use range().")
     choices = [list(islice(_spellings(axis), MOST_JOBS + 1)) for axis in axes]
@@ -115,7 +131,7 @@ def _grid(axes: list[Override]) -> Iterator[Sequence[str]]:
         raise TwinrunError(
             f"The sweep has more than {MOST_JOBS:,} jobs. Split it up, or for many seeds use `twinrun compare`."
         )
-    return product(*choices)
+    return choices
 
 
 def _spellings(axis: Override) -> Iterator[str]:
