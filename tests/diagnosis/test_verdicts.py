@@ -100,6 +100,16 @@ def test_a_number_in_common_clears_no_other(cli, a, b):
     assert kinds(cli("diff", script("a.py", end=a), script("b.py", end=b), "--json").json) == ["evaluation"]
 
 
+@slow
+@pytest.mark.parametrize(
+    ("b", "causes"), [("Done. MSE = {mse * 1.3:.4f}", ["evaluation"]), ("RMSE {mse**0.5:.4f}", [])]
+)
+def test_a_score_in_other_words_is_known_by_its_name(cli, b, causes):
+    end = "mse = F.mse_loss(predictions, Y).item(); print(f'{}')".format
+    found = cli("diff", script("a.py", end=end("test mse {mse:.6f}")), script("b.py", end=end(b)), "--json").json
+    assert kinds(found) == causes
+
+
 def test_a_timing_hides_no_score_in_its_line(cli):
     line = "print(f'score {{{} * step / 7:.4f}} ({{time.perf_counter():.6f}})')"
     a, b = script("a.py", each=line.format(1)), script("b.py", each=line.format(2))

@@ -22,6 +22,7 @@ _COUNTS_A_SCORE = re.compile(
     r"correct|right|wrong|error|mistake|acc|score|hit|reward|return|\d ?(/|of|out of) ?\d|\d ?%", re.I
 )
 _NAMES_A_SCORE = re.compile(r"\b(acc|accuracy|score|f|auc|loss|error|recall|r?mse|mae|reward|return)$")  # f as in F1
+_KIND_OF_SCORE = re.compile(r"\b(train|val|test|best|root)")
 _MOST_LINES = 4000  # of those that differ, at each end of the output
 
 
@@ -37,6 +38,12 @@ class Printed:
     @property
     def is_precise(self) -> bool:
         return self.unit < 1e-3 * abs(self.value) and not self.may_be_setting
+
+    def is_named_like(self, other: "Printed") -> bool:
+        """Whether both are called the same score, like "test mse" and "MSE", and not of different rows or weights."""
+        names = [found[0] if (found := _NAMES_A_SCORE.search(number.label)) else None for number in (self, other)]
+        kinds = [set(_KIND_OF_SCORE.findall(number.label)) for number in (self, other)]
+        return names[0] is not None and names[0] == names[1] and (kinds[0] == kinds[1] or not all(kinds))
 
     def stands_for(self, value: float, tolerance: float) -> bool:
         return abs(self.value - value) <= 0.51 * self.unit + tolerance * abs(value)

@@ -139,7 +139,9 @@ def _last_scores(pair: Pair, tolerance: float) -> tuple[tuple[Any, Any], tuple[s
         no_scores = shared and not any(
             n.stands_for(x, tolerance) for n, xs in zip((a, b), results, strict=True) for x in xs
         )
-        if not (computed_too or no_scores) or (other_weights and not shared):
+        both_read = all(any(n.stands_for(x, tolerance) for x in xs) for n, xs in zip((a, b), results, strict=True))
+        reworked = a.is_named_like(b) and not both_read  # one goes on with the score in plain Python
+        if reworked or not (computed_too or no_scores) or (other_weights and not shared):
             return (a.value, b.value), (a.line, b.line)
     elif all(results):
         in_both = any(
