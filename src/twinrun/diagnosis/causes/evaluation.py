@@ -195,6 +195,8 @@ def _fact(pair: Pair, values: tuple[Any, Any], lines: tuple[str, str] | None, re
         reason = "unknown"
     elif ours[-1].weights != theirs[-1].weights and pair.divergence_step is None:
         reason = "weights"
+    elif reason == "arithmetic" and not read and {r.step for r in pair.a.reads} != {r.step for r in pair.b.reads}:
+        reason = "unknown"  # the last evaluations are alike, but the number may come from another
     edits = [(name, trace.ending.edit.location) for name, trace in pair.sides[::-1] if trace.ending.edit]
     places = both(
         *(
