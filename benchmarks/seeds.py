@@ -117,7 +117,7 @@ if __name__ == "__main__":
             two_cores()
             whole_command()
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # JAX takes every core that it may
-        side_by_side("default", [], (128, 256))
+        side_by_side("default", [], (256, 1024))
         side_by_side("[128,128], 10 epochs", ["model.hidden=[128,128]", "trainer.max_epochs=10"], (16, 64))
         crossover()
         if arguments.file:
