@@ -49,6 +49,15 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes)
 
 
+def sheet_names(path: Path) -> list[str]:
+    """Empty for a file that is no workbook."""
+    try:
+        with path.open("rb") as file:
+            return CalamineWorkbook.from_filelike(file).sheet_names
+    except (CalamineError, OSError):
+        return []
+
+
 def _cells(page: CalamineSheet) -> list[list[Any]]:
     """A cell that is merged over several rows holds for each of them."""
     rows: list[list[Any]] = page.to_python()

@@ -19,8 +19,9 @@ from twinrun.study.store import StudyFolder
 from twinrun.trace.command import Command
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
+from twinrun.training.rereading import reread_table
 from twinrun.training.result import HIGHER_IS_BETTER, METRICS
-from twinrun.training.runs import check_run, check_table
+from twinrun.training.runs import check_run
 from twinrun.training.trust import require_trust
 
 MOST_SEEDS = 10_000_000
@@ -95,10 +96,9 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
         if (path / "trace.json").exists():
             raise TwinrunError(f"{path} is a trace, which cannot be run with other seeds. Give its script.")
     runs = [open_run(path, options.trust, "add --trust") for path in folders]
-    for run, settings in runs:
-        check_table(run.read_result(), tables.of(settings), settings)
+    stored = [reread_table(run, settings, tables.of)[0] for run, settings in runs]
     if len(runs) == 2:
-        arms, notes = attribution_arms((a, b), runs[0][1], runs[1][1], tables)
+        arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
         return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
     return plan_scripts([Arm(a, command=a), Arm(b, command=b)], [_script_digest(a), _script_digest(b)], options)

@@ -18,7 +18,7 @@ from twinrun.training.result import Result
 from twinrun.training.trust import require_trust
 
 CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path", "data.num_workers")
-# These may change too, as long as the table's digest does not: they make a newer twinrun read it as an older one did.
+# Resuming may change these too, to read a table as an older twinrun did. The table's digest guards them.
 REREADING = ("data.totals", "data.sheet", "data.numeric", "data.categorical", "data.dates")
 
 

@@ -8,19 +8,17 @@ import math
 import sys
 from pathlib import Path
 
-from twinrun.data.sources import load_table
 from twinrun.data.split import make_split
 from twinrun.settings import MAX_SEED
 from twinrun.training.fit import fit_in_memory
 from twinrun.training.folder import RunFolder
+from twinrun.training.rereading import reread_table
 from twinrun.training.result import Result
-from twinrun.training.runs import check_table
 
 
 def replay(folder: RunFolder, seed_shift: int = 0) -> Result:
-    settings, stored, environment = folder.read_settings(), folder.read_result(), folder.read_environment()
-    table = load_table(settings.data)
-    check_table(stored, table, settings)
+    stored, environment = folder.read_result(), folder.read_environment()
+    settings, table = reread_table(folder, folder.read_settings())
     settings = settings.changed({"seed": (settings.seed + seed_shift) % (MAX_SEED + 1)})
     if stored.status in ("running", "interrupted") and stored.losses:
         settings = settings.changed({"trainer.max_epochs": stored.epochs[-1] + 1})

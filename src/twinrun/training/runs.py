@@ -14,7 +14,6 @@ from twinrun.files import exclusive, make_folder
 from twinrun.settings import Settings, spell
 from twinrun.training.consistency import (
     CHANGEABLE_ON_RESUME,
-    REREADING,
     contradiction,
     encoding_of,
     open_run,
@@ -22,6 +21,7 @@ from twinrun.training.consistency import (
 )
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
+from twinrun.training.rereading import reread_table
 from twinrun.training.result import LOSS, Result
 
 
@@ -75,10 +75,9 @@ def resume_run(
     with exclusive(folder.path):
         settings = _settings_to_resume(stored, changes)
         choose_device(settings.trainer)
-        table = load_table(settings.data)
+        settings, table = reread_table(folder, settings)
         split = make_split(table, settings)
         result = folder.read_result() if (path / "result.json").exists() else Result()
-        check_table(result, table, settings)
         file = path / "encoder.json"
         if file.exists() and not same_encoding(folder.read_encoder(), encoding_of(split.encoder)):
             raise contradiction(file, Path(table.name), "The columns are encoded differently")
@@ -111,15 +110,6 @@ def check_run(settings: Settings, table: Table, split: Split) -> None:
 
     trainer.check_settings(settings)
     trainer.check_against_table(settings, split, table.task)
-
-
-def check_table(result: Result, table: Table, settings: Settings) -> None:
-    if result.data.digest not in ("", table.digest):
-        raise TwinrunError(
-            f"The table {settings.data.path} has changed since the run began. "
-            "Restore the original, point data.path at a copy of it, or start a new run. "
-            "If it is twinrun that has changed, see 'Upgrading' in docs/formats.md."
-        )
 
 
 def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, listener: RunListener) -> Run:
@@ -175,7 +165,7 @@ def refuse_to_overwrite(folder: RunFolder) -> None:
 def _settings_to_resume(stored: Settings, changes: Mapping[str, Any]) -> Settings:
     settings = stored.changed(changes)
     for key, (old, new) in stored.differences(settings).items():
-        if key not in (*CHANGEABLE_ON_RESUME, *REREADING):
+        if key not in CHANGEABLE_ON_RESUME:
             raise TwinrunError(
                 f"The run has {key}={spell(old)}, and cannot resume with {spell(new)}. Remove that override, "
                 f"or start a new run. Only {', '.join(CHANGEABLE_ON_RESUME)} may change."
