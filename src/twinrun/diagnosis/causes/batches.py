@@ -99,7 +99,7 @@ def gathers_its_own_data(pair: Pair) -> bool:
         first_visits = np.unique(stream.inputs, return_index=True)[1]
         new_rows = first_visits.max(initial=0) >= len(stream) / 2
         other_lengths = len({program.structure for program in trace.programs}) > 2
-        if len(sampling | acting) < 3 or trace.loader(1) or not (new_rows or other_lengths):
+        if len(sampling | acting) < 2 or trace.loader(1) or not (new_rows or other_lengths):
             return False
     return True
 
