@@ -132,6 +132,13 @@ def test_a_file_without_a_header_keeps_its_first_row():
     assert read(text(header=None), target="3").digest == read(text()).digest
 
 
+def test_a_row_of_very_long_numbers_is_no_crash():
+    bits = [[f"{2**5000 + n:b}", n % 7, n / 3] for n in range(12)]
+    assert read(text(bits, header=None), target="2").rows == 12
+    with pytest.raises(TwinrunError, match="has 2 names"):
+        read(text([[bits[0][0], *row[1:]] for row in bits], ["x", "price"]))
+
+
 def test_numbers_as_column_names():
     rows = [[n % 7 + 0.5, n % 5 + 0.5, n % 3 + 0.5, n / 2] for n in range(20)]
     assert read(text(rows, ["0", "1", "2", "3"]), target="3").rows == 20
@@ -274,6 +281,14 @@ def test_short_files_keep_their_accents(labels):
     for encoding in ("utf-8", "cp1252", "utf-16-le"):
         table = read(text([[label, n + 0.5] for n, label in enumerate(labels)], ["x", "price"]).encode(encoding))
         assert sorted(table.features[0].labels) == sorted(labels)
+
+
+def test_another_encoding_is_asked_for_and_nothing_else_is_said(caplog):
+    content = text([[n % 7, n / 3] for n in range(20)], ["面積、平米", "price"]).encode("shift_jis")
+    with pytest.raises(TwinrunError, match=r"Set data\.encoding"):
+        read(content)
+    assert not caplog.records
+    assert read(content, encoding="shift_jis").features[0].name == "面積、平米"
 
 
 @given(st.lists(st.floats(-1e100, 1e100), min_size=10, max_size=10, unique=True))

@@ -7,26 +7,9 @@ from typing import Literal
 
 Decimal = Literal["point", "comma"]
 
-MISSING = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "nan",
-        "-nan",
-        "nat",
-        "<na>",
-        "null",
-        "(null)",
-        "\\n",
-        "?",
-        "??",
-        "missing",
-    }
-    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
-)
+_SPREADSHEET_ERRORS = frozenset({"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"})
+_EXPORTED_NULLS = frozenset({"nan", "-nan", "nat", "<na>", "null", "(null)", "\\n"})
+MISSING = _SPREADSHEET_ERRORS | _EXPORTED_NULLS | {"", "na", "n/a", "n.a.", "n.a", "?", "??", "missing"}
 DASHES = frozenset({"-", "--", "---", "–", "—", "."})
 # Among numbers these mean "no value". Among words they may be real answers.
 MISSING_NUMBER = MISSING | DASHES | {"none", "nil", "unknown", "n.d.", "nd", "..", "..."}

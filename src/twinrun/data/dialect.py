@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from bs4 import UnicodeDammit
 
@@ -18,19 +17,15 @@ LONGEST_LINE = 4_000_000  # bytes
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\n]+)')
 
 
-def decode(path: Path, chosen: str) -> tuple[str, str]:
-    """Return the text and its encoding. Statistical detectors are not used, as they mistake short UTF-8 files."""
-    data = path.read_bytes()
+def to_utf8(data: bytes, chosen: str) -> tuple[bytes, str]:
+    """Also return the encoding that it had. Statistical detectors are not used, as they mistake short UTF-8 files."""
     if chosen != "auto":
-        return data.decode(chosen), chosen
-    usual = [json.detect_encoding(data), "cp1252"]  # the first is UTF-8, 16 or 32
-    found = UnicodeDammit(data, user_encodings=usual)
-    if found.contains_replacement_characters or found.original_encoding not in (
-        *usual,
-        found.detector.sniffed_encoding,
-    ):
+        return data.decode(chosen).encode(), chosen
+    # The first is UTF-8, 16 or 32. The last takes any bytes at all, so it stands for none.
+    found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
+    if (encoding := str(found.original_encoding)) == "latin-1":
         raise UnicodeError
-    return str(found.unicode_markup), str(found.original_encoding)
+    return found.markup if encoding == "utf-8" else str(found.unicode_markup).encode(), encoding
 
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:

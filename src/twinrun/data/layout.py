@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise, takewhile
 
@@ -231,7 +232,7 @@ def _counts_up(first: list[str], rest: Sequence[Row]) -> bool:
     """Whether a row is like 0,1,2 or country,1990,2000,2010, as the rows below it are not."""
 
     def evenly_rising(cells: list[str]) -> bool:
-        numbers = [int(cell) for cell in cells if cell.isdecimal()]
+        numbers = [float(cell) for cell in cells if cell.isdecimal()]
         steps = {b - a for a, b in pairwise(numbers)}
         whole = len(numbers) == sum(map(is_value, cells)) > 2
         return whole and len(steps) == 1 and min(steps) > 0 and (numbers[:2] == [0, 1] or 1800 < numbers[0] < 2200)
@@ -243,5 +244,5 @@ def _names_rows(rows: Sequence[Row]) -> bool:
     """Whether the first fields are distinct words, or whole numbers that rise."""
     names = [cells[0] for _, cells in rows]
     if all(name.isdecimal() for name in names):
-        return (len(names) > 9 or names[:1] in (["0"], ["1"])) and all(int(a) < int(b) for a, b in pairwise(names))
+        return (len(names) > 9 or names[:1] in (["0"], ["1"])) and all(a < b for a, b in pairwise(map(Decimal, names)))
     return len(set(names)) == len(names) > 2 and all(map(_is_word, names))

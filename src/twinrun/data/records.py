@@ -64,8 +64,9 @@ class Records:
     def _parse(self, types: list[pa.DataType], mark: str) -> tuple[pa.Table, dict[int, int]]:
         """Return the records of the table's width; and the others' places, each with its number of lines."""
         separator, body = self.delimiter, memoryview(self.data)[self.offsets[self.layout.first_line - 1] :]
+        quoted = b'"' in self.data
         # pyarrow takes one byte between cells, and a quote only right after it.
-        padded = b'"' in self.data and f'{separator} "'.encode() in self.data
+        padded = quoted and f'{separator} "'.encode() in self.data
         if padded or separator in (SPACE, ALIGNED) or not separator.isascii():
             separator, rewritten = "\t", io.StringIO()
             records = split_lines(map(bytes.decode, io.BytesIO(body)), self.delimiter)
@@ -73,7 +74,7 @@ class Records:
             body = memoryview(rewritten.getvalue().encode())
         names, misfits, batches = [str(at) for at in range(len(types))], {}, []
         reading = pyarrow.csv.ReadOptions(block_size=LONGEST_LINE + 1, column_names=names)
-        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False)
+        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False)
         typed = pyarrow.csv.ConvertOptions(
             column_types=dict(zip(names, types, strict=True)), null_values=GAPS, decimal_point=mark
         )

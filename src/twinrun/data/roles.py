@@ -134,7 +134,7 @@ def _read_target(raw: RawColumn) -> Column:
     target = raw.read(kind)
     if task == "auto" and kind == "numeric":
         values = target.values[target.present]
-        distinct = len(np.unique(values))
+        distinct = len(pd.unique(values))
         most = max(3 if len(values) >= 6 else 2, min(MOST_NUMBERED_CLASSES, len(values) // 5))
         if 1 < distinct <= most and not (values % 1).any():
             # Classes are numbered from 0 or 1. Grades such as 3 to 8 are a measurement.

@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -12,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twinrun.cores import available_cores
 from twinrun.data.cells import Decimal, clean, decimal_votes
-from twinrun.data.dialect import LONGEST_LINE, decode, find_delimiter, split_lines
+from twinrun.data.dialect import LONGEST_LINE, find_delimiter, split_lines, to_utf8
 from twinrun.data.layout import SAMPLE_ROWS, Row, find_layout
 from twinrun.data.records import GAPS, Records
-from twinrun.data.sheet import Hints, Sheet, check_size, name_key
+from twinrun.data.sheet import Cells, Hints, Sheet, check_size, name_key
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 
@@ -51,13 +54,10 @@ def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     parsed, lines = records.read([kind or pa.string() for kind in types], mark)
     check_size(path, len(lines) * layout.width, settings)
     skipped = records.skipped
-    del data, records  # the text is as large as the table
-    columns = []
-    for kind in types:
-        column = parsed.pop(0)
-        if column.type == pa.string():
-            column = _without_gaps(column) if kind in (None, pa.string()) else _narrow(column, mark)
-        columns.append(column.to_pandas().array if column.type == pa.string() else column.to_numpy())
+    with ThreadPoolExecutor(available_cores()) as pool:
+        converted = pool.map(partial(_to_cells, mark=mark), parsed, types)
+        del data, records, parsed  # each is as large as the table
+        columns = list(converted)
     notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in skipped.items()]
     notes += [decimal_note] if decimal_note else []
     if encoding == "cp1252" != settings.encoding:
@@ -72,12 +72,11 @@ def _load(path: Path, settings: DataSettings) -> tuple[bytes, str]:
     if len(start) == LONGEST_LINE and b"\n" in start:  # at least half of the delimiters will end a cell
         check_size(path, max(map(start.count, b",;\t|\n")) * path.stat().st_size // len(start) // 2, settings)
     try:
-        text, encoding = decode(path, settings.encoding)
+        data, encoding = to_utf8(path.read_bytes(), settings.encoding)
     except UnicodeError:
         tried = "UTF-8 or cp1252" if settings.encoding == "auto" else settings.encoding
         raise TwinrunError(f"{path.name} is not {tried} text. Set data.encoding, or save it as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    return text.encode(), encoding
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data, encoding
 
 
 def _sample(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
@@ -90,6 +89,13 @@ def _sample(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
             )
         yield number, list(map(clean, cells))
         number += "".join(cells).count("\n") + 1
+
+
+def _to_cells(column: pa.ChunkedArray, kind: pa.DataType | None, mark: str) -> Cells:
+    """`kind` is what the first rows suggest. A column of numbers arrives as text if the parser met trouble."""
+    if column.type == pa.string():
+        column = _without_gaps(column) if kind in (None, pa.string()) else _narrow(column, mark)
+    return column.to_pandas().array if column.type == pa.string() else column.to_numpy()
 
 
 def _without_gaps(text: pa.ChunkedArray) -> pa.ChunkedArray:
