@@ -111,6 +111,20 @@ def test_a_shard_goes_on_after_preemption_and_the_time_limit(cli):
     assert outcome.json["arms"] == cli(*study).json["arms"]
 
 
+def test_a_search_goes_on_after_preemption_and_the_time_limit(cli):
+    search = ("tune", "optimizer.lr=interval(0.001,0.01)", "trainer.max_epochs=3000", "--trials", "8", "--json")
+    process, saved = start(*search, *ON_SLURM, "--shards", "1", "--submitit", "timeout_min=9"), 0
+    for stop in ("scontrol requeue", "scancel --signal=USR2"):
+        until(lambda saved=saved: len([*Path("out").rglob("*.npz")]) > saved, process)
+        (job,) = queued()
+        slurm(f"{stop} {job}")
+        requeued(job, process)
+        saved = len([*Path("out").rglob("*.npz")])
+    outcome, here = finish(process), cli(*search)
+    assert "lost" not in outcome.err
+    assert [outcome.json[key] for key in ("history", "test")] == [here.json[key] for key in ("history", "test")]
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -10,6 +10,19 @@ import pytest
 import torch
 from conftest import result_of
 
+SCRIPT = """
+import torch
+torch.manual_seed(0)
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr={lr})
+for _ in range(3):
+    optimizer.zero_grad()
+    loss = model(torch.randn(4, 2)).square().mean()
+    loss.backward()
+    optimizer.step()
+print("loss", loss.item())
+"""
+
 
 @pytest.mark.parametrize("command", ["train -m", "compare"])
 @pytest.mark.parametrize(
@@ -23,6 +36,10 @@ from conftest import result_of
 def test_a_million_jobs(cli, command, axes):
     cli(*command.split(), *axes.split()).refused("10,000")
     assert list(Path().iterdir()) == []
+
+
+def test_a_search_over_a_million_values(cli):
+    cli("tune", "data.batch_size=shuffle(range(1,1000000000000))").refused("1 to 100 values")
 
 
 @pytest.mark.parametrize("command", ["train", "compare data.shuffle=true,false", "tune optimizer.lr=0.1,0.2"])
@@ -70,9 +87,30 @@ def test_a_full_disk_is_named_and_the_run_resumes(cli, train, name):
 def test_a_closed_pipe_fails_no_run(arguments):
     Path("t.csv").write_text("x,y\n" + "".join(f"{n % 7},{n / 3}\n" for n in range(40)))
     table = ("data=table", "data.path=t.csv", "data.target=y", "trainer.max_epochs=2")
+    assert (unread("train", *arguments.split(), *table), result_of("run")["status"]) == (0, "completed")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("arguments", "status", "file"),
+    [
+        ("diff a.py b.py", 1, "report.html"),
+        ("blame a.py b.py", 1, "undo.patch"),
+        ("compare a.py b.py --seeds 2", 0, "report.html"),
+        ("compare data.shuffle=true,false trainer.max_epochs=2", 0, "report.html"),
+        ("tune --trials 2 trainer.max_epochs=2", 0, "report.html"),
+    ],
+)
+def test_a_closed_pipe_fails_no_other_command(arguments, status, file):
+    for name, lr in (("a.py", 0.1), ("b.py", 0.2)):
+        Path(name).write_text(SCRIPT.format(lr=lr))
+    assert unread(*arguments.split(), "--out", "out") == status
+    assert Path("out", file).stat().st_size
+
+
+def unread(*arguments):
+    """Run a command whose output has no reader, and return its exit status."""
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "twinrun", "train", *arguments.split(), *table]
-    status = subprocess.call(command, stdout=writer, stderr=writer)
-    os.close(writer)
-    assert (status, result_of("run")["status"]) == (0, "completed")
+    with os.fdopen(writer, "wb") as pipe:
+        return subprocess.call([sys.executable, "-m", "twinrun", *arguments], stdout=pipe, stderr=pipe)

@@ -1,7 +1,7 @@
 """Expand a sweep into its jobs, and check every one before the first trains."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -102,6 +102,13 @@ def plan_arms(composer: Composer, overrides: Sequence[str]) -> list[Job]:
     return plan.jobs
 
 
+def first_values(axis: Override, count: int) -> list[str]:
+    """Return at most `count` of a sweep's values, at once also if it has billions."""
+    if isinstance(sweep := axis.value(), RangeSweep) and list(islice(sweep.range(), count - 1, count)):
+        sweep.shuffle = False  # Hydra would list all of it first
+    return list(islice(axis.sweep_string_iterator(), count))
+
+
 def varied_values(overrides: Sequence[Override], fixed: set[str]) -> dict[str, str]:
     own = (override for override in overrides if not override.is_hydra_override())
     return {override.key_or_group: spell(override.value()) for override in own if override.key_or_group not in fixed}
@@ -124,7 +131,7 @@ def _with_orders_drawn(overrides: Sequence[str], axes: list[Override]) -> list[s
 def _choices(axes: list[Override]) -> list[list[str]]:
     if endless := [axis.input_line for axis in axes if axis.is_interval_sweep()]:
         raise TwinrunError(f"{endless[0]} needs a sweeper plugin that samples it. List its values, or use range().")
-    choices = [list(islice(_spellings(axis), MOST_JOBS + 1)) for axis in axes]
+    choices = list(map(_spellings, axes))
     if empty := [axis.input_line for axis, values in zip(axes, choices, strict=True) if not values]:
         raise TwinrunError(f"{empty[0]} has no values, so the sweep has no jobs. Check its range or its pattern.")
     if math.prod(map(len, choices)) > MOST_JOBS:
@@ -134,18 +141,16 @@ def _choices(axes: list[Override]) -> list[list[str]]:
     return choices
 
 
-def _spellings(axis: Override) -> Iterator[str]:
+def _spellings(axis: Override) -> list[str]:
     if not axis.is_sweep_override():
-        return iter([str(axis.input_line)])
-    if isinstance(sweep := axis.value(), RangeSweep) and list(islice(sweep.range(), MOST_JOBS, MOST_JOBS + 1)):
-        sweep.shuffle = False  # Hydra would list all of it before it can be counted
-    return (f"{axis.get_key_element()}={value}" for value in axis.sweep_string_iterator())
+        return [str(axis.input_line)]
+    return [f"{axis.get_key_element()}={value}" for value in first_values(axis, MOST_JOBS + 1)]
 
 
 def _sample(axis: Override) -> str:
     if isinstance(interval := axis.value(), IntervalSweep):
         return f"{axis.get_key_element()}={interval.start}"
-    return next(_spellings(axis))
+    return _spellings(axis)[0]
 
 
 def _plan_job(composer: Composer, sweep: DictConfig, overrides: list[str], fixed: set[str], number: int) -> Job:

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override
@@ -11,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from twinrun.config.app import App
 from twinrun.config.compose import DIRECTIONS, Composer, as_job, settings_from
+from twinrun.config.grid import first_values
 from twinrun.config.overrides import key_of, protect
 from twinrun.errors import TwinrunError
 from twinrun.settings import ModelSettings, OptimizerSettings, Settings
@@ -193,7 +193,7 @@ def _axis(override: Override, starting_value: object) -> Axis:
         whole = isinstance(low, int) or type(starting_value) is int
         log = "log" in sweep.tags or 0 < 10 * low <= high
         return Interval(int(low), int(high), True, log) if whole else Interval(low, high, False, log)
-    choices = tuple(dict.fromkeys(islice(override.sweep_string_iterator(), MOST_CHOICES + 1)))
+    choices = tuple(dict.fromkeys(first_values(override, MOST_CHOICES + 1)))
     if not 0 < len(choices) <= MOST_CHOICES:
         raise TwinrunError(
             f"{override.input_line} must have 1 to {MOST_CHOICES} values. For more, use interval(LOW,HIGH)."
