@@ -148,7 +148,9 @@ def _why_shifted(fact: f.ShiftedDraws) -> str:
             return f"on the way to update {step:,}, B calls {how} {b:,} times and A {a:,}"
         case "extra draw", how:
             return f"in {fact.side}, {how} also draws from torch's global generator"
-    return f"{fact.detail} stands elsewhere" if fact.detail else "their generators stand at different places"
+    if fact.detail:  # the state of a generator outside torch is read only after the step's draws
+        return f"{fact.detail} stands elsewhere after it, from another seed, an extra draw or another distribution"
+    return "their generators stand at different places"
 
 
 def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
