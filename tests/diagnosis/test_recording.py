@@ -118,7 +118,7 @@ for epoch in range(110):
 """
 
 
-@pytest.mark.parametrize("dropout", ["0", "0.2"])
+@pytest.mark.parametrize("dropout", [pytest.param("0", marks=pytest.mark.exhaustive), "0.2"])
 def test_the_boundary_tier_records_what_the_operation_tier_does(cli, warm, dropout):
     Path("long.py").write_text(LONG)
     for name, tier in (("quick", "boundary"), ("full", "look")):
@@ -269,6 +269,7 @@ def test_a_run_folder_equals_the_plain_loop_and_a_stale_replay_is_flagged(cli, t
     assert "does not match its stored history" in cli("record", "run", "--out", "trace").out
 
 
+@pytest.mark.exhaustive
 def test_two_run_folders_list_their_settings(cli, train):
     train("trainer.max_epochs=2", folder="a")
     train("trainer.max_epochs=2", "optimizer.lr=0.01", folder="b")

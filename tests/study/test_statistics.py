@@ -24,7 +24,7 @@ def test_the_interval_is_scipys_paired_t_on_log_ratios():
     assert np.ptp(np.log1p(found.new_data_interval)) == pytest.approx(np.ptp(expected) * np.sqrt(1 + 30 * 0.25))
 
 
-@pytest.mark.parametrize(("count", "arms"), [(5, 1), (50, 1), (20, 4)])
+@pytest.mark.parametrize(("count", "arms"), [(5, 1), (50, 1), pytest.param(20, 4, marks=pytest.mark.exhaustive)])
 def test_intervals_cover_the_truth_95_times_in_100_all_at_once(count, arms):
     def covered(seed):
         low, high = compare_scores("arm", *losses(count, 0.1, seed=seed), LOSS, arms).interval

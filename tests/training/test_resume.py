@@ -31,10 +31,10 @@ def assert_same_run(a, b):
     ("number", "after", "status", "state"),
     [
         (signal.SIGINT, "last.ckpt", 130, "interrupted"),
-        (signal.SIGTERM, "last.ckpt", 143, "interrupted"),
+        pytest.param(signal.SIGTERM, "last.ckpt", 143, "interrupted", marks=pytest.mark.exhaustive),
         (signal.SIGKILL, "last.ckpt", -9, "running"),
         (signal.SIGTERM, "encoder.json", 143, "interrupted"),
-        (signal.SIGKILL, "result.json", -9, "running"),
+        pytest.param(signal.SIGKILL, "result.json", -9, "running", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_stopped_run_resumes_bit_for_bit(cli, train, number, after, status, state):

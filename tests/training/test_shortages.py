@@ -96,7 +96,7 @@ def test_a_closed_pipe_fails_no_run(arguments):
     [
         ("diff a.py b.py", 1, "report.html"),
         ("blame a.py b.py", 1, "undo.patch"),
-        ("compare a.py b.py --seeds 2", 0, "report.html"),
+        (r"compare a.py b.py --seeds 2 --metric loss.(\S+)", 0, "report.html"),
         ("compare data.shuffle=true,false trainer.max_epochs=2", 0, "report.html"),
         ("tune --trials 2 trainer.max_epochs=2", 0, "report.html"),
     ],

@@ -53,7 +53,7 @@ def test_a_failed_job_costs_no_other_its_result(cli):
     assert "at update 2" in outcome.out
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+@pytest.mark.parametrize("launcher", [pytest.param("joblib", marks=pytest.mark.exhaustive), "submitit_local"])
 def test_launchers_give_the_same_bits(launcher):
     outcome = finish(start("train", "-m", f"launcher={launcher}", "seed=0,1", *SHORT))
     assert outcome.status == 0, outcome
@@ -86,6 +86,7 @@ def test_an_interrupted_sweep_continues(cli):
     assert Path("sweep/0_seed=0/last.ckpt").stat().st_mtime_ns == finished
 
 
+@pytest.mark.exhaustive
 def test_ddp_honours_shuffle_and_leaves_no_stray_folder(cli):
     assert cli("train", "-m", "data.shuffle=false,true", "trainer.devices=2", *SHORT).status == 0
     fixed, shuffled = map(history_of, table())
