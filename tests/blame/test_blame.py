@@ -210,6 +210,30 @@ def test_paths_that_are_written_out_lead_to_the_copy(cli, project):
     assert state() == before
 
 
+def test_a_revision_is_never_written_through_a_link(cli, project):
+    commit({"data/rows.csv": "old"})
+    Path("data").rename("../elsewhere")
+    Path("data").symlink_to("../elsewhere")
+    Path("data/rows.csv").write_text("precious")
+    outcome = cli("diff", "train.py", "--rev", "HEAD", "--json")
+    assert (outcome.status, Path("data/rows.csv").read_text()) == (0, "precious")
+    assert "data/rows.csv" in outcome.json["notes"][0]
+
+
+def test_nor_into_installed_packages(cli, project):
+    commit({"node_modules/a.js": "old"})
+    Path("node_modules/a.js").write_text("precious")
+    cli("diff", "train.py", "--rev", "HEAD").refused("node_modules/a.js", "not copied")
+    assert Path("node_modules/a.js").read_text() == "precious"
+
+
+@pytest.mark.parametrize("command", ["diff", "blame", "compare"])
+def test_slips_that_would_run_one_revision_twice(cli, project, command):
+    cli(command, "train.py", "--rev", "").refused("Cannot read --rev")
+    for out in (".", ".."):
+        cli(command, "train.py", "--rev", "HEAD", "--out", out).refused("--out")
+
+
 @pytest.mark.exhaustive
 def test_changed_data_is_outside_the_changes(cli, project):
     later = commit({"factor.txt": "3", "notes.py": "# new\n"})
@@ -219,14 +243,17 @@ def test_changed_data_is_outside_the_changes(cli, project):
 
 
 @pytest.mark.exhaustive
-def test_diff_and_compare_take_revisions(cli, project):
+def test_diff_and_compare_take_revisions(cli, project, monkeypatch):
     commit({"src/recipe/__init__.py": "rate = 0.001\nscale = 2\n"})
     before = state()
     assert [c["kind"] for c in cli("diff", "train.py", "--rev", "HEAD~1", "--json").json["causes"]] == ["learning_rate"]
     assert cli("diff", "train.py", "--rev", "HEAD").status == 0
     commit({"train.py": edited({READS_IGNORED: ""}, Path("train.py").read_text())})
     commit({"src/recipe/__init__.py": "rate = 0.1\nscale = 2\n"})
-    old, new = cli("compare", "train.py", "--rev", "HEAD~1..HEAD", "--seeds", "2", "--json").json["arms"]
+    study = ("compare", "train.py", "--rev", "HEAD~1..HEAD", "--seeds", "2", "--out", "outputs/s", "--json")
+    old, new = cli(*study).json["arms"]
+    monkeypatch.setenv("OLDPWD", str(Path("src").absolute()))
+    assert cli(*study).json["arms"] == [old, new]
     assert len({*old["scores"], *new["scores"]}) == 4
     assert Path("last.pt").read_bytes() == before[0][Path("last.pt")]
 

@@ -211,3 +211,9 @@ def test_shards_give_the_same_scores_and_a_lost_one_is_resubmitted(cli, monkeypa
         sharded = cli(*study, "--launcher", "submitit_local", "--shards", "2")
     assert "A shard was lost" in sharded.err
     assert sharded.json["arms"] == cli(*study).json["arms"]
+
+
+def test_a_seed_without_an_auc_is_not_called_diverged(cli):
+    Path("t.csv").write_text("x,g,y\n" + "".join(f"{n % 7}.5,g{n % 5},{'ab'[n % 10 == 0]}\n" for n in range(60)))
+    table = ("data=table", "data.path=t.csv", "data.target=y", "data.group=g")
+    cli("compare", "data.shuffle=true,false", *table, "--metric", "auc").refused("no AUC", "log_loss")

@@ -141,3 +141,14 @@ def test_seed_everything_and_run_folders_are_shifted_in_shards(cli, train):
     ).json
     assert len(set(found["arms"][0]["scores"])) == 3
     assert found["arms"][1]["scores"][2] == train("trainer.max_epochs=2", "seed=12347", folder="third")["final"]["mse"]
+
+
+def test_a_study_does_not_go_on_with_an_edited_module_or_another_direction(cli):
+    for name in ("a.py", "b.py"):
+        Path(name).write_text(FIXED)
+    study = ("compare", "a.py 80", "python -m b 90", "--metric", r": (\S+)")
+    assert cli(*study, "--seeds", "2", "--out", "s").status == 0
+    cli("compare", "--resume", "s", "--higher-is-better").refused("lower as better")
+    Path("b.py").write_text(FIXED.replace("10.0", "20.0"))
+    cli("compare", "--resume", "s", "--seeds", "3").refused("python -m b 90 has changed")
+    cli(*study, "--seeds", "3", "--out", "s").refused("its input has changed")

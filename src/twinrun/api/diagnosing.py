@@ -48,8 +48,8 @@ def diff(
     if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
     limits, texts = _limits(max_steps, timeout), as_texts([a] if b is None else [a, b])
-    variants = at_revisions(texts[0], rev) if rev else ()
-    sides: list[Source] = [] if rev else [parse_source(text, trust) for text in texts]
+    variants = () if rev is None else at_revisions(texts[0], rev)
+    sides: list[Source] = [] if variants else [parse_source(text, trust) for text in texts]
     if len(sides) == 1 and not sides[0].command:
         raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
     with exclusive(folder := output_folder(out, "diff")), claimed(folder), ExitStack() as copies:
@@ -90,16 +90,16 @@ def blame(
     from twinrun.checkout.variant import at_revisions, of_commands
     from twinrun.files import exclusive, output_folder
     from twinrun.report.saving import save_blame
-    from twinrun.study.design import StudyOptions, plan_scripts
+    from twinrun.study.design import StudyOptions, check_pattern
 
     if (b is None) == (rev is None):
         raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
     if (metric or higher_is_better) and not seeds:
         raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
     limits, study = _limits(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
-    plan_scripts([], [], study)  # so that a slip in the pattern shows now, and not after the trials
+    check_pattern(study)  # so that a slip in the pattern shows now, and not after the trials
     texts = as_texts([a] if b is None else [a, b])
-    sides = at_revisions(texts[0], rev) if rev else of_commands(*texts)
+    sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
 
     def diagnose(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
         return _diagnose(a, b, folder, limits, lambda text: None)[0]

@@ -59,9 +59,9 @@ def compare(
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
     options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
-    if resume is not None and (arguments or out or rev):
+    if resume is not None and (arguments or out or rev is not None):
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
-    if rev:
+    if rev is not None:
         if len(arguments) != 1:
             raise TwinrunError("--rev takes one script or quoted command, as in: twinrun compare train.py --rev main")
         variants = {variant.command.text: variant for variant in at_revisions(as_texts(arguments)[0], rev)}

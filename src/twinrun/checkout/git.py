@@ -38,8 +38,9 @@ class Revision:
     def overlay(self) -> Overlay:
         """Return the tracked files that differ from the working tree's. Untracked files belong to every revision."""
         overlay: Overlay = {}
-        for mode, _, name in self._differences():
-            if mode in _PLAIN_OR_ABSENT and not (path := self.repository / name).is_dir() and not path.is_symlink():
+        for name, mode, _ in self._differences():
+            path = self.repository / name
+            if mode in _PLAIN_OR_ABSENT and not path.is_dir() and not self._is_linked(name):
                 then = git(self.repository, "cat-file", "--filters", f"{self.commit}:{name}")
                 if then is None and mode != "000000":
                     raise TwinrunError(f"git cannot give {name} at {self.name}. Fetch that revision's files first.")
@@ -48,14 +49,20 @@ class Revision:
         return overlay
 
     def notes(self) -> list[str]:
-        names = listing(name for *modes, name in self._differences() if not {*modes} <= {*_PLAIN_OR_ABSENT})
+        names = listing(
+            name for name, *modes in self._differences() if self._is_linked(name) or {*modes} - {*_PLAIN_OR_ABSENT}
+        )
         return [f"These links and submodules ran as in the working tree, not as at {self.name}: {names}."] * bool(names)
 
+    def _is_linked(self, name: str) -> bool:
+        """Whether a file is now a link, or lies behind one."""
+        return (self.repository / name).resolve() != self.repository / name
+
     def _differences(self) -> list[tuple[str, str, str]]:
-        """Return each file's mode in the revision, its mode now, and its name."""
+        """Return each file's name, its mode in the revision, and its mode now."""
         fields = ask(self.repository, "diff-index", "-z", self.commit, "--").split("\0") if self.commit else []
         records = zip(fields[::2], fields[1::2], strict=False)
-        return [(status[1:7], status[8:14], name) for status, name in records]
+        return [(name, status[1:7], status[8:14]) for status, name in records]
 
 
 def read(path: Path) -> bytes | None:
@@ -69,7 +76,7 @@ def parse_revisions(text: str) -> tuple[Revision, Revision]:
         raise TwinrunError(f"--rev needs git, and a repository at {Path.cwd()}. Without them, give two scripts.")
     old, _, new = text.partition("..")
     if not old or new.startswith("."):
-        raise TwinrunError(f"Cannot read --rev {text}. Write OLD, to compare with the working tree, or OLD..NEW.")
+        raise TwinrunError(f"Cannot read --rev {text!r}. Write OLD, to compare with the working tree, or OLD..NEW.")
 
     def resolve(name: str) -> Revision:
         if commit := ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"):

@@ -40,6 +40,8 @@ class Scratch:
     def __init__(self, roots: Iterable[Path], folder: Path, out: Path) -> None:
         roots = {root.resolve() for root in roots}
         self.roots = [root for root in roots if not any(other in root.parents for other in roots)]
+        if held := [root for root in self.roots if root.is_relative_to(out)]:
+            raise TwinrunError(f"The output folder {out} holds the project, {held[0]}. Give a new folder with --out.")
         self.folder, self._out = folder, out
         self._linked: set[Path] = set()
         self._originals = dict(self._walk())
@@ -52,7 +54,7 @@ class Scratch:
     def place(self, path: Path) -> Path:
         """Return where a file of the user's is in the copy. One that was not copied stays where it is."""
         inside = any(path.is_relative_to(root) for root in self.roots) and not self.is_shared(path)
-        return self.folder / path.relative_to(path.anchor) if inside else path
+        return self._mirror(path) if inside else path
 
     def reset(self, overlay: Overlay) -> None:
         """Undo what the last run wrote, and lay the overlay on top. Only files that differ are written."""
@@ -63,8 +65,13 @@ class Scratch:
             if copy not in self._stamps:
                 self._copy(original, copy)
         for path, content in overlay.items():
+            if not (copy := self._mirror(path)).resolve().is_relative_to(self.folder):
+                raise TwinrunError(
+                    f"The runs need two versions of {path}, but its folder is linked and not copied, as links and "
+                    "installed packages are. Move the file into the project, or give both sides the same."
+                )
             if content is not None:
-                (copy := self._mirror(path)).parent.mkdir(parents=True, exist_ok=True)
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(self._redirected(content) if is_source(path, len(content)) else content)
                 copy.chmod(path.stat().st_mode if path.exists() else 0o755)
         # git keeps no empty folder, and Python would import one as a package.

@@ -45,7 +45,7 @@ def study_figure(study: Study, scores: Scores) -> Figure:
 
 
 def _draw_differences(axes: Axes, study: Study, scores: Scores) -> None:
-    values, scale = scores.final if study.score == "final" else scores.best, study.scale
+    values, scale = getattr(scores, study.score), study.scale
     jitter = np.random.default_rng(0).uniform(-0.28, 0.28, _MOST_DOTS)
     axes.axvspan(*scale.bounds, color="0.85", linewidth=0)
     for row, comparison in enumerate(study.comparisons):

@@ -1,11 +1,17 @@
 """Check what the user asked for, and make a Plan of it. Nothing trains until this has passed."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
+
+from twinrun.checkout.variant import SCRIPTS
+from twinrun.data.partition import partition_rows
 from twinrun.data.split import make_split
 from twinrun.errors import TwinrunError
 from twinrun.settings import MAX_SEED
@@ -14,7 +20,7 @@ from twinrun.study.blocks import Tables
 from twinrun.study.engines.choice import choose_engine
 from twinrun.study.engines.script_scores import compile_metric, names_a_gain
 from twinrun.study.engines.scripts import is_run
-from twinrun.study.plan import Arm, Plan, Score
+from twinrun.study.plan import Arm, Plan, Score, same_input
 from twinrun.study.store import StudyFolder
 from twinrun.trace.command import Command
 from twinrun.training.consistency import open_run
@@ -75,7 +81,7 @@ def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, no
     if first.seed + count - 1 > MAX_SEED:
         raise TwinrunError(f"{count:,} seeds from seed={first.seed} pass the largest, {MAX_SEED}. Lower seed.")
     digests = tuple(table.digest for _, table in loaded)
-    return Plan(
+    plan = Plan(
         tuple(arms),
         first.seed,
         count,
@@ -87,6 +93,7 @@ def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, no
         digests,
         notes=tuple(notes),
     )
+    return _check_auc(plan, tables)
 
 
 def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
@@ -108,10 +115,7 @@ def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOpti
     _check_score(options.score, arms)
     if options.engine != "auto":
         raise TwinrunError("--engine is for settings and run folders; scripts run as they are. Remove it.")
-    if options.metric:
-        compile_metric(options.metric)
-    elif options.higher_is_better:
-        raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
+    check_pattern(options)
     return Plan(
         tuple(arms),
         0,
@@ -126,6 +130,13 @@ def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOpti
     )
 
 
+def check_pattern(options: StudyOptions) -> None:
+    if options.metric:
+        compile_metric(options.metric)
+    elif options.higher_is_better:
+        raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
+
+
 def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
     """The earlier seeds must have seen the same tables and scripts as the later ones will."""
     if not StudyFolder(path).holds_study:
@@ -133,6 +144,8 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
     plan = StudyFolder(path).read_plan()
     if options.engine not in ("auto", plan.engine) or options.metric not in (None, plan.metric):
         raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
+    if options.higher_is_better and not plan.higher_is_better:
+        raise TwinrunError("This study counts lower as better. For --higher-is-better, start a new one.")
     if plan.arms[0].relocated:
         raise TwinrunError(
             f"This study ran on copies of the files. To continue it, repeat its command with --out {path}"
@@ -144,11 +157,12 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
         run = RunFolder(Path(arm.command)) if arm.command and is_run(arm.command) else None
         if settings := arm.settings or (run and run.read_settings()):
             require_trust(settings, options.trust, path, "add --trust")
-        if digest != (tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")):
+        now = tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")
+        if not same_input(digest, now):
             what = arm.settings.data.path if arm.settings else arm.command
             raise TwinrunError(f"{what} has changed since the study began. Restore it, or start a new study.")
     changes: dict[str, Any] = {"seed_count": options.seeds, "score": options.score, "margin": options.margin}
-    return replace(plan, **{name: value for name, value in changes.items() if value})
+    return _check_auc(replace(plan, **{name: value for name, value in changes.items() if value}), tables)
 
 
 def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
@@ -158,6 +172,28 @@ def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
         )
 
 
+def _check_auc(plan: Plan, tables: Tables) -> Plan:
+    """A seed without a score would count as one that diverged."""
+    runs = (arm.settings for arm in plan.arms if arm.settings and plan.metric == "auc")
+    for settings, seed in product(runs, plan.seeds):
+        rows = partition_rows(table := tables.of(settings), settings.data, seed)
+        if not np.ptp(table.target.values[rows.test if plan.score == "test" else rows.val]):
+            raise TwinrunError(
+                f"With seed {seed}, the scored rows all have one class, so there is no AUC. Use --metric log_loss."
+            )
+    return plan
+
+
 def _script_digest(text: str) -> str:
-    script = "" if is_run(text) else Command.parse(text).arguments[0]
-    return hashlib.sha256(Path(script).read_bytes()).hexdigest() if Path(script).is_file() else ""
+    """Of the program, and of the scripts and the module that its arguments name."""
+    if is_run(text):
+        return ""
+    arguments = Command.parse(text).arguments
+    modules = [name.replace(".", "/") for flag, name in pairwise(arguments) if flag == "-m"]
+    scripts = [word for word in arguments[1:] if word.endswith(SCRIPTS)]
+    scripts += [module + end for module in modules for end in (".py", "/__main__.py")]
+    return ":".join([_file_digest(arguments[0]), *filter(None, map(_file_digest, scripts))])
+
+
+def _file_digest(name: str) -> str:
+    return hashlib.sha256(Path(name).read_bytes()).hexdigest() if os.path.isfile(name) else ""  # noqa: PTH113

@@ -1,6 +1,6 @@
 """What a study is to run: its arms and seeds. A study folder keeps it as study.json."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from twinrun.settings import Settings
@@ -18,7 +18,8 @@ class Arm:
     command: str | None = None
     keys: tuple[str, ...] = ()  # in an attribution: the differing settings for which this arm stands
     stopped: bool = False  # in an attribution: B, at A's number of updates
-    relocated: Command | None = None  # `command` in a scratch copy, which lasts only while the study runs
+    # `command` in a scratch copy, which lasts only while the study runs
+    relocated: Command | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -45,5 +46,11 @@ class Plan:
 
     def continues(self, earlier: "Plan") -> bool:
         """Whether the scores stored for `earlier` hold for this plan too."""
-        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu")
-        return replace(earlier, **{name: getattr(self, name) for name in free}) == self
+        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu", "digests")
+        aligned = replace(earlier, **{name: getattr(self, name) for name in free})
+        return aligned == self and all(map(same_input, earlier.digests, self.digests))
+
+
+def same_input(then: str, now: str) -> bool:
+    """A command has one digest for each of its scripts, with colons between. twinrun 0.1 stored only the first."""
+    return then in (now, now.partition(":")[0])
