@@ -197,3 +197,11 @@ def test_a_nan_loss_fails_names_the_update_and_keeps_the_best(cli):
 
 def test_cfg_prints_the_settings(cli):
     assert "passes_per_epoch: 24" in cli("train", "experiment=nested_loop", "--cfg", "job").out
+
+
+@pytest.mark.parametrize("name", ["events.out.tfevents.1.mine", "hparams.yaml", "curve.png", "metrics.csv"])
+def test_a_new_run_overwrites_no_other_programs_logs(cli, name):
+    Path("logs").mkdir()
+    Path("logs", name).write_text("precious")
+    cli("train", "hydra.run.dir=logs").refused("overwrite", name)
+    assert Path("logs", name).read_text() == "precious"

@@ -67,7 +67,8 @@ class RunFolder:
     def read_settings(self) -> Settings:
         file = self.path / "settings.yaml"
         settings = read_document(file, _StoredSettings, FORMAT).settings
-        if "devices" not in file.read_text(encoding="utf-8"):  # twinrun 0.1 has `format` first, and this last
+        # twinrun 0.1 has `format` first, and trainer.devices last.
+        if "devices" not in yaml.safe_load(file.read_text(encoding="utf-8"))["settings"].get("trainer", {}):
             raise TwinrunError(f"{file} is damaged (it is cut short). Restore it from a copy, or run again.")
         return self.with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
 
@@ -84,10 +85,12 @@ class RunFolder:
             return settings
         return settings.changed({"data.path": str((self.path / STORED_FRAME).absolute())})
 
+    def logs(self) -> list[Path]:
+        return [*self.path.glob("events.out.tfevents.*"), *self.path.glob("hparams.yaml")]
+
     def clear_logs(self) -> None:
-        for pattern in ("events.out.tfevents.*", "hparams.yaml"):
-            for file in self.path.glob(pattern):
-                file.unlink()
+        for file in self.logs():
+            file.unlink()
 
     def write_settings(self, settings: Settings) -> None:
         text = yaml.safe_dump(plain(_StoredSettings(settings)), sort_keys=False, allow_unicode=True)

@@ -160,6 +160,9 @@ def refuse_to_overwrite(folder: RunFolder) -> None:
         raise TwinrunError(
             f"{folder.path} already holds a run. Choose another hydra.run.dir, or continue it with resume={folder.path}"
         )
+    others = (folder.path / name for name in ("encoder.json", "environment.json", "metrics.csv", "curve.png"))
+    if taken := [*folder.logs(), *filter(Path.exists, others)]:
+        raise TwinrunError(f"A run would overwrite {taken[0]}. Choose another hydra.run.dir.")
 
 
 def _settings_to_resume(stored: Settings, changes: Mapping[str, Any]) -> Settings:
