@@ -13,6 +13,8 @@ from conftest import ROOT, finish, result_of, start, wait_until
 from sklearn.metrics import log_loss
 
 import twinrun
+from twinrun.config.app import App
+from twinrun.config.space import Space
 from twinrun.tuning.jobs import Runner
 
 TABLE = ("data=table", "data.path=table.csv")
@@ -236,3 +238,18 @@ def test_the_stored_sample_predicts_and_goes_on(cli, tune):
         path = Path("search", file)
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
         cli(*command.split()).refused("99", "pgrade")
+
+
+@pytest.mark.parametrize(
+    ("override", "whole"),
+    [
+        ("trainer.max_steps=interval(10,100)", True),
+        ("data.batch_size=interval(8,64)", True),
+        ("+trainer.limit_train_batches=interval(2,9)", True),
+        ("+trainer.limit_train_batches=interval(0.5,1)", False),
+        ("optimizer.weight_decay=interval(0,1)", False),
+    ],
+)
+def test_an_interval_is_whole_if_its_ends_are_typed_so(override, whole):
+    (axis,) = Space(App(), [override]).axes.values()
+    assert axis.whole == whole

@@ -190,7 +190,9 @@ def _axis(override: Override, starting_value: object) -> Axis:
         assert low is not None and high is not None
         if not low < high or ("log" in sweep.tags and low <= 0):
             raise TwinrunError(f"{override.input_line} is not possible. Give the lower end first, and above 0 for log.")
-        whole = isinstance(low, int) or type(starting_value) is int
+        # Hydra makes floats of both ends, unless the interval is within int().
+        typed_whole = "." not in str(override.input_line).partition("=")[2] and low % 1 == high % 1 == 0
+        whole = isinstance(low, int) or (typed_whole and not isinstance(starting_value, float))
         log = "log" in sweep.tags or 0 < 10 * low <= high
         return Interval(int(low), int(high), True, log) if whole else Interval(low, high, False, log)
     choices = tuple(dict.fromkeys(first_values(override, MOST_CHOICES + 1)))
