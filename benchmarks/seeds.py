@@ -16,12 +16,12 @@ import torch
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
 from twinrun.config.compose import read_settings
+from twinrun.data.sizes import count_weights, layer_sizes
 from twinrun.data.table import Table
 from twinrun.files import make_folder
 from twinrun.settings import Settings
 from twinrun.study.blocks import Tables, Worker
 from twinrun.study.design import StudyOptions, plan_settings
-from twinrun.study.memory import count_weights, layer_sizes
 from twinrun.study.plan import Arm
 from twinrun.study.running import run_seeds
 from twinrun.study.store import StudyFolder

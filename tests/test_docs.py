@@ -62,5 +62,7 @@ def test_every_setting_and_cause_is_documented_and_links_lead_somewhere():
     manual = "".join(page.read_text() for page in PAGES)
     assert [key for key in Settings().flat() if key not in manual and not key.endswith((".name", "._target_"))] == []
     assert [kind for kind in KINDS if f"| `{kind}` |" not in (ROOT / "docs/causes.md").read_text()] == []
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^):#]+)\)", page.read_text())]
-    assert [link for link in links if not link.exists()] == []
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+            assert anchor in ("", *(re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings)), page

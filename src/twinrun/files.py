@@ -117,6 +117,14 @@ def output_folder(chosen: str | os.PathLike[str] | None, command: str) -> Path:
     return make_folder(Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{command}"), numbered=True)
 
 
+def require_empty(folder: Path, *own: str) -> None:
+    """The lock does not count, nor do the names in `own`."""
+    if taken := [path.name for path in folder.iterdir() if path.name not in (".lock", *own)]:
+        raise TwinrunError(
+            f"{folder} is not empty: it holds {taken[0]}, and nothing is overwritten. Choose another folder with --out."
+        )
+
+
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Keep other twinrun processes out of a folder. The system frees the lock if this one is killed."""

@@ -55,7 +55,7 @@ def test_callbacks_and_loggers_combine(train, own_code):
     stop = ("callbacks.early_stopping.patience=2", "callbacks.early_stopping.min_delta=10.0")
     result = train(*groups, *stop, "+callbacks.diary._target_=mine.Diary")
     assert (result["status"], Path("diary").read_text().split()) == ("completed", ["0", "1", "2"])
-    logged = pd.read_csv("run/metrics.csv", float_precision="round_trip").dropna(subset="val/mse")
+    logged = pd.read_csv("run/metrics.csv").dropna(subset="val/mse")
     assert list(zip(logged.step, logged["val/mse"], strict=True)) == list(enumerate(result["history"]["val/mse"]))
     assert len(list(Path("run").glob("checkpoints/*.ckpt"))) == 3
     assert list(Path("run").glob("events.out.*"))
@@ -103,12 +103,12 @@ def test_a_sweep_declared_in_yaml_runs_every_job_and_continues(cli):
     write_config("grid.yaml", f"defaults: [config, _self_]\ntrainer: {{max_epochs: 1}}\nhydra: {grid}")
     expected = [plain_loop(seed, 1, shuffle=shuffle)[0][0] for seed in (0, 1) for shuffle in (False, True)]
     assert cli("train", "--config-dir", "configs", "--config-name", "grid").status == 0
-    assert list(pd.read_csv("s/sweep.csv", float_precision="round_trip").best_mse) == expected
+    assert list(pd.read_csv("s/sweep.csv").best_mse) == expected
 
     for file in Path("s/3_shuffle=true,seed=1").iterdir():
         file.unlink()
     assert cli("train", "resume=s").status == 0
-    assert list(pd.read_csv("s/sweep.csv", float_precision="round_trip").best_mse) == expected
+    assert list(pd.read_csv("s/sweep.csv").best_mse) == expected
     cli("train", "-cd", "configs", "-cn", "grid", "hydra.mode=RUN").refused("hydra.sweeper.params", "-m")
 
 

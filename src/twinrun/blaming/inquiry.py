@@ -17,8 +17,8 @@ from twinrun.blaming.trials import Diagnose, Outcome, Trials, Undone
 from twinrun.checkout.git import commit_that_removed, commit_that_wrote
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant, VariantSource
-from twinrun.errors import TwinrunError, listing
-from twinrun.files import atomic
+from twinrun.errors import listing
+from twinrun.files import atomic, require_empty
 from twinrun.progress import progress_bar
 from twinrun.study.design import StudyOptions
 from twinrun.trace.options import Options
@@ -37,8 +37,7 @@ def inquire(
     diagnose: Diagnose,
     say: Callable[[str], None] | None,
 ) -> Blame:
-    if taken := [path.name for path in folder.iterdir() if path.name != ".lock"]:
-        raise TwinrunError(f"{folder} already holds {taken[0]}, and nothing is overwritten. Choose another --out.")
+    require_empty(folder)
     started, changes = time.perf_counter(), Changes(a, b)
     try:
         found, guilty = _experiment(changes, folder, limits, diagnose, say)

@@ -35,7 +35,9 @@ def minimise(items: Sequence[Item], holds: Test[Item], first_guess: Sequence[Ite
         drop_within(kept[:])
         if len(kept) == size:
             undecided = [item for item in kept if holds(frozenset(kept) - {item}) is None]
-            any(map(drop, _sets_that_may_go_together(undecided)))
+            for chunk in _sets_that_may_go_together(undecided):
+                if drop(chunk):
+                    break
     return kept
 
 

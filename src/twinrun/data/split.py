@@ -2,18 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.cores import installed_memory
 from twinrun.data.encoder import Encoder
 from twinrun.data.partition import Indices, Partition, partition_rows
+from twinrun.data.sizes import check_cells, check_weights
 from twinrun.data.table import Table
-from twinrun.errors import TwinrunError, list_setting
-from twinrun.settings import OptimizerSettings, Settings, spell
+from twinrun.errors import TwinrunError
+from twinrun.settings import OptimizerSettings, Settings
 
 
 class Examples(NamedTuple):
@@ -69,33 +68,14 @@ def checked_partition(table: Table, settings: Settings) -> Partition:
             "Remove it, or set data.task=classification."
         )
     check_cells(table, settings)
-    _check_weights(table, settings)
+    check_weights(table, settings, _copies_of_a_weight(settings))
     return rows
 
 
-def _check_weights(table: Table, settings: Settings) -> None:
-    """Linux grants more memory than it has, and then kills the process without a word."""
-    if isinstance(settings.model, dict):
-        return
-    weights = sum(a * b for a, b in pairwise([len(table.features), *settings.model.hidden, 1]))
+def _copies_of_a_weight(settings: Settings) -> int:
+    """In the main memory: itself, its gradient, and Adam's two averages."""
     is_adam = isinstance(settings.optimizer, OptimizerSettings) and settings.optimizer.name != "sgd"
-    copies = 1 if settings.trainer.accelerator != "cpu" else 4 if is_adam else 2  # with gradients and moments
-    if (needed := 4 * copies * weights) > installed_memory():
-        raise TwinrunError(
-            f"Out of memory: model.hidden={spell(settings.model.hidden)} has {weights:,} weights, which need "
-            f"{needed // 10**9:,} GB, and this machine has {installed_memory() // 10**9:,} GB. Use smaller layers."
-        )
-
-
-def check_cells(table: Table, settings: Settings) -> None:
-    data = settings.data
-    if (cells := table.rows * table.width) > data.max_cells:
-        widest = max(table.features, key=lambda column: len(column.labels))
-        fewer = f"Leave out a column with many categories, as with {list_setting('data.ignore', widest.name)}"
-        raise TwinrunError(
-            f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. "
-            f"{'Lower data.bins' if table.bins else fewer}, or raise data.max_cells."
-        )
+    return 1 if settings.trainer.accelerator != "cpu" else 4 if is_adam else 2
 
 
 def make_split(table: Table, settings: Settings) -> Split:

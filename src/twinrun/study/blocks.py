@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.data.sizes import count_weights, layer_sizes
 from twinrun.data.sources import load_table
 from twinrun.data.split import checked_partition
 from twinrun.data.table import Table
 from twinrun.settings import DataSettings, Settings
 from twinrun.study.engines.script_scores import ScriptScore
 from twinrun.study.engines.scripts import run_seed
-from twinrun.study.memory import CPU_BUDGET, GROUP, count_weights, layer_sizes
+from twinrun.study.memory import CPU_BUDGET, GROUP
 from twinrun.study.plan import Engine, Plan
 from twinrun.study.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.study.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves

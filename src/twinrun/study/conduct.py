@@ -14,7 +14,7 @@ from twinrun.cluster.queue import Lost
 from twinrun.cluster.task import Task
 from twinrun.cores import available_cores
 from twinrun.errors import TwinrunError, listing
-from twinrun.files import exclusive
+from twinrun.files import exclusive, require_empty
 from twinrun.progress import progress_bar
 from twinrun.signals import Terminated
 from twinrun.study.blocks import Tables, Worker
@@ -112,8 +112,8 @@ def _claim(folder: StudyFolder, plan: Plan) -> Plan:
                 f"{folder.path} holds another study, or its input has changed. Choose another folder with --out."
             )
         plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time, on_gpu=earlier.on_gpu)
-    elif not folder.holds_study and any(path.name not in (".lock", scratch.NAME) for path in folder.path.iterdir()):
-        raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
+    elif not folder.holds_study:
+        require_empty(folder.path, scratch.NAME)
     folder.write_plan(plan)
     return plan
 

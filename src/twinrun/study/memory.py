@@ -1,26 +1,17 @@
 """How much memory a seed needs, and how many seeds may train at once."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
-from twinrun.cores import installed_memory
+from twinrun.data.sizes import check_weights, count_weights, gigabytes
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
-from twinrun.settings import ModelSettings, Settings, spell
+from twinrun.settings import Settings
 from twinrun.study.plan import Engine
 
 GROUP = 16  # seeds that fill the widest vector of a CPU
 CPU_BUDGET = 100_000_000  # bytes for each thread, unless one seed needs more
 GPU_SHARE = 0.7  # of its free memory; the rest is for cuBLAS, and for the gaps that torch's allocator leaves
 _COPIES = 8  # of each weight: itself, its gradient, Adam's two averages, and up to four while the best is kept
-
-
-def layer_sizes(settings: Settings, table: Table) -> list[int]:
-    return [table.width, *settings.mlp.hidden, len(table.target.labels) or 1]
-
-
-def count_weights(sizes: Sequence[int]) -> int:
-    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
 
 
 def seed_bytes(sizes: Sequence[int], batch_size: int, training_rows: int, held_out_rows: int) -> int:
@@ -37,7 +28,7 @@ def seeds_at_once(each: int, free_on_gpu: int | None) -> int:
         return CPU_BUDGET // each // GROUP * GROUP or 1
     if each > free_on_gpu:
         raise TwinrunError(
-            f"One run needs about {_gigabytes(each)}, and the GPU has {_gigabytes(free_on_gpu)} free. "
+            f"One run needs about {gigabytes(each)}, and the GPU has {gigabytes(free_on_gpu)} free. "
             "Lower model.hidden or data.batch_size, or end the other programs that use it."
         )
     return max(int(GPU_SHARE * free_on_gpu) // each, 1)
@@ -45,16 +36,4 @@ def seeds_at_once(each: int, free_on_gpu: int | None) -> int:
 
 def check_memory(settings: Settings, table: Table, engine: Engine) -> None:
     """Refuse a network whose weights alone this machine cannot train."""
-    if not isinstance(settings.model, ModelSettings):
-        return
-    weights = count_weights(layer_sizes(settings, table))
-    needed = 4 * _COPIES * weights * (GROUP if engine == "kernel" else 1)
-    if needed > (there := installed_memory()):
-        raise TwinrunError(
-            f"model.hidden={spell(settings.model.hidden)} has {weights:,} weights, for which the {engine} engine needs "
-            f"about {_gigabytes(needed)} of memory. This machine has {_gigabytes(there)}. Use smaller layers."
-        )
-
-
-def _gigabytes(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB"
+    check_weights(table, settings, _COPIES * (GROUP if engine == "kernel" else 1))

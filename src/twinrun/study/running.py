@@ -1,5 +1,6 @@
 """Run a study's missing seeds on this machine's cores."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import TypeVar
 from joblib.externals.loky import ProcessPoolExecutor
 
 from twinrun.study.blocks import Worker
+from twinrun.study.memory import GROUP
 from twinrun.study.plan import Engine
 from twinrun.study.store import Scores, StudyFolder
 
@@ -22,7 +24,7 @@ _WORTH_PROCESSES = 10_000  # updates; below this, importing Lightning again take
 def run_seeds(worker: Worker, seeds: Sequence[int], threads: int, on_done: Callable[[int], object]) -> None:
     folder, threads = StudyFolder(worker.folder), 1 if worker.plan.on_gpu else threads
     # Whole groups of lanes, and at least one block for each thread.
-    size = min(worker.block_size, -(-len(seeds) // threads // 16) * 16 or 16)
+    size = min(worker.block_size, GROUP * max(1, math.ceil(len(seeds) / (threads * GROUP))))
     blocks = (seeds[start : start + size] for start in range(0, len(seeds), size))
 
     def keep(scores: Scores) -> None:

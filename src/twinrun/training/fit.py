@@ -24,7 +24,7 @@ from twinrun.training.datamodule import TabularDataModule
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import Environment, RunFolder
 from twinrun.training.logs import LogHistory, build_loggers
-from twinrun.training.metrics import beats_constant
+from twinrun.training.metrics import beats_baseline
 from twinrun.training.module import TabularModule
 from twinrun.training.result import METRICS, Result
 from twinrun.training.trainer import build_trainer, isolated
@@ -137,13 +137,10 @@ def _score_best(
     """Load the best weights, score the test rows if there are any, and hold the model against the baseline."""
     if folder.best.exists():  # fast_dev_run writes no checkpoints
         model.load_state_dict(read_checkpoint(folder.best, trusted)["state_dict"])
-    split, weights = data.split, data.class_weights
+    split = data.split
     if len(split.test.y):
         (scores,) = trainer.test(model, data, verbose=False)
         result.test = {name: score for name in METRICS[result.task] if math.isfinite(score := scores[f"test/{name}"])}
-    x, y = map(torch.from_numpy, split.test if len(split.test.y) else split.val)
-    # Where each class counts the same, the best constant is to favour none.
-    constant = torch.tensor(split.baseline_output() * (weights is None), dtype=torch.float32)
-    groups = split.groups_of(split.rows.test if len(split.test.y) else split.rows.val)
     with torch.no_grad():
-        result.beats_baseline = beats_constant(model.float().eval()(x), constant, y, weights, groups)
+        output = model.float().eval()(torch.from_numpy(split.test.x if len(split.test.y) else split.val.x))
+    result.beats_baseline = beats_baseline(output, split, balanced=data.class_weights is not None)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 from torch.nn import functional
@@ -14,6 +13,7 @@ from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.utilities import dim_zero_cat
 
 from twinrun.data.encoder import Encoder
+from twinrun.data.split import Split
 from twinrun.training.result import METRICS
 
 CONFIDENCE = 0.95
@@ -129,16 +129,18 @@ def row_losses(output: Tensor, y: Tensor) -> Tensor:
     return functional.cross_entropy(output, y, reduction="none")
 
 
-def beats_constant(
-    output: Tensor, constant: Tensor, y: Tensor, class_weights: Tensor | None, groups: NDArray[np.int32] | None = None
-) -> bool:
-    """Whether the losses are below those of a constant output by more than chance, in a paired t-test.
+def beats_baseline(output: Tensor, split: Split, balanced: bool) -> bool:
+    """Whether the losses are below the baseline's by more than chance, in a paired t-test.
 
-    The rows of one group are no independent evidence, so with `groups` the test is over their sums.
+    `output` is for the test rows, or if there are none for the validation rows. With `balanced`, each class counts the
+    same, so the best constant favours none. The rows of one group are no independent evidence, so they are summed.
     """
-    gains = row_losses(constant.expand_as(output), y) - row_losses(output, y)
-    sample = (gains if class_weights is None else gains * class_weights[y]).double().numpy()
-    if groups is not None:
+    examples, rows = (split.test, split.rows.test) if len(split.test.y) else (split.val, split.rows.val)
+    y, constant = torch.from_numpy(examples.y), torch.zeros(1) if balanced else torch.tensor(split.baseline_output())
+    sample = (row_losses(constant.float().expand_as(output), y) - row_losses(output, y)).double().numpy()
+    if balanced:
+        sample /= split.class_counts().clip(min=1)[examples.y]
+    if (groups := split.groups_of(rows)) is not None:
         sample = np.bincount(np.unique(groups, return_inverse=True)[1], sample)
     if len(sample) < 2:
         return False

@@ -38,6 +38,7 @@ _RESERVED = {
     "enable_checkpointing": "A run needs its checkpoints to resume and to predict.",
     "num_nodes": "A run trains on one machine.",
 }
+_AS_WE_SET_THEM = (("enable_checkpointing", True), ("num_nodes", 1))
 # Lightning's advice on things that are meant here.
 _EXPECTED_WARNINGS = (
     r"The '\w+' does not have many workers",  # the rows are tensors in memory
@@ -91,7 +92,7 @@ def check_settings(settings: Settings) -> None:
     """Build all that needs no table, so that a mistake shows before anything is written."""
     extra = settings.trainer.extra
     components.check_keywords("trainer", Trainer, extra, "Lightning's Trainer")
-    if reserved := [key for key in _RESERVED if extra.get(key, 1) != 1]:
+    if reserved := [key for key in _RESERVED if key in extra and (key, extra[key]) not in _AS_WE_SET_THEM]:
         raise TwinrunError(f"twinrun sets trainer.{reserved[0]} itself. {_RESERVED[reserved[0]]}")
     if settings.trainer.max_steps and (extra.get("min_epochs") or extra.get("min_steps")):
         raise TwinrunError("trainer.max_steps cannot go with trainer.min_epochs or trainer.min_steps. Remove one.")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinrun.data.sizes import count_weights, layer_sizes
 from twinrun.settings import Settings
-from twinrun.study.memory import count_weights, layer_sizes
 from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.store import START
 
@@ -54,7 +54,7 @@ class Budget:
         return seconds, work
 
     def excess(self, settings: Settings) -> float:
-        """Return how many times as long as a trial may these settings would take. The starting ones always may."""
+        """Return the estimated time, divided by a trial's allowance. The starting settings always fit."""
         return self.estimate(settings) / max(self.per_trial, 1.2 * self.estimate(self.runner.search.start))
 
     def record(self, job: Job, seconds: float) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,10 +16,10 @@ from twinrun.cluster.task import Task
 from twinrun.config.overrides import key_of
 from twinrun.config.space import Point, Space
 from twinrun.data.partition import Partition, partition_rows
-from twinrun.data.split import check_cells
+from twinrun.data.sizes import check_cells
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
-from twinrun.files import exclusive
+from twinrun.files import exclusive, require_empty
 from twinrun.progress import progress_bar
 from twinrun.settings import Settings
 from twinrun.study.conduct import advice_to_continue
@@ -126,7 +127,8 @@ class Race:
             old = [self.settings[trial] for trial in leaders]
             # The leaders run first, and a round is pointless unless a new trial can follow them.
             seconds = sum(map(self.budget.estimate, old)) / self.budget.workers + min(map(self.budget.estimate, new))
-            if not Job(START, search.start, range(0), False, seconds, self.budget.deadline([*old, *new])).has_time:
+            deadline = self.budget.deadline([*old, *new])
+            if deadline is not None and time.time() + seconds >= deadline:
                 return False
         if new:
             search.rounds.append([*leaders, *range(len(search.points), len(search.points) + len(new))])
@@ -214,9 +216,8 @@ class Race:
 
 def _claim(folder: SearchFolder, search: Search) -> Search:
     """Return the search to run: this one, or the same one as far as it has come."""
-    if not folder.holds_search and any(path.name != ".lock" for path in folder.path.iterdir()):
-        raise TwinrunError(f"{folder.path} is not empty, and nothing is overwritten. Choose another folder with --out.")
     if not folder.holds_search:
+        require_empty(folder.path)
         search.start = RunFolder(folder.path).keep_frame(search.start)
         folder.write(search)
         return search

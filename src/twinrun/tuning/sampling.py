@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from twinrun.config.space import Axis, Interval, Point
 
-_FROM_THE_MODEL = 30  # proposals in a round. If the caller still wants more, TPE keeps to what it cannot use.
+_FROM_THE_MODEL = 30  # proposals in a round. The rest are random, as TPE keeps proposing points that were rejected.
 _AT_RANDOM = 300
 _FEWEST_FOR_IMPORTANCE = 8
 
@@ -25,7 +25,8 @@ def propose(axes: Mapping[str, Axis], tried: list[tuple[Point, float]], seed: in
         optuna.samplers.TPESampler(seed=seed, n_startup_trials=6): _FROM_THE_MODEL,
         optuna.samplers.RandomSampler(seed): _AT_RANDOM,
     }
-    for study.sampler, count in samplers.items():
+    for sampler, count in samplers.items():
+        study.sampler = sampler
         for _ in range(count):
             with _quiet():
                 values = study.ask(distributions).params

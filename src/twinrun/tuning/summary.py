@@ -15,7 +15,7 @@ from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.study.statistics import Floats, Scale, compare_scores
 from twinrun.training.ensemble import Members, StoredEnsemble
-from twinrun.training.metrics import beats_constant, row_losses, score_outputs
+from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
 from twinrun.tuning.jobs import encoded_as
 from twinrun.tuning.race import Standings, losses_at_others_best_epoch
@@ -54,11 +54,12 @@ def summarise(
     ratio = (1 - data.train_size) / data.train_size
     test: dict[str, float] = {}
     default_test: dict[str, float] = {}
-    beats_baseline = None
+    is_useful = None
     if len(split.test.y):
         y = torch.from_numpy(split.test.y)
         output = _test_output(stored.load(folder.path, trust=False), split)
-        test, beats_baseline = score_outputs(output, y, split.encoder), _beats_baseline(output, split, search.start)
+        test = score_outputs(output, y, split.encoder)
+        is_useful = beats_baseline(output, split, balanced=bool(data.class_weight))
         singles = {t: _single_outputs(settings[t], members[t], splits[t], folder) for t in settings}
         on_test = {t: {seed: float(row_losses(o, y).mean()) for seed, o in own.items()} for t, own in singles.items()}
         if ranked := sorted(on_test[START], key=on_test[START].__getitem__):
@@ -82,7 +83,7 @@ def summarise(
         test=test,
         default_test=default_test,
         test_baseline=split.baseline(split.test) if test else {},
-        beats_baseline=beats_baseline,
+        beats_baseline=is_useful,
         verdict=comparison.verdict,
         comparison=comparison,
         fresh_seeds=len(seeds),
@@ -114,14 +115,6 @@ def _test_output(network: nn.Module, split: Split) -> Tensor:
 def _single_outputs(settings: Settings, members: Members, split: Split, folder: SearchFolder) -> dict[int, Tensor]:
     networks = StoredEnsemble(settings, split.encoder).build(members, folder.path).members
     return {seed: _test_output(network, split) for seed, network in zip(members, networks, strict=True)}
-
-
-def _beats_baseline(output: Tensor, split: Split, settings: Settings) -> bool:
-    y, groups = torch.from_numpy(split.test.y), split.groups_of(split.rows.test)
-    if settings.data.class_weight:  # each class counts the same, so the best constant favours none
-        weights = 1 / torch.from_numpy(split.class_counts()).clamp(min=1)
-        return beats_constant(output, torch.zeros(1), y, weights, groups)
-    return beats_constant(output, torch.tensor(split.baseline_output(), dtype=torch.float32), y, None, groups)
 
 
 def _loss(score: float) -> float | None:

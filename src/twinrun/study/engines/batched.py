@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from twinrun.data.sizes import count_weights
 from twinrun.model import ACTIVATIONS, build_update_rule
 from twinrun.settings import Settings
 from twinrun.study.engines.kernel import batching_of, lane_groups, start_lanes
 from twinrun.study.kernel.draws import next_order
 from twinrun.study.kernel.vectors import LANES
-from twinrun.study.memory import GROUP, count_weights, seed_bytes, seeds_at_once
+from twinrun.study.memory import GROUP, seed_bytes, seeds_at_once
 from twinrun.study.problems import Floats, Outcomes, Problems, named_weights
 from twinrun.study.schedules import schedule_of
 from twinrun.training.devices import choose_device

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from twinrun.data.sizes import count_weights, layer_sizes
 from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import FILE_SETTINGS, Settings, name_of
 from twinrun.study import schedules
-from twinrun.study.memory import check_memory, count_weights, layer_sizes
+from twinrun.study.memory import check_memory
 from twinrun.study.plan import Engine
 from twinrun.training.devices import choose_device
 

@@ -7,13 +7,13 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
+from twinrun.data.sizes import count_weights
 from twinrun.settings import Settings
 from twinrun.study.kernel import draws
 from twinrun.study.kernel.matrices import Floats
 from twinrun.study.kernel.network import CHUNK, STRIP, Network, Rule
 from twinrun.study.kernel.training import TOTALS, Batching, Progress, Scratch, train
 from twinrun.study.kernel.vectors import LANES
-from twinrun.study.memory import count_weights
 from twinrun.study.problems import Outcomes, Problems, named_weights
 from twinrun.study.schedules import schedule_of
 
