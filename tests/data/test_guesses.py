@@ -110,7 +110,14 @@ def test_the_only_feature_is_no_counter_and_a_company_is_no_total():
 
 
 @pytest.mark.parametrize(
-    "comments", ["# Please cite\n# our pond gauge readings\n", "# Please cite\n#\n#  level\n", "# Pond readings.\n"]
+    "comments",
+    [
+        "# Please cite\n# our pond gauge readings\n",
+        "# Please cite\n#\n#  level\n",
+        "# Pond readings.\n",
+        "# Données brutes\n",
+        "# by hand\n",
+    ],
 )
 def test_a_comment_in_prose_is_no_header(comments):
     table = read(comments + lines(X, Y, pattern="{:6} {:7}"), "1")
@@ -125,6 +132,10 @@ def test_a_number_that_may_stand_for_no_value_is_warned_of(code):
     table = read(content, missing=(code,))
     assert (table.rows, table.warnings) == (11, [])
     assert read("x,y\n" + lines(X, [*Y[:10], 99, 30])).warnings == []
+
+
+def test_also_among_classes():
+    assert "data.missing=[-99]" in read("x,y\n" + lines(X, [0, 1, 0, -99] * 3)).warnings[0]
 
 
 @pytest.mark.parametrize("pattern", ["{}.5", "6/{}/19"])

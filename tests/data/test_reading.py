@@ -265,6 +265,7 @@ def test_a_stored_index_is_no_feature(names):
     )
     table = read(None)
     assert (table.digest, list(table.ignored.values())) == (read(text()).digest, ["the stored index"] * len(names))
+    assert read(None, target="-1").digest == table.digest
 
 
 def test_decimals_are_numbers():

@@ -27,10 +27,14 @@ COLUMNS = {
 }
 
 
-def kept_lines(rows, **options):
+def sheet_of(rows, **options):
     names = ["name", *(f"c{n}" for n in range(1, len(rows[0])))]
     Path("t.csv").write_text("".join(";".join(map(str, row)) + "\n" for row in [names, *rows]), encoding="utf-8")
-    return read_sheet(Path("t.csv"), DataSettings(decimal="point", **options), Hints(("name",))).lines.tolist()
+    return read_sheet(Path("t.csv"), DataSettings(decimal="point", **options), Hints(("name",)))
+
+
+def kept_lines(rows, **options):
+    return sheet_of(rows, **options).lines.tolist()
 
 
 @settings(max_examples=200)
@@ -52,7 +56,7 @@ def test_no_real_row_is_dropped_by_a_coincidence(seed, rows, kinds, name):
 @settings(max_examples=50)
 @given(
     seed=st.integers(0, 10**6),
-    sizes=st.lists(st.integers(1, 12), max_size=5).map(lambda sizes: [6, *sizes]),
+    sizes=st.lists(st.integers(1, 12), max_size=5).flatmap(lambda sizes: st.permutations([6, *sizes])),
     name=st.sampled_from(["Insgesamt", "Итого", "合計", "Yhteensä", ""]),
     grand=st.booleans(),
     on_top=st.booleans(),
@@ -64,13 +68,30 @@ def test_totals_are_found_in_any_language(seed, sizes, name, grand, on_top):
         group = random.uniform(10, 900, (size, 3)).round(2)
         everything += group.sum(axis=0)
         rows += [["place", *row] for row in group] + [[name, *group.sum(axis=0).round(2)]]
-    if (grand or sizes[-1] == 1) and len(sizes) > 1:
+    if grand and len(sizes) > 1:
         rows.append([name, *everything.round(2)])
     rows = [[*row, round(row[1] / row[2], 3)] for row in (rows[::-1] if on_top else rows)]  # a rate has no sum
     if on_top and 1 in sizes:
         rows.reverse()
     assert kept_lines(rows) == [line for line, row in enumerate(rows, 2) if row[0] == "place"]
     assert len(kept_lines(rows, totals="keep")) == len(rows)
+
+
+def with_subtotals(groups, size):
+    numbers = np.random.default_rng(0).uniform(10, 900, (groups, size, 2)).round(2)
+    rows = [row for own in numbers for row in (*(["place", *row] for row in own), ["Totaal", *own.sum(0).round(2)])]
+    return rows, ["Eindtotaal", *numbers.sum((0, 1)).round(2)], ["Gemiddeld", *numbers.mean((0, 1)).round(2)]
+
+
+def test_a_grand_total_at_the_other_end_and_a_mean_beside_it():
+    rows, total, mean = with_subtotals(3, 10)
+    for table in ([total, *rows], [*rows[::-1], total], [*rows, total, mean], [*rows, mean, total]):
+        assert kept_lines(table) == [line for line, row in enumerate(table, 2) if row[0] == "place"]
+
+
+@pytest.mark.parametrize(("groups", "size", "cut"), [(3, 10, -1), (50, 500, None)])
+def test_subtotals_that_stay_are_named(groups, size, cut):
+    assert f"line {size + 2} is the sum" in sheet_of(with_subtotals(groups, size)[0][:cut]).notes[-1]
 
 
 @pytest.mark.parametrize("rows", [30, 25_000])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import Int64Dtype
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from twinrun.data.cells import clean, decimal_votes
@@ -20,11 +21,9 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-            pages = [book.get_sheet_by_name(name) for name in book.sheet_names]
+            page, notes = _choose_page(book, path, settings, hints)
     except CalamineError as error:
         raise TwinrunError(f"{path.name} is not a readable workbook ({error}). Save it again as xlsx.") from None
-    hidden = {page.name for page in book.sheets_metadata if page.visible != SheetVisibleEnum.Visible}
-    page, notes = _choose_page(pages, hidden, path, settings, hints)
     check_size(path, page.height * page.width, settings)
     top = (page.start or (0, 0))[0]
     rows = [(top + number, row) for number, row in enumerate(_cells(page), start=1)]
@@ -70,18 +69,19 @@ def _cells(page: CalamineSheet) -> list[list[Any]]:
 
 
 def _choose_page(
-    pages: list[CalamineSheet], hidden: set[str], path: Path, settings: DataSettings, hints: Hints
+    book: CalamineWorkbook, path: Path, settings: DataSettings, hints: Hints
 ) -> tuple[CalamineSheet, list[str]]:
-    names = [page.name for page in pages]
+    names = book.sheet_names
     if settings.sheet != "auto":
         if settings.sheet in names:
-            return pages[names.index(settings.sheet)], []
-        if settings.sheet.isdecimal() and int(settings.sheet) < len(pages):
-            return pages[int(settings.sheet)], []
+            return book.get_sheet_by_name(settings.sheet), []
+        if settings.sheet.isdecimal() and int(settings.sheet) < len(names):
+            return book.get_sheet_by_index(int(settings.sheet)), []
         raise TwinrunError(f"{path.name} has no sheet {settings.sheet!r}. {suggest(settings.sheet, names)}")
 
     wanted = set(map(name_key, hints.names))
-    filled = [page for page in pages if page.height and page.name not in hidden]
+    hidden = {page.name for page in book.sheets_metadata if page.visible != SheetVisibleEnum.Visible}
+    filled = [page for name in names if name not in hidden and (page := book.get_sheet_by_name(name)).height]
     if not filled:
         raise TwinrunError(
             f"{path.name} is empty, or its table is hidden. Choose one of {listing(names)} with data.sheet."
@@ -119,7 +119,7 @@ def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
         with path.open("rb") as file:
             stored = pyarrow.parquet.ParquetFile(file)
             check_size(path, stored.metadata.num_rows * stored.metadata.num_columns, settings)
-            frame = stored.read().to_pandas(ignore_metadata=True)
+            frame = stored.read().to_pandas(ignore_metadata=True, types_mapper={pyarrow.int64(): Int64Dtype()}.get)
     except (pyarrow.ArrowException, OSError) as error:
         raise TwinrunError(f"{path.name} is not a readable Parquet file ({error}). Export it again.") from None
     sheet = frame_sheet(frame, path, hints)

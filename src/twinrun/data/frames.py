@@ -87,6 +87,8 @@ def _dtype(column: "pd.Series[Any]") -> str:
 def _cells(column: "pd.Series[Any]") -> NDArray[Any]:
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         column = column.dt.tz_convert(None)
-    if column.dtype.kind in "fiuM":
+    # With a gap, whole numbers become floats, which would change a long id.
+    is_long = column.dtype.kind in "iu" and column.hasnans and (column.abs() > 2**53).any()
+    if column.dtype.kind in "fiuM" and not is_long:
         return column.to_numpy()
     return np.asarray(column.astype(object).map(str, na_action="ignore"), object)

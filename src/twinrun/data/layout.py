@@ -16,6 +16,7 @@ from twinrun.settings import DataSettings
 
 Row = tuple[int, list[str]]  # a line number, and its cleaned cells
 SAMPLE_ROWS = 300
+_SMALL_WORDS = {"the", "by", "in", "of", "on", "at", "for", "from", "with", "and", "is", "are"}
 _RULE = re.compile(r"[-=+|: ]+")
 
 
@@ -174,7 +175,7 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
     def is_commented_header(at: int) -> bool:
         """Prose can have a word for each column. A header names the target, or is the last comment and no sentence."""
         cells, below = rows[at][1], rows[at + 1][1] if at + 1 < len(rows) else []
-        last = not is_remark(below) and not cells[-1].endswith((".", ",", ":", "!"))
+        last = not is_remark(below) and not _is_sentence(" ".join(cells).lstrip("#/ "))
         names = len(cells) - (cells[0] == "#" and not is_named(at) and is_remark(rows[at - 1][1]))
         return rank(at)[0] and names >= shape.filled and (is_named(at) or last)
 
@@ -199,6 +200,12 @@ def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int,
             return best, best + 1 + (units or _only_signs(below))
         data_above += shape.is_data(cells) and not is_remark(cells)
     return None
+
+
+def _is_sentence(text: str) -> bool:
+    first, second, *_ = *text.split(), "", ""
+    one_capital = first.istitle() and len(first) > 1 and second.isalpha() and second.islower()
+    return text.endswith((".", ",", ":", "!")) or one_capital or not _SMALL_WORDS.isdisjoint(text.split())
 
 
 def _is_word(cell: str) -> bool:

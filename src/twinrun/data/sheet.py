@@ -55,10 +55,11 @@ class Sheet:
         return None
 
     def require(self, name: str, setting: str) -> int:
-        """Find a column by its name, or else by its position."""
+        """Find a column by its name, or else by its position. A stored index has none."""
         index = self.find(name)
-        if index is None and name.removeprefix("-").isdecimal() and -len(self.names) <= int(name) < len(self.names):
-            index = int(name) % len(self.names)
+        places = [at for at, own in enumerate(self.names) if own not in self.index]
+        if index is None and name.removeprefix("-").isdecimal() and -len(places) <= int(name) < len(places):
+            index = places[int(name)]
         if index is not None:
             return index
         if self.header:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from twinrun.data.cells import clean, is_value, to_number
 from twinrun.data.encoder import label_key
 from twinrun.data.sheet import Cells, Hints, Sheet
-from twinrun.data.sums import find_sums
+from twinrun.data.sums import REPORT_ROWS, find_sums, first_sum
 from twinrun.errors import listing
 
 _LAST_ROWS = 20_000  # subtotals are a habit of small sheets, and searching a large one would slow every read
@@ -45,6 +45,9 @@ def drop_totals(sheet: Sheet, hints: Hints) -> None:
     others = np.delete(np.arange(len(numbers)), named)
     found = sorted([*named, *others[find_sums(numbers[others])].tolist()])
     _drop(sheet, [start + row for row in found], "totals and other summaries", "; data.totals=keep keeps them")
+    head = np.column_stack([_numbers(column[:REPORT_ROWS], 0, sheet) for column in sheet.columns])
+    if (row := first_sum(head)) is not None:
+        sheet.notes.append(f"line {sheet.lines[row]} is the sum of the rows above it; remove it and any other totals")
 
 
 def _drop(sheet: Sheet, rows: list[int], what: str, advice: str = "") -> None:

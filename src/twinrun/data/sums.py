@@ -11,23 +11,49 @@ Numbers = NDArray[np.float64]
 _CERTAIN, _PLAUSIBLE = np.log(1e4), np.log(10)  # log odds
 _USUAL_GROUP = 200  # rows; the search looks farther only if it finds no total within these
 _MOST_COLUMNS = 50
+REPORT_ROWS = 2000  # searches that would slow the reading of a large table stop at this many
 
 
 def find_sums(numbers: Numbers) -> list[int]:
     """Return the rows that sum up the rows above them, or else those below them. `numbers` has NaN for the rest."""
-    gaps = np.isnan(numbers)
+    steps, gaps = _in_steps(numbers), np.isnan(numbers)
+    if not steps.size:
+        return []
     oddness = np.log((gaps * len(gaps) / np.maximum(gaps.sum(axis=0), 1)).max(axis=1, initial=1))  # its rarest gap
+
+    def totals_among(rows: NDArray[np.intp]) -> list[int]:
+        found = (order[_totals_below(steps[order], oddness[order])].tolist() for order in (rows, rows[::-1]))
+        return next(filter(None, found), [])
+
+    # Beside the totals, there may be a grand total at either end, or a mean at the bottom.
+    rows = np.arange(len(steps))
+    extras = ((0, np.sum), (-1, np.sum), (-1, np.mean), (-2, np.mean)) if len(rows) <= REPORT_ROWS else ()
+    for place, statistic in extras:
+        if totals := totals_among(np.delete(rows, place)):
+            data = np.delete(steps, [place, *totals], axis=0)
+            agrees = np.isclose(steps[place], statistic(data, axis=0), rtol=1e-5, atol=1)
+            if np.log1p(data.std(axis=0))[agrees].sum() > _CERTAIN:  # a value is one of about so many
+                return [int(rows[place]), *totals]
+    return totals_among(rows)
+
+
+def first_sum(numbers: Numbers) -> int | None:
+    """Return a row that is surely the sum of all rows above it, wherever it stands."""
+    steps = _in_steps(numbers)
+    return int(odds.argmax()) if steps.size and (odds := _log_odds(steps, steps)).max() > 2 * _CERTAIN else None
+
+
+def _in_steps(numbers: Numbers) -> Numbers:
+    """Count each column in the largest step that divides all its numbers, such as 0.01 or 500."""
     numbers = np.where(np.abs(numbers) < 1e100, numbers, 0)
     numbers = numbers[:, numbers.any(axis=0)][:, :_MOST_COLUMNS]
     if len(numbers) < 4 or not numbers.size:
-        return []
+        return numbers[:0]
     # A column that follows from others, such as a row's own total, is no further evidence.
     own_part = np.abs(np.diagonal(np.linalg.qr(numbers / np.linalg.norm(numbers, axis=0), mode="r")))
     numbers = numbers[:, np.flatnonzero(own_part > 1e-6)]
-    # Count each column in the largest step that divides all its numbers, such as 0.01 or 500.
     whole = np.rint(numbers * 10 ** (11 - np.ceil(np.log10(np.abs(numbers).max(axis=0))))).astype(np.int64)
-    steps = whole / np.gcd.reduce(whole)
-    return _totals_below(steps, oddness) or [len(steps) - 1 - row for row in _totals_below(steps[::-1], oddness[::-1])]
+    return np.asarray(whole / np.gcd.reduce(whole))
 
 
 def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
@@ -44,14 +70,14 @@ def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
         row, best = start + int(odds.argmax()), odds.max()
         if totals and (higher := _log_odds_after_total(steps, totals)) > _PLAUSIBLE:
             row, best = start, higher
-        elif totals and best <= _PLAUSIBLE and (steps[start : start + 2] == steps[start]).all(axis=1).sum() == 2:
-            row, best = start + 1, 0  # a group of one row, which a later total must bear out
+        elif best <= _PLAUSIBLE and (steps[start : start + 2] == steps[start]).all(axis=1).sum() == 2:
+            row, best = start + 1, 0  # a group of one row, which other totals must bear out
         elif best <= _PLAUSIBLE:
             break
         totals.append(row)
-        start, evidence = row + 1, evidence + best + oddness[row]
+        start, evidence = row + 1, evidence + (best + oddness[row] if best else 0)
         rest = len(steps) - start  # totals cover the table, but an average or two may follow them
-        if (best > 2 * _CERTAIN and rest <= 3) or (best and evidence > _CERTAIN and not rest):
+        if (best > 2 * _CERTAIN and rest <= 3) or (evidence > _CERTAIN and not rest):
             certain = len(totals)
     return totals[:certain]
 

@@ -50,7 +50,9 @@ def split_hints(table: Table) -> dict[str, str]:
 
 def _code_for_missing(column: Column) -> str | None:
     """Return a number of nines, such as -99.99 or 9999, that lies apart from all the column's other values."""
-    for end in (np.fmin.reduce(column.values), np.fmax.reduce(column.values)) if column.kind == "numeric" else ():
+    if column.kind != "numeric":
+        return next((label for label in column.labels if re.fullmatch(r"-99+|9999+", label)), None)
+    for end in (np.fmin.reduce(column.values), np.fmax.reduce(column.values)):
         if re.fullmatch(r"-9+(\.9+)?|99+(\.9+)?", code := f"{end:.15g}"):
             others = column.values[column.present & (column.values != end)]
             if len(others) > 3 and (end < 0 <= others.min() or np.abs(others - end).min() > np.ptp(others) > 0):
