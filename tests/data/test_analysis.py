@@ -1,12 +1,14 @@
 """What an analyst gets: class counts and weights, a word on the baseline, kept ids, and DataFrames."""
 
 import io
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import result_of
 
 import twinrun
 
@@ -114,3 +116,25 @@ def test_a_sweep_from_python(claims, capsys):
     shutil.rmtree(sweep.runs[1].folder)
     Path("sweep").rename("moved")
     assert twinrun.sweep("resume=moved").best.result.history == sweep.best.result.history
+
+
+def test_predictions_go_through_a_link_and_into_a_pipe(cli, train):
+    train("trainer.max_epochs=1")
+    Path("new.csv").write_text("1,2,3,4\n")
+    Path("link.csv").symlink_to("real.csv")
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for output in ("link.csv", "pipe"):
+            assert cli("predict", "run", "new.csv", "--output", output).status == 0
+        assert pipe.read() == Path("real.csv").read_text() == cli("predict", "run", "new.csv").out
+    assert Path("link.csv").is_symlink()
+    assert Path("pipe").is_fifo()
+
+
+def test_long_ids_beside_a_gap_are_kept_exactly(cli, train):
+    train("trainer.max_epochs=1")
+    names = result_of("run")["data"]["features"]
+    ids = [2**60 + 1, None, 2**60 + 3]
+    pd.DataFrame({"id": pd.array(ids, "Int64")} | dict.fromkeys(names, 1.5)).to_parquet("new.parquet")
+    rows = cli("predict", "run", "new.parquet", "--keep", "id").out.splitlines()[1:]
+    assert [row.split(",")[0] for row in rows] == [str(own or "") for own in ids]

@@ -67,7 +67,7 @@ def test_torch_runs_out_of_memory(cli, train, monkeypatch, forward, words):
     cli("compare", "data.shuffle=true,false", "--engine", "lightning", "--threads", "1", "--seeds", "2").refused(words)
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(not Path("/dev/full").is_char_device(), reason="needs /dev/full")
 @pytest.mark.parametrize("name", ["settings.yaml", "result.json", "last.ckpt", "curve.png"])
 def test_a_full_disk_is_named_and_the_run_resumes(cli, train, name):
     train("trainer.max_epochs=1")

@@ -35,9 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
     if predictions.score:
         score = f"{describe_scores(predictions.score)} on {predictions.scored_rows:,} rows"
         print(paragraph(f"{score}, which flatters the model if it trained on them", "score: "), file=sys.stderr)
-    if output:
+    if output and output.exists() and not output.is_file():  # a pipe or a device, which must not be replaced
+        with output.open("w", encoding="utf-8", newline="") as stream:
+            write_csv(stream, predictions.header, predictions.rows())
+    elif output:
         make_folder(output.parent)
-        save_csv(output, predictions.header, predictions.rows())
+        save_csv(output.resolve(), predictions.header, predictions.rows())
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # labels are data, and must not be escaped
