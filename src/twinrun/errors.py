@@ -19,7 +19,7 @@ class TwinrunError(Exception):
 def shortage(error: BaseException | None) -> str | None:
     """Return what to say if memory or the disk ran out, behind whatever error a library has made of that."""
     while error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             place = f" at {error.filename}" if error.filename else ""
             return f"The disk is full{place} ({error.strerror}). Free some space, or write to another disk."
         if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):

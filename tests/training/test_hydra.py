@@ -10,8 +10,10 @@ import pytest
 import torch
 import yaml
 from conftest import ROOT, finish, result_of, start
+from lightning.pytorch import Trainer
 
 from benchmarks.plain_loop import plain_loop
+from twinrun import TabularDataModule, TabularModule
 
 FLATS = ("data=table", f"data.path={ROOT}/examples/flats.csv", "data.target=rent")
 
@@ -166,3 +168,21 @@ def test_ddp_takes_the_users_code_and_scores_the_test_rows(train, own_code, stra
     own = ("model=custom", "model._target_=mine.Net", "callbacks=early_stopping", "data.test_size=0.2")
     train(*FLATS, *own, "trainer=ddp", f"+trainer.strategy={strategy}", "trainer.max_epochs=3")
     assert (result_of("run")["updates"], [*result_of("run")["test"]]) == (6, ["mse", "rmse"])
+
+
+def test_the_best_checkpoint_holds_the_averaged_weights_that_were_scored(train):
+    averaging = "+callbacks.average._target_=lightning.pytorch.callbacks.WeightAveraging"
+    result = train("trainer.max_epochs=3", averaging)
+    model = TabularModule.load_from_checkpoint("run/best.ckpt", trust=True)
+    (scores,) = Trainer(logger=False).validate(model, TabularDataModule())
+    assert scores["val/mse"] == result["best"]["mse"] != train("trainer.max_epochs=3", folder="plain")["best"]["mse"]
+
+
+@pytest.mark.parametrize("override", ["+trainer.limit_train_batches=0", "+trainer.max_time='00:00:00:00'"])
+def test_a_run_without_a_model_has_not_completed(cli, override):
+    cli("train", override, "hydra.run.dir=run").refused("no model")
+    assert result_of("run")["status"] == "failed"
+
+
+def test_a_lone_row_in_batch_normalisation_gets_advice(cli, own_code):
+    cli("train", "model=custom", "model._target_=mine.Net", "data.batch_size=119").refused("data.drop_last=true")

@@ -16,6 +16,7 @@ from sklearn import metrics
 import twinrun
 from benchmarks.plain_loop import plain_loop
 from twinrun import TabularDataModule, TabularModule
+from twinrun.errors import TwinrunError
 
 FLATS = ROOT / "examples/flats.csv"
 
@@ -111,6 +112,7 @@ def test_two_processes_make_the_updates_of_one_with_twice_the_batch(strategy):
 import torch
 from lightning.pytorch import Trainer
 from twinrun import TabularDataModule, TabularModule
+from twinrun.errors import TwinrunError
 
 if __name__ == "__main__":
     torch.manual_seed(12345)
@@ -121,3 +123,13 @@ if __name__ == "__main__":
 """)
     subprocess.run([sys.executable, "script.py"], check=True, timeout=300)
     assert torch.load("score.pt") == pytest.approx(plain_loop(epochs=2, batch_size=10, shuffle=False)[0][-1], rel=1e-6)
+
+
+def test_a_trained_model_refuses_another_scaling(train):
+    flats = ROOT / "examples/flats.csv"
+    train("data=table", f"data.path={flats}", "data.target=rent", "trainer.max_epochs=1")
+    model, trainer = TabularModule.load_from_checkpoint("run/best.ckpt"), Trainer(logger=False)
+    (values,) = trainer.predict(model, TabularDataModule(flats, "rent"))
+    assert values.ravel().tolist() == pytest.approx(twinrun.predict("run", flats).values, rel=1e-5)
+    with pytest.raises(TwinrunError, match=r"twinrun\.predict"):
+        trainer.predict(model, TabularDataModule(flats, "rent", seed=1))

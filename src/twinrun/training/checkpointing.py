@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from twinrun.settings import Settings
 from twinrun.training.checkpoints import write_checkpoint
 from twinrun.training.folder import RunFolder
 
@@ -35,9 +36,11 @@ def last_checkpoint(folder: RunFolder) -> ModelCheckpoint:
     return OneFileCheckpoint(folder.last, save_on_train_epoch_end=True)
 
 
-def best_checkpoint(folder: RunFolder, earlier_losses: list[float]) -> ModelCheckpoint:
+def best_checkpoint(folder: RunFolder, settings: Settings, earlier_losses: list[float]) -> ModelCheckpoint:
     """It saves right after the validation, so it never lags behind last.ckpt."""
-    best = OneFileCheckpoint(folder.best, monitor="val/loss", save_weights_only=True, save_on_train_epoch_end=False)
+    # A callback may swap in the weights that it validated, as WeightAveraging does, but only in a full checkpoint.
+    slim = not settings.callbacks
+    best = OneFileCheckpoint(folder.best, monitor="val/loss", save_weights_only=slim, save_on_train_epoch_end=False)
     if earlier_losses:
         best.kth_best_model_path = best.best_model_path = best.format_checkpoint_name({})
         best.best_k_models = {best.best_model_path: torch.tensor(min(earlier_losses), dtype=torch.float64)}

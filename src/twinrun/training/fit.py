@@ -45,7 +45,7 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
             History(result, folder),
             LogHistory(settings, result),
             ExactResume(),
-            best_checkpoint(folder, result.losses),
+            best_checkpoint(folder, settings, result.losses),
             last_checkpoint(folder),
         ]
         trainer = build_trainer(settings, folder.path, callbacks, build_loggers(settings, folder.path), show_bar)
@@ -59,6 +59,11 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
             _catch_up(folder, result, trusted)  # under a spawning strategy, the callbacks ran in other processes
             if result.losses:
                 _score_best(trainer, model, data, folder, result, trusted)
+            elif not signals:
+                raise TwinrunError(
+                    "Training ended before its first validation, so there is no model. "
+                    "Check trainer.limit_train_batches and trainer.max_time."
+                )
             result.status = "completed"
         except Diverged as error:
             result.status, result.updates = "failed", trainer.global_step
@@ -87,7 +92,7 @@ def fit_in_memory(
     with isolated(settings, threads), deferred_signals() as signals, tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
         callbacks = [StopWhenDue(signals, settings.trainer.max_steps), History(result)]
-        callbacks += [best_checkpoint(folder, [])] if test else []
+        callbacks += [best_checkpoint(folder, settings, [])] if test else []
         trainer = build_trainer(settings, folder.path, callbacks, [DummyLogger()])  # some callbacks need a logger
         model, data = _new_model(settings, split), TabularDataModule.from_split(settings, split)
         try:
@@ -114,6 +119,10 @@ def _fit(trainer: Trainer, model: TabularModule, data: TabularDataModule, start:
     try:
         trainer.fit(model, data, ckpt_path=start, weights_only=not trusted)
     except (MisconfigurationException, ValueError) as error:
+        if "more than 1 value per channel" in str(error):
+            raise TwinrunError(
+                "Batch normalisation got a batch of one row. Set data.drop_last=true, or another data.batch_size."
+            ) from error
         if isinstance(error, ValueError) and trainer.fit_loop.total_batch_idx >= 0:
             raise  # from training itself, where the traceback is what helps
         raise TwinrunError(f"Lightning refuses these settings: {str(error).strip()}") from error

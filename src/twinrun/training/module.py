@@ -1,5 +1,6 @@
 """The LightningModule: a network, its loss, its scores and its optimizer."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -8,10 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from twinrun.data.encoder import Encoder
 from twinrun.errors import TwinrunError
 from twinrun.files import plain
 from twinrun.settings import Settings
 from twinrun.training.components import build_network, build_optimizer, build_scheduler
+from twinrun.training.consistency import encoding_of, same_encoding
 from twinrun.training.datamodule import TabularDataModule
 from twinrun.training.loaders import Batch
 from twinrun.training.metrics import MeanLoss, scores_for, set_scale
@@ -54,7 +57,7 @@ class TabularModule(LightningModule):
         model, optimizer, scheduler = (plain(self.settings)[name] for name in groups)
         self.save_hyperparameters(ignore=["net", "trust", "settings"])
 
-        self.origin: dict[str, Any] = {}  # in a run folder, what its other files must agree with
+        self.origin: dict[str, Any] = {}  # what a DataModule, and a run folder's other files, must agree with
         self.regression = outputs == 1
         self.mlp = build_network(inputs, outputs, self.settings) if net is None else net  # checkpoints use this name
         self.class_weights: Tensor | None
@@ -70,15 +73,31 @@ class TabularModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["origin"] = self.origin
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.origin = self.origin or checkpoint.get("origin", {})
+
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, TabularDataModule):
             if (data.inputs, data.outputs) != (self.hparams["inputs"], self.hparams["outputs"]):
                 raise TwinrunError(f"This table needs TabularModule(inputs={data.inputs}, outputs={data.outputs}).")
+            if stage == "fit":
+                self.origin = self.origin | {"encoding": encoding_of(data.split.encoder)}
+            elif not self._was_trained_with(data.split.encoder):
+                raise TwinrunError(
+                    "This DataModule scales or encodes the columns otherwise than the one that the model was trained "
+                    "with. Give it the same table, seed and settings; for new rows, use twinrun.predict."
+                )
             target = data.split.encoder.target
             self.hparams.update(target_scale=target.scale, target_shift=target.shift)
             self.class_weights = self.train_loss.class_weights = self.val_loss.class_weights = data.class_weights
         set_scale(self, self.hparams["target_scale"])
+
+    def _was_trained_with(self, encoder: Encoder) -> bool:
+        if "encoding" in self.origin:
+            return same_encoding(encoder, self.origin["encoding"])
+        scale = self.hparams["target_scale"]  # all that format 1 records. It is 1 for a new model
+        return bool(scale == 1 or math.isclose(scale, encoder.target.scale))
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.mlp(x)
