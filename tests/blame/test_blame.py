@@ -127,6 +127,15 @@ def test_a_limit_is_stated_and_a_longer_run_is_a_change(cli):
     assert "the first 5 updates, where a limit" in " ".join(outcome.out.split())
 
 
+@pytest.mark.exhaustive
+def test_a_line_is_found_where_diff_has_no_cause(cli):
+    tied = "model = torch.nn.Sequential(*(torch.nn.Linear(3, 3) for _ in 'ab'))\nmodel[1].weight = model[0].weight"
+    Path("a.py").write_text(script := edited({"model = torch.nn.Linear(3, 1)": tied, "randn(32, 1)": "randn(32, 3)"}))
+    Path("b.py").write_text(script.replace(".weight", ".weight.data"))
+    (culprit,) = cli("blame", "a.py", "b.py", "--json").json["culprits"]
+    assert culprit["where"] == "b.py:7"
+
+
 def test_no_line_is_blamed_without_a_seed(cli):
     Path("a.py").write_text(unseeded := edited({"torch.manual_seed(0)": ""}))
     Path("b.py").write_text(edited({"rate = 0.1": "rate = 0.2"}, unseeded))

@@ -56,7 +56,8 @@ def _experiment(
     changes: Changes, folder: Path, limits: Options, diagnose: Diagnose, say: Callable[[str], None] | None
 ) -> tuple[Blame, list[Guilty]]:
     if say:
-        say(f"{len(changes.all):,} changes between {changes.a.command.text} and {changes.b.command.text}")
+        count = len(changes.all)
+        say(f"{count:,} change{'s' * (count != 1)} between {changes.a.command.text} and {changes.b.command.text}")
     with (
         scratch_copy(changes.roots, folder) as scratch,
         closing(WarmStarts()) as starter,

@@ -4,6 +4,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -139,7 +140,9 @@ class _Recorded:
 
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
         first, self.first = self.first, None
-        return first.cut(options.max_steps) if first else self.record(self.source, folder, options)
+        if first is None:
+            return self.record(self.source, folder, options)
+        return deepcopy(first).cut(options.max_steps)  # diff adds to it from reruns, whose files go with this trial
 
     def notes(self, trace: Trace) -> list[str]:
         return []
