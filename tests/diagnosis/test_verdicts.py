@@ -55,6 +55,12 @@ def test_no_real_change_is_cleared_and_every_respelling_is(cli, seed, real):
     assert outcome.status == real, (scripts.description, outcome)
 
 
+def test_of_two_changes_in_a_layer_the_one_that_moves_the_weights_is_named(cli):
+    for name, argument in (("a.py", "0.8"), ("b.py", "momentum=0.8")):
+        Path(name).write_text(SCRIPT.format(**USUAL).replace("nn.Tanh()", f"nn.BatchNorm1d(16, {argument})"))
+    assert "eps=0.8" in cli("diff", "a.py", "b.py", "--json").json["causes"][0]["message"]
+
+
 CHAOTIC = {"lr": 0.3, "steps": 500}
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from twinrun.diagnosis.replay import Array, Replayed, replay
 from twinrun.trace.operations import is_loss, short_name
 from twinrun.trace.records import Snapshot, Value
 from twinrun.trace.trace import NamedArrays
+
+
+class SideInput(NamedTuple):
+    values: Array
+    location: str  # of the layer that takes it
 
 
 @dataclass
@@ -62,6 +68,16 @@ class ReplayableStep:
 
         data = [index for index, v in enumerate(self.values) if v.kind == "data" and not v.primary and varies(v)]
         return data + [index for index, value in enumerate(self.values) if value.kind == "state"]
+
+    def side_inputs(self) -> list[SideInput]:
+        """The data, other than the batch, that goes straight into a linear or convolutional layer."""
+        layers = [v for v in self.values if v.layer and short_name(v.name).startswith(("linear", "conv"))]
+        return [
+            SideInput(self.arrays[f"value{index}"], layer.location)
+            for layer in layers
+            for index in operands_of(layer)[:1]
+            if self.values[index].kind == "data" and not self.values[index].primary
+        ]
 
     def run(self, injected: tuple[int, Array] | None = None) -> Replayed | None:
         return replay(self.snapshot, self.arrays, {self.last_layer, self.output}, injected)

@@ -62,7 +62,8 @@ def roots(found: list[Fact]) -> list[Fact]:
         causes = tuple(cause for key, types in FOLLOWS_FROM.items() if isinstance(fact, key) for cause in types)
         return any(isinstance(o, causes) and o.step <= fact.step and type(o) is not type(fact) for o in found)
 
-    independent = sorted([fact for fact in found if not is_consequence(fact)] or found[:1], key=lambda fact: fact.step)
+    independent = [fact for fact in found if not is_consequence(fact)] or found[:1]
+    independent.sort(key=lambda fact: (fact.step, not fact.moves_weights))
     return list({fact.kind: fact for fact in reversed(independent)}.values())
 
 

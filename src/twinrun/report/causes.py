@@ -198,8 +198,10 @@ def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"{when}, {side} makes {what}. That {effect}."
         case f.OtherLoss():
             factor = f" B's gradient is {fact.factor:.5g} times A's." if fact.factor else ""
-            losses = f"From the same rows and outputs, B's loss is {b:.6g} and A's {a:.6g}."
-            return f"{losses}{factor} {_calls(fact.calls, within)}"
+            losses = f"B's loss is {b:.6g} and A's {a:.6g}"
+            if f"{a:.6g}" == f"{b:.6g}":
+                losses = f"both losses are {a:.6g}, but their gradients differ"
+            return f"From the same rows and outputs, {losses}.{factor} {_calls(fact.calls, within)}"
         case f.LonePenalty():
             return f"{side}'s loss adds a penalty of {a or b:.4g} on the weights, and {_other(side)}'s has none."
     return None

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from twinrun.diagnosis import tolerances
-from twinrun.diagnosis.facts import Agreement, Fact, LonePenalty, OtherLoss, OtherModel, TrainsInEvalMode
+from twinrun.diagnosis.causes.values import summary
+from twinrun.diagnosis.facts import Agreement, Fact, LonePenalty, OtherInputs, OtherLoss, OtherModel, TrainsInEvalMode
 from twinrun.diagnosis.operations import Difference
 from twinrun.diagnosis.pair import Pair, both, gap, has_weights
 from twinrun.trace.operations import is_loss, short_name
@@ -103,6 +104,9 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
     same_loss = outcome.loss_function is False or _losses(ours) == _losses(theirs) != []
     other_output = outcome.layers or (outcome.outputs and same_loss and not outcome.factor)
     other_path = outcome.gradients and not outcome.outputs and outcome.loss_function is False and model and not loss
+    if not model and not loss and same_batch and (inputs := _other_side_input(step, ours, theirs)):
+        yield inputs
+        return
     if other_output or other_path:
         size = outcome.output_gap if outcome.outputs or outcome.layers else None
         yield _other_model(size, step, a, b, model, _evaluating_side(ours.values, theirs.values, model))
@@ -112,6 +116,15 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         yield _other_loss(step, a, b, where, outcome.losses, outcome.factor)
     elif other_output or not pair.same_shapes:  # then the gradients differ anyway, and cannot show a penalty
         yield from _other_penalty(step, ours, theirs)
+
+
+def _other_side_input(step: int, ours: ReplayableStep, theirs: ReplayableStep) -> Fact | None:
+    """A layer may be fed from beside the batch, as with the collocation points of a physics loss."""
+    for a, b in zip(ours.side_inputs(), theirs.side_inputs(), strict=False):
+        if gap(a.values, b.values) > tolerances.SKETCH:
+            found = summary(a.values), summary(b.values)
+            return OtherInputs(step=step, places=both(a.location, b.location), values=found)
+    return None
 
 
 def _observed(pair: Pair, step: int, a: Program, b: Program, ours: Snapshot, theirs: Snapshot) -> Iterator[Fact]:

@@ -37,7 +37,8 @@ def initial_weights(pair: Pair) -> Iterator[Fact]:
     differing = [(a, b) for a, b in partners if a.digest != b.digest]
     if pair.same_start:
         yield from _rearranged(pair, partners)
-        if not (differing := [(a, b) for a, b in differing if a.step == b.step > 2]):
+        # Weights that come into use after the runs have parted may be copies of trained ones.
+        if not (differing := [(a, b) for a, b in differing if 2 < a.step == b.step <= (pair.divergence_step or 0)]):
             return
     elif _only_precision(pair):
         return

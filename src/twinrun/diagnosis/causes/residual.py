@@ -92,7 +92,8 @@ def _update_gap(pair: Pair, step: int, rescaled: bool) -> float | None:
 
 
 def _other_update(pair: Pair, step: int) -> Fact | None:
-    if (tensors := pair.tensors(step, "before", "after")) is None:
+    # L-BFGS takes more gradients within its step, which are not recorded.
+    if (tensors := pair.tensors(step, "before", "after")) is None or "LBFGS" in pair.a.config(step).rule:
         return None
     before, after = tensors
     change, ours, theirs = (after[0] - before[0], after[1] - before[1]), pair.a.config(step), pair.b.config(step)

@@ -32,7 +32,7 @@ def labels(pair: Pair) -> Iterator[Fact]:
         return
     step = min(steps)
     if _targets_rescaled(pair):
-        found = _summary(pair.a.sample["y"]), _summary(pair.b.sample["y"])
+        found = summary(pair.a.sample["y"]), summary(pair.b.sample["y"])
         yield OtherTargets(step=step, places=_makers(pair, step, pair.data_places(step))[0], values=found)
         return
     counts = [len(np.unique(side)) for side in couples]
@@ -53,7 +53,7 @@ def other_inputs(pair: Pair, step: int) -> Fact:
     if ours.shape[1] != theirs.shape[1]:
         found = f"{ours.shape[1]:,} numbers per row", f"{theirs.shape[1]:,}"
     elif count:
-        found = _summary(ours[:count]), _summary(theirs[:count])
+        found = summary(ours[:count]), summary(theirs[:count])
         if found[0] == found[1]:
             place = np.unravel_index(np.argmax(ours[:count] != theirs[:count]), (count, ours.shape[1]))
             found = f"{ours[place]:.6g} in column {place[1]} of the first such row", f"{theirs[place]:.6g}"
@@ -146,6 +146,6 @@ def _standardised(x: Array) -> NDArray[np.float64]:
     return np.asarray((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-30))
 
 
-def _summary(x: Array) -> str:
+def summary(x: Array) -> str:
     mean, spread = float(np.nanmean(x, dtype=np.float64)), float(np.nanstd(x, dtype=np.float64))
     return f"mean {mean if abs(mean) > 1e-6 * spread else 0:.5g} with spread {spread:.5g}"

@@ -39,7 +39,8 @@ class Pass:
                 ]
             )
         )
-        self.loss = math.nan  # the step fills in these four
+        self.loss = math.nan  # the step fills in these five
+        self.stores = True  # its gradients went into `.grad`
         self.location = ""
         self.loops: list[str] = []
         self.batch = Batch(None, None, False)

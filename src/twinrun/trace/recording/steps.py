@@ -15,7 +15,7 @@ from twinrun.trace.recording.census import Census
 from twinrun.trace.recording.checkpoints import Checkpoints
 from twinrun.trace.recording.clock import Clock
 from twinrun.trace.recording.evaluations import Evaluations
-from twinrun.trace.recording.fingerprints import measure, norm, pieces
+from twinrun.trace.recording.fingerprints import digest, measure, norm, pieces
 from twinrun.trace.recording.generators import Generators, is_order
 from twinrun.trace.recording.graph import Graph
 from twinrun.trace.recording.journal import Guard, Journal
@@ -85,13 +85,14 @@ class Steps:
         """`stores` is false for autograd.grad, which returns the gradients."""
         self.finish_manual_update(replacements=one.weights)
         pending, record = self.pending, self.pending.record
-        one.location = self.journal.here()
+        one.location, one.stores = self.journal.here(), stores
         if (*[earlier.key for earlier in pending.passes], one.key) not in self._programs:
             one.loops = self.journal.locations.loops()
         weights = self.weights.enrol(one.weights, one.location)
         filled = {n for n, t in weights.items() if stores and t.grad is not None and norm([t.grad])}
         if pending.passes and stores and not filled and pending.tensors.keys() >= weights.keys():
-            record.discarded += sum(rows.count for rows in pending.batches)  # the earlier passes were thrown away
+            if any(earlier.stores for earlier in pending.passes):  # thrown away, and not just an inner loop's
+                record.discarded += sum(rows.count for rows in pending.batches)
             pending.passes, pending.batches, pending.stale = [], [], set()
         pending.stale |= filled - pending.tensors.keys()
         pending.tensors |= weights
@@ -248,9 +249,12 @@ class Steps:
         """Functional code makes new tensors in place of changing the old. The next pass shows which."""
         tensors = self.pending.tensors
         if [tensor.shape for tensor in next_weights] == [tensor.shape for tensor in tensors.values()]:
-            for number, tensor in zip(tensors, next_weights, strict=True):
-                if number in manual.tensors and self.weights.numbers.get(tensor) is None:
-                    manual.tensors[number], self._replaces_tensors = tensor, True
+            offered = zip(tensors, next_weights, strict=True)
+            new = {n: t for n, t in offered if n in manual.tensors and self.weights.numbers.get(t) is None}
+            # The same values in new tensors are a copy of the model, and no update.
+            if new and digest(new.values()) != digest(manual.before[number] for number in new):
+                manual.tensors, self._replaces_tensors = manual.tensors | new, True
+                for number, tensor in new.items():
                     self.weights.replace(number, tensor)
         elif self._replaces_tensors:  # after the last update there is no next pass
             manual.tensors |= manual.successors

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from twinrun.trace.recording.fingerprints import as_array
-from twinrun.trace.recording.graph import tensors_in
+from twinrun.trace.recording.graph import Node, tensors_in
 from twinrun.trace.recording.journal import Guard
 from twinrun.trace.recording.passes import Pass
 from twinrun.trace.recording.patches import Patches
@@ -37,9 +37,19 @@ class Backward:
                 self._steps.clock.note_backward(entered, started)
                 with self._guard:
                     self._steps.after_backward(dict(zip(map(id, wanted), result, strict=True)) if wanted else None)
+            if wanted:
+                with self._guard:
+                    self._mark_as_state(tensors_in(args[0]), tensors_in(result))
             return result
         finally:
             self._gate.resume(suspension)
+
+    def _mark_as_state(self, losses: list[Tensor], gradients: list[Tensor]) -> None:
+        """Meta-learning and attacks feed gradients into the next pass. They come from the weights, and are no rows."""
+        graph = self._steps.graph
+        if any(graph.operand(loss).weighted for loss in losses):
+            for gradient in gradients:
+                graph.add(Node("state", weighted=True), gradient)
 
     def _add_pass(self, losses: list[Tensor], wanted: list[Tensor] | None) -> bool:
         steps = self._steps
