@@ -91,7 +91,7 @@ def test_a_grand_total_at_the_other_end_and_a_mean_beside_it():
 
 @pytest.mark.parametrize(("groups", "size", "cut"), [(3, 10, -1), (50, 500, None)])
 def test_subtotals_that_stay_are_named(groups, size, cut):
-    assert f"line {size + 2} is the sum" in sheet_of(with_subtotals(groups, size)[0][:cut]).notes[-1]
+    assert f"line {size + 2} looks like a sum" in sheet_of(with_subtotals(groups, size)[0][:cut]).notes[-1]
 
 
 @pytest.mark.parametrize("rows", [30, 25_000])

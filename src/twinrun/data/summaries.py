@@ -47,7 +47,7 @@ def drop_totals(sheet: Sheet, hints: Hints) -> None:
     _drop(sheet, [start + row for row in found], "totals and other summaries", "; data.totals=keep keeps them")
     head = np.column_stack([_numbers(column[:REPORT_ROWS], 0, sheet) for column in sheet.columns])
     if (row := first_sum(head)) is not None:
-        sheet.notes.append(f"line {sheet.lines[row]} is the sum of the rows above it; remove it and any other totals")
+        sheet.notes.append(f"line {sheet.lines[row]} looks like a sum of the rows above it; if so, remove all totals")
 
 
 def _drop(sheet: Sheet, rows: list[int], what: str, advice: str = "") -> None:

@@ -38,7 +38,7 @@ def find_sums(numbers: Numbers) -> list[int]:
 
 
 def first_sum(numbers: Numbers) -> int | None:
-    """Return a row that is surely the sum of all rows above it, wherever it stands."""
+    """Return a row that is very likely the sum of all rows above it, wherever it stands."""
     steps = _in_steps(numbers)
     return int(odds.argmax()) if steps.size and (odds := _log_odds(steps, steps)).max() > 2 * _CERTAIN else None
 
