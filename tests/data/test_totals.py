@@ -102,6 +102,10 @@ def test_a_total_of_rounded_numbers(rows):
     )
 
 
+def test_long_runs_of_equal_rows_stay():
+    assert len(kept_lines([[f"firm {n}", 2020 + n // 5000] for n in range(20_000)])) == 20_000
+
+
 def test_a_grade_named_average_is_no_summary():
     rows = [[["Good", "Poor", "Fair", "Fine", "Average"][n % 5], 2019 + n % 3, n * 7 % 23] for n in range(30)]
     assert len(kept_lines(rows)) == 30

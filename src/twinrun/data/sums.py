@@ -11,6 +11,7 @@ Numbers = NDArray[np.float64]
 _CERTAIN, _PLAUSIBLE = np.log(1e4), np.log(10)  # log odds
 _USUAL_GROUP = 200  # rows; the search looks farther only if it finds no total within these
 _MOST_COLUMNS = 50
+_MOST_UNPROVEN = 5  # groups of one row. Else a long run of equal rows would be followed to its end
 REPORT_ROWS = 2000  # searches that would slow the reading of a large table stop at this many
 
 
@@ -68,9 +69,10 @@ def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
             if odds.max() > _PLAUSIBLE:
                 break
         row, best = start + int(odds.argmax()), odds.max()
+        is_pair = (steps[start : start + 2] == steps[start]).all(axis=1).sum() == 2
         if totals and (higher := _log_odds_after_total(steps, totals)) > _PLAUSIBLE:
             row, best = start, higher
-        elif best <= _PLAUSIBLE and (steps[start : start + 2] == steps[start]).all(axis=1).sum() == 2:
+        elif best <= _PLAUSIBLE and is_pair and (evidence > _CERTAIN or len(totals) < _MOST_UNPROVEN):
             row, best = start + 1, 0  # a group of one row, which other totals must bear out
         elif best <= _PLAUSIBLE:
             break
