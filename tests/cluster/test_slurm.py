@@ -58,6 +58,17 @@ def requeued(job, process):
     slurm(f"scontrol update JobId={job} StartTime=now")
 
 
+def preempt_and_time_out(process):
+    """Stop a command's one shard in both ways, each time after it has saved more scores."""
+    saved = 0
+    for stop in ("scontrol requeue", "scancel --signal=USR2"):
+        until(lambda saved=saved: len([*Path("out").rglob("*.npz")]) > saved, process)
+        (job,) = queued()
+        slurm(f"{stop} {job}")
+        requeued(job, process)
+        saved = len([*Path("out").rglob("*.npz")])
+
+
 def table():
     return list(csv.DictReader(Path("s/sweep.csv").read_text(encoding="utf-8-sig").splitlines()))
 
@@ -99,13 +110,8 @@ def test_a_run_goes_on_after_preemption_and_the_time_limit(train):
 
 def test_a_shard_goes_on_after_preemption_and_the_time_limit(cli):
     study = ("compare", "data.shuffle=false,true", "--seeds", "3000", "--json")
-    process, saved = start(*study, *ON_SLURM, "--shards", "1", "--submitit", "timeout_min=9"), 0
-    for stop in ("scontrol requeue", "scancel --signal=USR2"):
-        until(lambda saved=saved: len([*Path("out/parts").glob("*.npz")]) > saved, process)
-        (job,) = queued()
-        slurm(f"{stop} {job}")
-        requeued(job, process)
-        saved = len([*Path("out/parts").glob("*.npz")])
+    process = start(*study, *ON_SLURM, "--shards", "1", "--submitit", "timeout_min=9")
+    preempt_and_time_out(process)
     outcome = finish(process)
     assert "lost" not in outcome.err
     assert outcome.json["arms"] == cli(*study).json["arms"]
@@ -113,13 +119,8 @@ def test_a_shard_goes_on_after_preemption_and_the_time_limit(cli):
 
 def test_a_search_goes_on_after_preemption_and_the_time_limit(cli):
     search = ("tune", "optimizer.lr=interval(0.001,0.01)", "trainer.max_epochs=3000", "--trials", "8", "--json")
-    process, saved = start(*search, *ON_SLURM, "--shards", "1", "--submitit", "timeout_min=9"), 0
-    for stop in ("scontrol requeue", "scancel --signal=USR2"):
-        until(lambda saved=saved: len([*Path("out").rglob("*.npz")]) > saved, process)
-        (job,) = queued()
-        slurm(f"{stop} {job}")
-        requeued(job, process)
-        saved = len([*Path("out").rglob("*.npz")])
+    process = start(*search, *ON_SLURM, "--shards", "1", "--submitit", "timeout_min=9")
+    preempt_and_time_out(process)
     outcome, here = finish(process), cli(*search)
     assert "lost" not in outcome.err
     assert [outcome.json[key] for key in ("history", "test")] == [here.json[key] for key in ("history", "test")]

@@ -56,12 +56,11 @@ class Sheet:
 
     def require(self, name: str, setting: str) -> int:
         """Find a column by its name, or else by its position. A stored index has none."""
-        index = self.find(name)
-        places = [at for at, own in enumerate(self.names) if own not in self.index]
-        if index is None and name.removeprefix("-").isdecimal() and -len(places) <= int(name) < len(places):
-            index = places[int(name)]
-        if index is not None:
+        if (index := self.find(name)) is not None:
             return index
+        places = [at for at, own in enumerate(self.names) if own not in self.index]
+        if name.removeprefix("-").isdecimal() and -len(places) <= int(name) < len(places):
+            return places[int(name)]
         if self.header:
             advice = f"{suggest(name, self.names)} If the file was split wrongly, set data.delimiter or data.header."
         else:

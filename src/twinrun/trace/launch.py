@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from twinrun.errors import TwinrunError
-from twinrun.files import exclusive, make_folder
+from twinrun.files import exclusive, make_folder, require_empty
 from twinrun.signals import child_process
 from twinrun.trace.command import Command
 from twinrun.trace.options import Assignment, Options
@@ -59,8 +59,7 @@ def record(
 @contextmanager
 def empty_folder(folder: Path) -> Iterator[None]:
     with exclusive(make_folder(folder)):
-        if any(path.name != ".lock" for path in folder.iterdir()):
-            raise TwinrunError(f"{folder} is not empty, and nothing is overwritten. Choose another folder with --out.")
+        require_empty(folder)
         yield
 
 

@@ -209,11 +209,13 @@ def _other_order(pair: Pair, step: int) -> Fact:
     blamed = "A" if a.shuffles and not b.shuffles else "B"
     habits: list[str | None] = []
     places = dict(pair.data_places(step, first=blamed))
-    orders = [trace.steps[min(step, len(trace.steps)) - 1].order for trace in (pair.a, pair.b)]
+    ours, theirs = (trace.steps[min(step, len(trace.steps)) - 1].order for trace in (pair.a, pair.b))
     # A draw that both make alike, such as the one that made up the data, is not what sets them apart.
-    alike = len({order and (order.how, order.shared, order.state) for order in orders}) == 1
-    for name, order, stream in zip("AB", orders, pair.streams, strict=True):
-        if order and not (alike and order.state) and (name == blamed or a.shuffles == b.shuffles):
+    # The state is 0 where it is not known, as for a sampler of the user's own.
+    if ours and theirs and (ours.how, ours.shared) == (theirs.how, theirs.shared) and ours.state == theirs.state != 0:
+        ours = theirs = None
+    for name, order, stream in zip("AB", (ours, theirs), pair.streams, strict=True):
+        if order and (name == blamed or a.shuffles == b.shuffles):
             places[name] = order.location
             habits.append(order.how)
         else:  # within one pass, a shuffle does not show
