@@ -102,8 +102,9 @@ def is_sudden(pair: Pair) -> bool:
         if a.moments != b.moments or a.loss != b.loss:
             return False
     a, b = pair.a.steps[step - 1], pair.b.steps[step - 1]
-    rates = [[group.lr for group in trace.config(step).groups] for trace in (pair.a, pair.b)]
-    if pair.a.rows(a).tobytes() != pair.b.rows(b).tobytes() or rates[0] != rates[1] or (a.edit and b.edit):
+    configs = pair.a.config(step), pair.b.config(step)
+    rules = [(config.builtin, config.implementation, [group.lr for group in config.groups]) for config in configs]
+    if pair.a.rows(a).tobytes() != pair.b.rows(b).tobytes() or rules[0] != rules[1] or (a.edit and b.edit):
         return False
     # Two ways of clipping differ only once they bite.
     clipped = all(s.gradient and not math.isclose(*s.gradient[:2], rel_tol=tolerances.SETTING) for s in (a, b))

@@ -1,7 +1,7 @@
 """Give B's recorded program A's weights and A's rows, and see what it computes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,11 +25,15 @@ class Outcome:
     output_gap: float
 
 
-def experiment(pair: Pair, a: ReplayableStep, b: ReplayableStep, same_examples: bool) -> Outcome | None:
+def experiment(
+    pair: Pair, a: ReplayableStep, b: ReplayableStep, same_examples: bool, same_inputs: bool
+) -> Outcome | None:
     """Try each fair way to share the operands. The programs differ only if they do under all of them."""
     a, b = _share_weights(pair, a, b)
     trials: list[tuple[ReplayableStep | None, ReplayableStep | None]] = [(a, b)] if same_examples else []
     trials += [(a, b.with_batch_of(a, same_examples)), (a.with_batch_of(b, same_examples), b)]
+    if same_examples and not same_inputs:  # what comes with each row, such as a return, may differ along with it
+        trials.append((a, b.with_batch_of(a, False)))
     outcomes = [outcome for x, y in trials if x and y and (outcome := _compare(pair, x, y))]
     if a.rows != b.rows and (few := math.gcd(a.rows, b.rows)):
         # A batch size may be fixed within the program, as in sum() / len(x). Then repeat a few rows to fill each.
@@ -101,7 +105,7 @@ def _share_weights(pair: Pair, a: ReplayableStep, b: ReplayableStep) -> tuple[Re
             if not np.ptp(values):  # a layer that starts at zero would hide all that comes before it
                 values = ours[f"before{n}"] = values + 0.05 * random.standard_normal(values.shape)
             theirs[f"before{m}"] = _as_in(b, m, a, n, values)
-    return ReplayableStep(a.snapshot, ours), ReplayableStep(b.snapshot, theirs)
+    return replace(a, arrays=ours), replace(b, arrays=theirs)
 
 
 def _as_in(b: ReplayableStep, m: int, a: ReplayableStep, n: int, values: Array) -> Array:

@@ -74,6 +74,9 @@ class OtherSplit(Fact, kind="data_split"):
     shared: int
 
 
+class OtherDatasetSize(Fact, kind="data_split"): ...
+
+
 class DroppedRows(Fact, kind="dropped_samples"):
     short_batch: bool  # else the same rows in each pass
 
@@ -162,6 +165,10 @@ class EvaluatesInTrainMode(Fact, kind="train_eval_mode", moves_weights=False):
     after_training: bool
 
 
+class OtherNoise(Fact, kind="architecture"):
+    """`values` are the calls that draw it."""
+
+
 class OtherLoss(Fact, kind="loss_function"):
     calls: Calls
 
@@ -169,11 +176,21 @@ class OtherLoss(Fact, kind="loss_function"):
 class LonePenalty(Fact, kind="loss_function"): ...
 
 
+class WithoutGrad(Fact, kind="loss_function"): ...
+
+
+class UsesUntrainedWeights(Fact, kind="loss_function"):
+    """As of a target network, where the other run takes the trained ones."""
+
+
 # The gradient and the update.
 
 
 class MisusedGradient(Fact, kind="stale_gradients"):
     problem: Literal["left over", "missing", "cleared early", "left over from outside"]
+
+
+class MissingGradient(MisusedGradient): ...
 
 
 class MisplacedClearing(MisusedGradient):
@@ -273,6 +290,14 @@ class StoppedByScore(MoreUpdates): ...
 
 
 class RepeatedUpdate(Fact, kind="step_count"): ...
+
+
+class ReusedRows(Fact, kind="step_count"):
+    """One run passes over its rollout again, where the other has gathered the next."""
+
+
+class OtherTurns(Fact, kind="step_count"):
+    """Several optimizers take turns at another ratio. `values` count the updates of the weight in `modules`."""
 
 
 class OtherScore(Fact, kind="evaluation", moves_weights=False):

@@ -68,6 +68,12 @@ def operands_of(value: Value) -> list[int]:
     return within([value.args, list((value.kwargs or {}).values())])
 
 
+def first_without_grad(ours: list[Value], theirs: list[Value]) -> tuple[Value, Value] | None:
+    """Of two equal lists of operations, return the first layer that only one runs under no_grad."""
+    layers = zip(*([value for value in side if value.layer] for side in (ours, theirs)), strict=False)
+    return None if Difference(ours, theirs) else next(((a, b) for a, b in layers if a.with_grad != b.with_grad), None)
+
+
 def differ_in_a_constant(ours: list[Value], theirs: list[Value]) -> bool:
     """Whether the operations are the same, and a number that one is given differs by more than its rounding."""
     first, second = ([value for value in side if value.kind == "op"] for side in (ours, theirs))

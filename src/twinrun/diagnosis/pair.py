@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -87,15 +87,28 @@ class Pair:
 
     @cached_property
     def partners(self) -> dict[int, int]:
-        """Map A's weights to B's: by their first values, and failing that by shape, in order of use."""
+        """Map A's weights to B's: by their first values, and failing that by shape, in order of use.
+
+        Many start alike, as biases do, or a target network and its original. Where the lists of names agree, the name
+        tells those apart. Where one list is longer, the trained ones go together.
+        """
         partners: dict[int, int] = {}
-        for key in (_by_value, _by_shape):
+        ours, theirs = ([weight.name for weight in trace.weights] for trace in (self.a, self.b))
+
+        def by_use(trace: Trace, number: int) -> Hashable:
+            is_trained = len(ours) != len(theirs) and number in trace.ever_updated
+            return by_value(trace, number), trace.weights[number].name if ours == theirs else is_trained
+
+        def by_value(trace: Trace, number: int) -> Hashable:
+            return trace.weights[number].digest, math.prod(trace.weights[number].shape)
+
+        for key in (by_use, by_value, lambda trace, number: _by_shape(trace.weights[number])):
             free, taken = defaultdict(list), set(partners.values())
-            for number, weight in enumerate(self.b.weights):
+            for number in range(len(self.b.weights)):
                 if number not in taken:
-                    free[key(weight)].append(number)
-            for number, weight in enumerate(self.a.weights):
-                if number not in partners and (candidates := free[key(weight)]):
+                    free[key(self.b, number)].append(number)
+            for number in range(len(self.a.weights)):
+                if number not in partners and (candidates := free[key(self.a, number)]):
                     partners[number] = candidates.pop(0)
         return partners
 
@@ -122,11 +135,14 @@ class Pair:
         """Each combination of two programs that served the same weights, with the first step that ran it."""
         found: dict[tuple[int, int], tuple[int, Program, Program]] = {}
         for k, a, b in self.steps():
-            if min(a.program, b.program) >= 0 and (a.program, b.program) not in found:
-                ours = {self.partners.get(number) for number in self.a.updated(k)}
-                if k == 1 or not ours.isdisjoint(self.b.updated(k)):
-                    found[a.program, b.program] = k, self.a.programs[a.program], self.b.programs[b.program]
+            key = a.program, b.program
+            if min(key) >= 0 and key not in found and (k == 1 or self.share_weights(k)):
+                found[key] = k, self.a.programs[a.program], self.b.programs[b.program]
         return list(found.values())
+
+    def share_weights(self, step: int) -> bool:
+        """Whether both update some weight at this step. Not so where one is at its critic, and one at its generator."""
+        return not self.b.updated(step).isdisjoint(self.partners.get(number) for number in self.a.updated(step))
 
     def tensors(self, step: int, *names: str) -> list[tuple[NDArray[np.float64], NDArray[np.float64]]] | None:
         """Return 'before', 'gradient' or 'after' of all weights, as one vector per run, if both kept that step."""
@@ -215,10 +231,6 @@ def factor_between(first: NDArray[Any], second: NDArray[Any], tolerance: float) 
 def both(first: str, second: str) -> Places:
     """List two locations, B's first: B is usually the script that was changed."""
     return [("B", second), ("A", first)]
-
-
-def _by_value(weight: Weight) -> tuple[int, ...]:
-    return weight.digest, math.prod(weight.shape)
 
 
 def _by_shape(weight: Weight) -> tuple[int, ...]:

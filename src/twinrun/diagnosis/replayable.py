@@ -23,6 +23,7 @@ class SideInput(NamedTuple):
 class ReplayableStep:
     snapshot: Snapshot
     arrays: NamedArrays
+    cut: int | None = None  # the layer that counts as the last, if later ones only serve the loss
 
     @property
     def values(self) -> list[Value]:
@@ -32,7 +33,18 @@ class ReplayableStep:
     def last_layer(self) -> int:
         """The last that is trained, if any is: a teacher or a target network may run after it."""
         layers = [(value.with_grad, index) for index, value in enumerate(self.values) if value.layer and value.shape]
-        return max(layers, default=(False, -1))[1]
+        return max(layers, default=(False, -1))[1] if self.cut is None else self.cut
+
+    def cut_like(self, other: "ReplayableStep") -> "ReplayableStep":
+        """A loss may take a further pass, as for consistency. The model then ends where the other's does."""
+        ours, theirs = ([n for n, v in enumerate(side.values) if v.layer and v.with_grad] for side in (self, other))
+        alike = all(self.values[n].shape == other.values[m].shape for n, m in zip(ours, theirs, strict=False))
+        if not (alike and 0 < len(theirs) < len(ours) and len(self.snapshot.losses) == len(other.snapshot.losses)):
+            return self
+        later = {cut := ours[len(theirs) - 1]}
+        for index, value in enumerate(self.values):
+            later |= {index} if later.intersection(operands_of(value)) else set()
+        return self if later.intersection(ours[len(theirs) :]) else replace(self, cut=cut)
 
     @cached_property
     def output(self) -> int:
@@ -44,6 +56,17 @@ class ReplayableStep:
                     break
                 output = index
         return output
+
+    def model_and_loss(self) -> tuple[list[Value], list[Value]]:
+        """Split the operations. With several heads, one's loss may be taken before the next one runs."""
+        model: set[int] = set()
+        for index, value in reversed(list(enumerate(self.values[: self.output + 1]))):
+            if index in model or value.layer or value.in_model:
+                model |= {index, *operands_of(value)}
+        return (
+            [value for index, value in enumerate(self.values) if index in model],
+            [value for index, value in enumerate(self.values) if index not in model],
+        )
 
     def _meets_target(self, value: Value) -> bool:
         return any({"value": index} in value.args for index in self._main("target"))
@@ -141,7 +164,7 @@ class ReplayableStep:
         values = self.values
         if rows != self.rows:  # an injected output must take the new number of rows
             values = [replace(v, shape=[-1, *v.shape[1:]]) if v.kind == "op" and v.shape else v for v in values]
-        return ReplayableStep(replace(self.snapshot, values=values), arrays)
+        return replace(self, snapshot=replace(self.snapshot, values=values), arrays=arrays)
 
 
 def _recut(

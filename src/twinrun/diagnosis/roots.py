@@ -11,6 +11,7 @@ Types = tuple[type[Fact], ...]
 ROWS: Types = (
     f.OtherBatchSize,
     f.OtherSplit,
+    f.OtherDatasetSize,
     f.DroppedRows,
     f.SkippedBatch,
     f.OtherOrder,
@@ -18,7 +19,7 @@ ROWS: Types = (
     f.OtherTargets,
     f.OtherLabels,
 )
-_PASS_LENGTH: Types = (f.OtherBatchSize, f.DroppedRows, f.SkippedBatch, f.OtherSplit)
+_PASS_LENGTH: Types = (f.OtherBatchSize, f.DroppedRows, f.SkippedBatch, f.OtherSplit, f.OtherDatasetSize)
 _MODEL: Types = (f.OtherShapes, f.OtherModel, f.OtherDropout, f.TrainsInEvalMode, f.OtherPrecision)
 _ANYTHING: Types = (Fact,)
 
@@ -38,8 +39,13 @@ FOLLOWS_FROM: dict[type[Fact] | Types, Types] = {
     f.OtherStart: (f.OtherOrder, f.ShiftedDraws, f.OtherBatchSize, f.ReplacedWeights),  # a model made in mid-run
     f.RearrangedStart: (*ROWS, *_MODEL, f.OtherLoss, f.Broadcast, f.ShiftedDraws),
     f.OtherFirstLayer: (f.OtherInputs,),
+    f.OtherLabels: (f.OtherInputs,),  # the inputs that are still alike may be so by chance
     (*ROWS, f.OtherLoss): (f.MisplacedClearing,),
+    f.MissingGradient: (f.SkippedBatch,),
+    # From there on, steps of unlike kinds are compared.
+    (*ROWS, f.ShiftedDraws, f.OtherModel, f.OtherLoss): (f.OtherTurns, f.ReusedRows),
     f.OtherLoss: (f.Broadcast,),
+    f.WithoutGrad: (f.LeftOutWeights,),
     f.OtherModel: (f.OtherNormRows,),
     (f.OtherModel, f.OtherLoss): (f.OtherCopies,),
     f.SkippedUpdates: _ANYTHING,

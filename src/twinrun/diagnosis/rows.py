@@ -51,7 +51,10 @@ class Stream:
     def shuffles(self) -> bool:
         """Whether a row is followed by other rows from one pass to the next."""
         neighbours = np.unique(self.inputs[:-1] * (self.inputs.max() + 1) + self.inputs[1:])
-        return self.repeats and len(neighbours) > 1.3 * len(self.distinct)
+        order = self.inputs.tobytes()
+        # Equal rows have several neighbours in a fixed order too, but then the run's whole beginning comes again.
+        comes_again = order.find(order[: len(order) // 3], self.inputs.itemsize) > 0
+        return self.repeats and len(neighbours) > 1.3 * len(self.distinct) and not comes_again
 
     @property
     def rows_per_pass(self) -> int:

@@ -17,6 +17,7 @@ from twinrun.diagnosis.causes import (
     modes,
     randomness,
     residual,
+    rollouts,
     updates,
     values,
 )
@@ -48,6 +49,7 @@ CHECKS: tuple[Callable[[Pair], Iterator[Fact | Agreement]], ...] = (
     gradients.misplaced_clearing,
     gradients.gradient_transform,
     length.repeated_update,
+    length.other_turns,
     updates.optimized_parameters,
     updates.optimizer,
     updates.learning_rate,
@@ -178,7 +180,7 @@ def _refuted(pair: Pair, fact: Fact) -> bool:
 
 def _as_experience(pair: Pair, fact: Fact) -> Fact:
     is_late = pair.divergence_step is not None and fact.step > max(pair.divergence_step, 1)
-    if is_late and isinstance(fact, (*ROWS, facts.ShiftedDraws)) and batches.gathers_its_own_data(pair):
+    if is_late and isinstance(fact, (*ROWS, facts.ShiftedDraws)) and rollouts.gathers_its_own_data(pair):
         return facts.OtherExperience(step=fact.step, places=fact.places)
     return fact
 

@@ -81,6 +81,8 @@ def _of_the_data(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
         case f.OtherSplit(values=(ours, theirs), shared=shared):
             counts = f"{shared:,} are in both, {ours - shared:,} only in A and {theirs - shared:,} in B"
             return f"The runs train on different rows: {counts if shared else 'none is in both'}."
+        case f.OtherDatasetSize():
+            return f"B's DataLoader has {b:,} rows, and A's {a:,}."
         case f.DroppedRows(values=counts):
             which = "the last, short batch" if fact.short_batch else "the same ones each time"
             return f"{side} leaves {max(counts) - min(counts):,} of the {max(counts):,} rows out of each pass: {which}."
@@ -175,6 +177,8 @@ def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
         case f.OtherDropout() | f.OtherNormMomentum():
             what = "drops out" if isinstance(fact, f.OtherDropout) else "updates its running statistics"
             return f"B's model {what} {_rates(b)}, and A's {_rates(a)}.{_named(fact, ' See ', 2, '.')}"
+        case f.OtherNoise():
+            return f"The same operations get noise of another kind: B draws it with {b}, and A with {a}."
         case f.OtherNormRows():
             return (
                 f"Both update on the same number of rows, but batch normalisation{_named(fact, ' (', 3, ')')} takes "
@@ -202,6 +206,16 @@ def _of_the_model(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             if f"{a:.6g}" == f"{b:.6g}":
                 losses = f"both losses are {a:.6g}, but their gradients differ"
             return f"From the same rows and outputs, {losses}.{factor} {_calls(fact.calls, within)}"
+        case f.WithoutGrad():
+            return (
+                f"The operations agree, but {side} runs a layer{_named(fact, ' (', 1, ')')} under no_grad, and "
+                f"{_other(side)} lets the gradient flow through it."
+            )
+        case f.UsesUntrainedWeights():
+            return (
+                f"The operations agree, but {side} gives one a weight that it does not train"
+                f"{_named(fact, ' (', 1, ')')}, where {_other(side)} gives it a trained one."
+            )
         case f.LonePenalty():
             return f"{side}'s loss adds a penalty of {a or b:.4g} on the weights, and {_other(side)}'s has none."
     return None
@@ -259,7 +273,9 @@ def _of_the_rest(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"From {step}, {side} trains new tensors of the same shapes, which do not hold the trained values."
         case f.OtherCopies():
             what = (
-                "a copy of the weights" if fact.name == COPIES else f"tensors that they do not train (of a {fact.name})"
+                "a copy of the weights"
+                if fact.name == COPIES
+                else f"tensors that they do not train (of the {fact.name})"
             )
             effect = " The trained weights part at that update." * fact.used_in_training
             return f"Both runs keep {what}, and by {step} they have changed that differently.{effect}"
@@ -276,6 +292,16 @@ def _of_the_rest(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             )
         case f.RepeatedUpdate():
             return f"{side} steps again on the same gradients, from {step}. B makes {b:,} updates, and A {a:,}."
+        case f.ReusedRows():
+            return (
+                f"At {step}, {side} passes over the same rows again, while {_other(side)} has gathered new ones. "
+                f"B makes {b:,} updates, and A {a:,}."
+            )
+        case f.OtherTurns():
+            return (
+                f"At {step} the runs step different optimizers. In all, B updates {_named(fact, '', 1) or 'a tensor'} "
+                f"{b:,} times, and A {a:,}."
+            )
         case f.MoreUpdates():
             return _more_updates(fact)
         case f.OtherScore():

@@ -11,9 +11,11 @@ from typing import Any, Literal, NamedTuple
 
 FORMAT = 2
 MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
+MOST_DRAWS = 32  # that a step lists
 THROUGH = " > "
 WEIGHTS = "the weights at some steps"  # if this was unseen, no verdict can clear the run
 COMPILED = "compiled code"  # how a draw within it is named
+SHUFFLES = "DataLoader shuffles"  # how the draw of shuffle=True is named
 COPIES = "copies"  # the name of what is kept outside any model
 DROPOUT, BATCH_NORM = "dropout", "batch normalisation"
 
@@ -165,6 +167,7 @@ class OptimizerConfig:
     schedule_location: str = ""
     plateau: str = ""  # the settings of a schedule that follows the score
     precision: float = 0.0  # of `lr`, where it was measured from a hand-written update
+    implementation: list[str] = field(default_factory=list)  # its flags that change only the rounding, as "fused"
 
 
 @dataclass
@@ -186,6 +189,7 @@ class Loader:
     drop_last: bool
     location: str
     dataset_location: str = ""  # of the user's code that makes a row
+    batch_size: int | None = None  # None if its sampler or its dataset makes the batches
 
 
 @dataclass
@@ -290,7 +294,7 @@ class Snapshot:
     values: list[Value]
     losses: list[int]
     loss: float | None
-    hooked: str | None  # the location of a gradient hook
+    hooked: str | None  # the location of a gradient hook, or of a change to the gradients between two passes
     preparation: list[tuple[str, str]] = field(default_factory=list)  # (call, location) of the operations on data
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.diagnosis.causes import values
+from twinrun.diagnosis.causes import loaders, rollouts, values
 from twinrun.diagnosis.causes.randomness import redrawn_inputs, resampled, reshuffled
 from twinrun.diagnosis.facts import Agreement, DroppedRows, Fact, OtherBatchSize, OtherOrder, OtherSplit, SkippedBatch
 from twinrun.diagnosis.pair import Pair
@@ -56,12 +56,20 @@ def rows(pair: Pair) -> Iterator[Fact]:
     shared = len(np.intersect1d(a.distinct, b.distinct))
     other_rows = shared < max(len(a.distinct), len(b.distinct))
     fixed_sets = a.repeats and b.repeats and shared > 0
+    redrawn = redrawn_inputs(pair, step) if other_rows and not fixed_sets else None
+    declared = list(loaders.differences(pair)) if redrawn or loaders.are_augmented(pair) else []
 
-    if sampled := resampled(pair, step):
+    yield from declared
+    if any(fact.step <= step for fact in declared):
+        if not values.on_one_scale(pair.a.sample["x"], pair.b.sample["x"]):
+            yield values.other_inputs(pair, step)
+    elif sampled := resampled(pair, step):
         yield sampled
-    elif other_rows and not fixed_sets and (redrawn := redrawn_inputs(pair, step)):
+    elif other_rows and (reused := rollouts.reused(pair, step)):
+        yield reused
+    elif redrawn:
         yield redrawn
-    elif other_rows and values.in_step(pair, position):
+    elif other_rows and (values.in_step(pair, position) or rollouts.meet_other_rows(pair, step)):
         yield values.other_inputs(pair, step)
     elif shared < 0.05 * min(len(a.distinct), len(b.distinct)):
         yield from _nothing_in_common(pair, step)
@@ -79,29 +87,14 @@ def rows(pair: Pair) -> Iterator[Fact]:
 
 
 def _skipped(pair: Pair, short: _Run, long: _Run, step: int) -> Fact | None:
-    """Does the run with fewer updates go on with the other's next batches, as after a guard's `continue`?"""
-    ours = short.rows.inputs[(short.rows.steps >= step) & (short.rows.steps < step + 2)]
+    """Does the run with fewer batches go on with the other's next batches, as after a guard's `continue`?"""
     theirs = long.rows.inputs[(long.rows.steps > step) & (long.rows.steps <= step + 2)]
-    if len(short.trace.steps) >= len(long.trace.steps) or not len(ours) or not np.array_equal(ours, theirs):
+    ours = short.rows.inputs[short.rows.steps >= step][: len(theirs)]
+    if len(short.rows.sizes) >= len(long.rows.sizes) or not len(ours) or not np.array_equal(ours, theirs):
         return None
     program = short.trace.program(step)
     places = [(short.name, loop) for loop in (program.loops[:1] if program else ())] + pair.data_places(step)
     return SkippedBatch(step=step, places=places, side=short.name, rows=long.trace.steps[step - 1].rows)
-
-
-def gathers_its_own_data(pair: Pair) -> bool:
-    """Whether both runs keep taking choices or predictions from their model, and what they meet keeps changing."""
-    for trace, stream in zip((pair.a, pair.b), pair.streams, strict=True):
-        sampling = {
-            k for k, step in enumerate(trace.steps) for how, _ in step.draws if how in ("multinomial", "normal")
-        }
-        acting = {read.step for read in trace.reads if read.count or (read.discrete and read.rows == 1)}
-        first_visits = np.unique(stream.inputs, return_index=True)[1]
-        new_rows = first_visits.max(initial=0) >= len(stream) / 2
-        other_lengths = len({program.structure for program in trace.programs}) > 2
-        if len(sampling | acting) < 2 or trace.loader(1) or not (new_rows or other_lengths):
-            return False
-    return True
 
 
 def _first_mismatch(a: Stream, b: Stream) -> int | None:

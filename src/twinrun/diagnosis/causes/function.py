@@ -10,8 +10,17 @@ import numpy as np
 
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.causes.values import summary
-from twinrun.diagnosis.facts import Agreement, Fact, LonePenalty, OtherInputs, OtherLoss, OtherModel, TrainsInEvalMode
-from twinrun.diagnosis.operations import Difference
+from twinrun.diagnosis.facts import (
+    Agreement,
+    Fact,
+    LonePenalty,
+    OtherInputs,
+    OtherLoss,
+    OtherModel,
+    TrainsInEvalMode,
+    WithoutGrad,
+)
+from twinrun.diagnosis.operations import Difference, first_without_grad
 from twinrun.diagnosis.pair import Pair, both, gap, has_weights
 from twinrun.trace.operations import is_loss, short_name
 from twinrun.trace.records import DROPOUT, Program, Snapshot, Value
@@ -68,7 +77,8 @@ def _may_differ(pair: Pair, step: int, until: int, a: Program, b: Program, *kept
         only_longer = lengths > _MOST_VARIANTS or (lengths > 1 and calls[0] == calls[1])
         varies = constants > _MOST_VARIANTS if a.structure == b.structure else only_longer
         return not varies or step <= (pair.divergence_step or 0) or step == until
-    if Difference(kept[0][0].values, kept[1][0].values, same_batch=True).calls:
+    values = kept[0][0].values, kept[1][0].values
+    if Difference(*values, same_batch=True).calls or first_without_grad(*values):
         return True
     ours, theirs = (
         [arrays[f"value{n}"] for n, value in enumerate(snapshot.values) if value.kind == "data" and not value.primary]
@@ -84,12 +94,14 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
     from twinrun.diagnosis.replayable import ReplayableStep
 
     ours, theirs = (ReplayableStep(*side) for side in kept)
+    ours, theirs = ours.cut_like(theirs), theirs.cut_like(ours)
     for replayable, program in ((ours, a), (theirs, b)):
         has_dropout = any(mode.active and mode.layer == DROPOUT for mode in program.modes)
         if not replayable.reproduces_itself(pair.precision(step).step, has_dropout):
             return
-    same_batch = _same_examples(pair, ours.snapshot.step, theirs.snapshot.step)
-    outcome = experiment(pair, ours, theirs, same_batch)
+    same_inputs, same_labels = _same_examples(pair, ours.snapshot.step, theirs.snapshot.step)
+    same_batch = same_inputs or same_labels
+    outcome = experiment(pair, ours, theirs, same_batch, same_inputs)
     if outcome is None:
         return
     if outcome.gradients is False or outcome.outputs is False:
@@ -98,14 +110,20 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         yield Agreement("loss")
     if outcome.gradients is False:
         return
-    model = Difference(ours.values[: ours.output + 1], theirs.values[: theirs.output + 1], same_batch)
-    loss = Difference(ours.values[ours.output + 1 :], theirs.values[theirs.output + 1 :], same_batch)
+    if outcome.gradients and (layers := first_without_grad(ours.values, theirs.values)):
+        yield _without_grad(step, *layers)
+        return
+    model, loss = (
+        Difference(x, y, same_batch) for x, y in zip(ours.model_and_loss(), theirs.model_and_loss(), strict=True)
+    )
     # Past the last layer, a softmax may belong to either. If both name the same loss, it is the model's.
     same_loss = outcome.loss_function is False or _losses(ours) == _losses(theirs) != []
     other_output = outcome.layers or (outcome.outputs and same_loss and not outcome.factor)
     other_path = outcome.gradients and not outcome.outputs and outcome.loss_function is False and model and not loss
-    if not model and not loss and same_batch and (inputs := _other_side_input(step, ours, theirs)):
-        yield inputs
+    side_input = _other_side_input(step, ours, theirs)
+    if not model and not loss and (side_input or a.input_shape != b.input_shape):
+        # These inputs were not shared, so the results may differ through them alone.
+        yield from [side_input] if side_input and same_batch else []
         return
     if other_output or other_path:
         size = outcome.output_gap if outcome.outputs or outcome.layers else None
@@ -116,6 +134,11 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
         yield _other_loss(step, a, b, where, outcome.losses, outcome.factor)
     elif other_output or not pair.same_shapes:  # then the gradients differ anyway, and cannot show a penalty
         yield from _other_penalty(step, ours, theirs)
+
+
+def _without_grad(step: int, a: Value, b: Value) -> Fact:
+    values, side = (("followed", "cut"), "B") if a.with_grad else (("cut", "followed"), "A")
+    return WithoutGrad(step=step, places=both(a.location, b.location), values=values, side=side, modules=(b.module,))
 
 
 def _other_side_input(step: int, ours: ReplayableStep, theirs: ReplayableStep) -> Fact | None:
@@ -154,10 +177,13 @@ def _last_layer(values: list[Value]) -> int:
     return max(layers, default=-1)
 
 
-def _same_examples(pair: Pair, step_a: int, step_b: int) -> bool:
+def _same_examples(pair: Pair, step_a: int, step_b: int) -> tuple[bool, bool]:
+    """Whether two steps have the same inputs, and whether they have the same labels."""
+    if pair.a.ranks != pair.b.ranks:
+        return False, False
     ours, theirs = pair.a.rows(pair.a.steps[step_a - 1]), pair.b.rows(pair.b.steps[step_b - 1])
     same_labels = len(np.unique(ours[:, 2])) > 1 and gap(ours[:, 2], theirs[:, 2]) < tolerances.SCORE
-    return pair.a.ranks == pair.b.ranks and (same_labels or gap(ours[:, :2], theirs[:, :2]) < tolerances.SCORE)
+    return gap(ours[:, :2], theirs[:, :2]) < tolerances.SCORE, same_labels
 
 
 def _losses(replayable: ReplayableStep) -> list[str]:

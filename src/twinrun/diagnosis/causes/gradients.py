@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.diagnosis.facts import Fact, MisplacedClearing, MisusedGradient, OtherTransform
+from twinrun.diagnosis.facts import Fact, MisplacedClearing, MissingGradient, MisusedGradient, OtherTransform
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.tolerances import ESTIMATE, STORED
 from twinrun.trace.trace import Trace
@@ -23,7 +23,7 @@ def stale_gradients(pair: Pair) -> Iterator[Fact]:
             yield _misused(MisusedGradient, pair, step, b.stale, "left over")
             return
         if empty[0] != empty[1]:
-            yield _misused(MisusedGradient, pair, step, empty[1], "missing")
+            yield _misused(MissingGradient, pair, step, empty[1], "missing")
             return
 
 

@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from twinrun.diagnosis.facts import CutDifferently, Fact, MoreUpdates, RepeatedUpdate, StoppedByScore
-from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.causes import loaders
+from twinrun.diagnosis.facts import CutDifferently, Fact, MoreUpdates, OtherTurns, RepeatedUpdate, StoppedByScore
+from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.trace.trace import Trace
 
@@ -29,7 +30,7 @@ def step_count(pair: Pair) -> Iterator[Fact]:
         extra = len(loops) - len(next((program.loops for program in short.programs), []))
         loops = loops[1 : 1 + extra] if extra > 0 and len(loops) > 2 else loops[-1:]
 
-    fact = CutDifferently if len(short_rows) and len(long_rows) and _same_passes(*pair.streams) else MoreUpdates
+    fact = CutDifferently if len(short_rows) and len(long_rows) and _same_passes(pair) else MoreUpdates
     same_epochs = 0.67 < (passes or 1) / (usual or 1) < 1.5  # else the loops differ, wherever the runs stop
     stopped = same_epochs and (_stopped_for_lack_of_progress(short, long) or _stopped_at_one_goal(short, long))
     yield (StoppedByScore if stopped else fact)(
@@ -52,8 +53,29 @@ def repeated_update(pair: Pair) -> Iterator[Fact]:
             return
 
 
-def _same_passes(a: Stream, b: Stream) -> bool:
+def other_turns(pair: Pair) -> Iterator[Fact]:
+    """The weights part where each run steps another of its optimizers, as with more steps of a critic."""
+    step = pair.divergence_step
+    if not step or not pair.one_goes_on or pair.share_weights(step):
+        return
+    for n, m in pair.partners.items():
+        a, b = (
+            sum(number in trace.updated(k) for k in range(1, len(trace.steps) + 1))
+            for trace, number in ((pair.a, n), (pair.b, m))
+        )
+        if 0 < min(a, b) < max(a, b):
+            programs = pair.a.program(step), pair.b.program(step)
+            places = both(*(program.backward_location if program else "" for program in programs))
+            places += [("B", pair.b.weights[m].location)]
+            yield OtherTurns(step=step, places=places, values=(a, b), modules=(pair.b.weights[m].name,))
+            return
+
+
+def _same_passes(pair: Pair) -> bool:
     """If both make the same number of passes, the count follows from how a pass is cut."""
+    if loaders.are_augmented(pair):
+        return loaders.same_passes(pair)
+    a, b = pair.streams
     for ours, theirs in ((a.total, b.total), (a.total / len(a.distinct), b.total / len(b.distinct))):
         # A run without short batches may have dropped up to a batch of each pass.
         slack = max(

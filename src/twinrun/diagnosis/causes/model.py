@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.causes.values import summary
 from twinrun.diagnosis.facts import (
     Agreement,
     Broadcast,
@@ -49,8 +50,8 @@ def initial_weights(pair: Pair) -> Iterator[Fact]:
     if by_seed := bool(ours and theirs and ours.seed != theirs.seed):
         assert ours and theirs
         values, places = (ours.seed, theirs.seed), both(ours.location, theirs.location)
-    elif start := pair.tensors(1, "before"):
-        values = f"spread {np.std(start[0][0]):.4g}", f"spread {np.std(start[0][1]):.4g}"
+    elif (start := pair.tensors(1, "before")) and (unequal := start[0][0] != start[0][1]).any():
+        values = summary(start[0][0][unequal]), summary(start[0][1][unequal])
     yield OtherStart(
         step=a.step if pair.same_start else 0,
         places=places,

@@ -7,7 +7,7 @@ from typing import Any
 
 from twinrun.diagnosis.facts import CompiledDraws, Fact, Places, RedrawnInBackward, ShiftedDraws
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import COMPILED, Draw
+from twinrun.trace.records import COMPILED, MOST_DRAWS, Draw
 
 _WITH_REPLACEMENT = ("randint", "multinomial")
 
@@ -167,6 +167,8 @@ def _last_agreement(pair: Pair, before: int) -> int:
 
 def _unmatched(own: list[tuple[str, str]], other: list[tuple[str, str]], set_up_alike: bool) -> tuple[str, str] | None:
     """Return a draw with no counterpart. Layers draw at as many locations as the script happens to spread them over."""
+    if len(other) == MOST_DRAWS:  # the counterpart may be past the end of the list
+        return None
     kinds = [how for how, _ in other]
     for how, location in own:
         by_layers = how == "dropout" or (set_up_alike and how in ("kaiming_uniform_", "uniform_", "normal_"))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.diagnosis.causes.operands import other_operand
 from twinrun.diagnosis.closeness import Breach
 from twinrun.diagnosis.facts import AlteredGradient, Fact, OtherHandRule, OtherState, OtherStepLength, Unexplained
 from twinrun.diagnosis.operations import Difference
@@ -34,7 +35,7 @@ def breach_in_snapshots(pair: Pair, step: int, rescaled: bool) -> Breach | None:
 
 
 def explain(pair: Pair, breach: Breach, gradual: bool) -> Fact:
-    if breach.stage == "update" and not gradual and (fact := _other_update(pair, breach.step)):
+    if not gradual and (fact := (_other_update if breach.stage == "update" else other_operand)(pair, breach.step)):
         return fact
     step, records = breach.step, (pair.a.steps[breach.step - 1], pair.b.steps[breach.step - 1])
     ours, theirs = (found[0] if (found := trace.snapshot(step)) else None for trace in (pair.a, pair.b))

@@ -19,9 +19,11 @@ from twinrun.diagnosis.facts import (
     RateFollowsScore,
     StretchedSchedule,
 )
+from twinrun.diagnosis.operations import operands_of
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.tolerances import SETTING, STORED
 from twinrun.trace.records import Group, OptimizerConfig
+from twinrun.trace.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,14 @@ def optimized_parameters(pair: Pair) -> Iterator[Fact]:
         return
     in_b = weights[0] in now[0]
     name, trace = pair.sides[in_b]
-    left_out = [trace.weights[pair.partners[number] if in_b else number] for number in weights]
+    numbers = [pair.partners[number] if in_b else number for number in weights]
+    left_out = [trace.weights[number] for number in numbers]
     program = trace.program(step)
     blocks = [block.location for block in program.recomputations if block.cut_off] if program else []
+    lines = *blocks, _use_without_grad(trace, step, numbers[0]), left_out[0].location, trace.config(step).location
     yield LeftOutWeights(
         step=step,
-        places=[(name, location) for location in (*blocks, left_out[0].location, trace.config(step).location)],
+        places=[(name, line) for line in lines if line],
         values=(len(now[0]), len(now[1])),
         side=name,
         modules=tuple(weight.name for weight in left_out if weight.name),
@@ -87,6 +91,13 @@ def optimized_parameters(pair: Pair) -> Iterator[Fact]:
         shape=left_out[0].shape,
         cut_off=bool(blocks),
     )
+
+
+def _use_without_grad(trace: Trace, step: int, weight: int) -> str:
+    """Return the line at which a weight is used under no_grad, if it is."""
+    values = kept[0].values if (kept := trace.snapshot(step)) else []
+    uses = (value for value in values if any(values[index].weight == weight for index in operands_of(value)))
+    return next((value.location for value in uses if not value.with_grad), "")
 
 
 def optimizer(pair: Pair) -> Iterator[Fact]:

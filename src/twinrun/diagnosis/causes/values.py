@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from twinrun.diagnosis.facts import Fact, OtherInputs, OtherLabels, OtherTargets, Places
 from twinrun.diagnosis.pair import Pair, both
+from twinrun.trace.trace import Trace
 
 Array = NDArray[Any]
-_MOST_LONE_CALLS = 6
+_MOST_LONE_CALLS, _ROWS_MATCHED = 6, 64
 _MOVES = {"getitem", "stack", "tensor", "as_tensor", "split", "to", "clone", "view", "reshape", "arange", "empty"}
 
 
@@ -33,7 +34,7 @@ def labels(pair: Pair) -> Iterator[Fact]:
     step = min(steps)
     if _targets_rescaled(pair):
         found = summary(pair.a.sample["y"]), summary(pair.b.sample["y"])
-        yield OtherTargets(step=step, places=_makers(pair, step, pair.data_places(step))[0], values=found)
+        yield OtherTargets(step=step, places=makers(pair, step, pair.data_places(step))[0], values=found)
         return
     counts = [len(np.unique(side)) for side in couples]
     unsteady = ("B" if counts[1] > counts[0] else "A") if counts[0] != counts[1] else None
@@ -58,11 +59,11 @@ def other_inputs(pair: Pair, step: int) -> Fact:
             place = np.unravel_index(np.argmax(ours[:count] != theirs[:count]), (count, ours.shape[1]))
             found = f"{ours[place]:.6g} in column {place[1]} of the first such row", f"{theirs[place]:.6g}"
     programs = [trace.program(min(step, len(trace.steps))) for trace in (pair.a, pair.b)]
-    places, calls = _makers(pair, step, both(*(program.input_location if program else "" for program in programs)))
+    places, calls = makers(pair, step, both(*(program.input_location if program else "" for program in programs)))
     return OtherInputs(step=step, places=places, values=found, calls=calls)
 
 
-def _makers(pair: Pair, step: int, fallback: Places) -> tuple[Places, tuple[str, str] | None]:
+def makers(pair: Pair, step: int, fallback: Places) -> tuple[Places, tuple[str, str] | None]:
     """Return the lines that make the data: first an operation on it that only one run makes, then the datasets."""
     calls = {
         name: dict(
@@ -93,7 +94,7 @@ def in_step(pair: Pair, position: int) -> bool:
         return False
     telling = np.count_nonzero(np.diff(a.targets[window])) > 3  # sorted labels would agree for any rows
     same_labels = np.array_equal(a.targets[window], b.targets[window]) or _correlated(pair, "y", window)
-    return bool(telling and same_labels) or _correlated(pair, "x", window)
+    return bool(telling and same_labels) or _correlated(pair, "x", window) or _nearest_in_place(pair, window)
 
 
 def same_rows_rescaled(ours: Array, theirs: Array) -> bool:
@@ -124,10 +125,32 @@ def _correlated(pair: Pair, name: str, window: slice) -> bool:
     return bool(varying.any() and np.median(np.abs((ours * theirs).mean(axis=0))[varying]) > 0.9)
 
 
+def _nearest_in_place(pair: Pair, window: slice) -> bool:
+    """Whether most rows resemble the other run's row at the same place more than they do any other."""
+    ours, theirs = (trace.sample["x"][window][:_ROWS_MATCHED] for trace in (pair.a, pair.b))
+    if ours.shape != theirs.shape or len(ours) < 16:
+        return False
+    likeness = _standardised(ours) @ _standardised(theirs).T
+    return bool(np.mean(likeness.argmax(axis=1) == np.arange(len(ours))) > 0.5)
+
+
 def _comparable_targets(pair: Pair) -> bool:
     """Not so for class numbers against one-hot rows: then the loss must show whether they agree."""
     shapes = [program.target_shape if program else None for program in (pair.a.program(1), pair.b.program(1))]
-    return shapes[0] is not None and shapes[1] is not None and math.prod(shapes[0]) == math.prod(shapes[1])
+    same_size = shapes[0] is not None and shapes[1] is not None and math.prod(shapes[0]) == math.prod(shapes[1])
+    return same_size and not (_is_beside_target(pair.a, pair.b) or _is_beside_target(pair.b, pair.a))
+
+
+def _is_beside_target(trace: Trace, other: Trace) -> bool:
+    """A loss may take several values per row, as a reward and a mask. The other's target may be another of them."""
+    ours, theirs = (
+        [(value.primary, kept[1][f"value{n}"]) for n, value in enumerate(kept[0].values) if value.role == "target"]
+        if (kept := side.snapshot(1))
+        else []
+        for side in (trace, other)
+    )
+    matches = [is_main for is_main, y in ours for is_target, z in theirs if is_target and np.array_equal(y, z)]
+    return bool(matches) and not any(matches)
 
 
 def _targets_rescaled(pair: Pair) -> bool:

@@ -13,10 +13,9 @@ import torch
 
 from twinrun.trace.recording.locations import is_library
 from twinrun.trace.recording.seeds import NUMPY, PYTHON, TORCH, Seeds
-from twinrun.trace.records import Draw
+from twinrun.trace.records import MOST_DRAWS, Draw
 
 CPU = torch.device("cpu")
-_MOST_PER_STEP = 8
 _STILL_AFTER, _LOOK_EVERY = 32, 101  # generators that have stood still for so many steps are read only now and then
 _METHODS, _RANDOM = (MethodType, BuiltinMethodType), type(random.shuffle.__self__)  # type: ignore[attr-defined]
 
@@ -38,7 +37,7 @@ class Generators:
 
     def note(self, how: str, location: str) -> None:
         self._seeds.used(TORCH, location)
-        if len(self._draws) < _MOST_PER_STEP or (how, location) in self._draws:
+        if len(self._draws) < MOST_DRAWS or (how, location) in self._draws:
             self._draws[how, location] += 1
 
     def take_draws(self) -> tuple[list[tuple[str, str]], list[int]]:

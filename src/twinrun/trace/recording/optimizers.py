@@ -11,8 +11,9 @@ from twinrun.trace.recording.journal import Journal
 from twinrun.trace.recording.tags import Tags
 from twinrun.trace.records import Group, OptimizerConfig
 
+_IMPLEMENTATIONS = ("fused", "foreach", "capturable", "differentiable")
 # These choose an implementation, or are a scheduler's notes.
-_NOT_SETTINGS = {"params", "lr", "param_names", "foreach", "fused", "capturable", "differentiable"}
+_NOT_SETTINGS = {"params", "lr", "param_names", *_IMPLEMENTATIONS}
 _NOT_SETTINGS |= {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum", "swa_lr"}
 _PLAIN = {bool, int, float, str, tuple, type(None)}
 
@@ -57,6 +58,7 @@ class Optimizers:
             ]
             kind, notes = type(optimizer), self._notes.get(optimizer) or {"location": ""}
             config = OptimizerConfig(kind.__name__, kind.__module__.startswith("torch.optim"), groups, **notes)
+            config.implementation = [key for key in _IMPLEMENTATIONS if any(g.get(key) for g in optimizer.param_groups)]
             self._latest.set(optimizer, latest := ((members, settings), self._journal.write(config)))
         return latest[1]
 

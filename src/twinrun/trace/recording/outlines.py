@@ -13,13 +13,13 @@ from twinrun.trace.recording.graph import Node, Outline
 _PAIRWISE = {"sub", "rsub", "mul", "add", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 
 
-def reach(nodes: Sequence[Node], ends: Sequence[Node]) -> tuple[set[Node], set[Node]]:
+def reach(nodes: Sequence[Node], ends: Sequence[Node], only_trained: bool = False) -> tuple[set[Node], set[Node]]:
     """Return the nodes that reach a layer, like an input, and those that reach an end without one, like a target."""
     feeds_layer: set[Node] = set()
     skips_layers = {*ends, *(end.inner for end in ends if end.inner)}
     for node in reversed(nodes):
         parents = [*node.parents, *(parent.inner for parent in node.parents if parent.inner)]
-        if node.layer or node in feeds_layer:
+        if (node.layer and (node.needs_grad or not only_trained)) or node in feeds_layer:
             feeds_layer.update(parents)
         if node in skips_layers and not node.layer:
             skips_layers.update(parents)

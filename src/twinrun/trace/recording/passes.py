@@ -79,10 +79,11 @@ class Pass:
             return Batch(None, None, False)
         inputs = [node for node in inputs if node.forward] or inputs  # a model's arguments before its buffers
         first = min(inputs, key=lambda node: node.serial)
-        # A generator's noise may come first, but the real data is the wider one.
-        main = max(inputs, key=lambda node: (math.prod(node.shape), node is first)) if first.fresh else first
-        targets = sorted((node for node in data if node in skips_layers), key=lambda node: node.tensor is main.tensor)
-        target, second_axis = _target_of(main.shape, targets)
+        # A generator's noise may come first, or one observation of a rollout, but the real data is the wider one.
+        is_prelude = first.fresh or first not in reach(self.nodes, self.ends, only_trained=True)[0]
+        main = max(inputs, key=lambda node: (math.prod(node.shape), node is first)) if is_prelude else first
+        targets = [node for node in data if node in skips_layers and not node.needs_grad]  # as in a gradient penalty
+        target, second_axis = _target_of(main.shape, sorted(targets, key=lambda node: node.tensor is main.tensor))
         return Batch(self.nodes.index(main), self.nodes.index(target) if target else None, second_axis)
 
     def rows(self) -> tuple[int, Tensor, Tensor | None] | None:

@@ -72,6 +72,8 @@ class State:
         self.catch_up()
         self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
         changed = [tensor for n, tensor in members.items() if n in values and not torch.equal(tensor, values[n])]
+        # Their earlier writes only led up to `values`.
+        self.writes = {identity: line for identity, line in self.writes.items() if identity not in self.identities}
         self.note_write(map(id, changed), location)
 
     def after_update(self, step: Step, update: Update) -> None:
@@ -125,9 +127,8 @@ class State:
         self._look_for_edit(before, update.writes)
         step.change, step.fingerprint = (after.digest - before.digest) % MODULUS, after.fingerprint
         step.moments = Moments(before.squares, after.squares, squares, before.product, after.product - before.product)
-        if (untouched := update.untouched) is not None:
-            size = untouched if isinstance(untouched, float) else float(untouched.norm(dtype=torch.float64))
-            step.gradient = size, math.sqrt(squares), largest
+        if update.untouched is not None:
+            step.gradient = length(update.untouched), math.sqrt(squares), largest
         step.repeat = step.repeat if self._last_gradient == squares > 0 else None
         step.edit, self._edit, self._last, self._last_gradient = self._edit, None, after, squares
 
@@ -141,6 +142,11 @@ class State:
                 writes[written[0]] if written else "",
                 [names[identity] for identity in written if identity in names][:_MOST_NAMES],
             )
+
+
+def length(size: float | Tensor) -> float:
+    """Of what `State.size_of` returned."""
+    return size if isinstance(size, float) else float(size.norm(dtype=torch.float64))
 
 
 def _dense(gradient: Tensor | None, weight: Tensor) -> Tensor:

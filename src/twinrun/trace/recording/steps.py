@@ -26,7 +26,7 @@ from twinrun.trace.recording.passes import MOST_CACHED, Batch, Pass, program_of
 from twinrun.trace.recording.rows import RowLog, Rows
 from twinrun.trace.recording.seeds import Seeds
 from twinrun.trace.recording.snapshots import PendingSnapshot, Schedule
-from twinrun.trace.recording.state import State, Update
+from twinrun.trace.recording.state import State, Update, length
 from twinrun.trace.recording.weights import Weights
 from twinrun.trace.records import WEIGHTS, Draw, Ending, OptimizerConfig, Step
 
@@ -45,6 +45,7 @@ class PendingStep:
     scale: float = 1.0  # by which a GradScaler has multiplied the gradients
     untouched: float | Tensor | None = None  # the gradients' size, when the script first touched them
     gradient_written: bool = False
+    altered_at: str | None = None  # the line that changed the gradients between two passes
     manual: ManualUpdate | None = None  # if no optimizer is known to be in charge
     measured_kept: bool = False
     update: Update | None = None  # these two are set just before the update
@@ -95,6 +96,12 @@ class Steps:
                 record.discarded += sum(rows.count for rows in pending.batches)
             pending.passes, pending.batches, pending.stale = [], [], set()
         pending.stale |= filled - pending.tensors.keys()
+        if (
+            pending.passes
+            and pending.untouched is not None
+            and length(pending.untouched) != length(self._gradient_size())
+        ):
+            pending.altered_at = record.gradient_location
         pending.tensors |= weights
         pending.untouched = None
         pending.passes.append(one)
@@ -129,8 +136,11 @@ class Steps:
         if pending.passes and is_first:
             pending.record.gradient_location, pending.gradient_written = self.journal.here(), writes
         if pending.passes and pending.untouched is None:
-            gradients = [tensor.grad for tensor in pending.tensors.values() if tensor.grad is not None]
-            pending.untouched = self.state.size_of(gradients, pending.scale)
+            pending.untouched = self._gradient_size()
+
+    def _gradient_size(self) -> float | Tensor:
+        gradients = [tensor.grad for tensor in self.pending.tensors.values() if tensor.grad is not None]
+        return self.state.size_of(gradients, self.pending.scale)
 
     def _note_batch(self, one: Pass) -> None:
         if one.key not in self._batches or self.schedule.looking:
@@ -275,7 +285,8 @@ class Steps:
             size = 3 * sum(t.numel() * t.itemsize for t in pending.tensors.values()) if self.schedule.looking else 0
             if (room := self.schedule.room_for(record.program, size)) is not None:
                 snapshot = PendingSnapshot(self.journal.step + 1, pending.passes, self.weights.numbers, room)
-                snapshot.record.hooked, snapshot.record.preparation = self.hook_location, list(pending.preparation)
+                snapshot.record.hooked = self.hook_location or pending.altered_at
+                snapshot.record.preparation = list(pending.preparation)
                 snapshot.add_weights({**pending.tensors, **old_values}, gradients)
                 pending.snapshot = snapshot
 

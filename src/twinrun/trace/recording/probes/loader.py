@@ -14,7 +14,7 @@ from twinrun.trace.recording.probes.gate import Gate
 from twinrun.trace.recording.steps import Steps
 from twinrun.trace.recording.tags import Tags
 from twinrun.trace.recording.torch_compat import NEXT_BATCH, batches_yielded
-from twinrun.trace.records import Draw, Loader
+from twinrun.trace.records import SHUFFLES, Draw, Loader
 
 
 @dataclass
@@ -89,13 +89,14 @@ class _Loaders:
         with contextlib.suppress(TypeError, NotImplementedError):  # a dataset need not have a length
             rows = len(loader.sampler)
         record = Loader(rows, loader.num_workers, loader.drop_last, location, self._dataset_location(loader.dataset))
+        record.batch_size = loader.batch_size
         if repr(record) not in self._numbers:
             self._numbers[repr(record)] = journal.write(record)
         epoch = _Epoch(self._numbers[repr(record)], location)
         start = self._steps.generators.draw("starting a DataLoader", location, loader.generator)
         sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
         if hasattr(sampler, "generator"):  # torch's random samplers
-            how = "DataLoader shuffles" if type(sampler) is data.RandomSampler else type(sampler).__name__
+            how = SHUFFLES if type(sampler) is data.RandomSampler else type(sampler).__name__
             epoch.order = Draw(how, sampler.generator is None, start.state, location)
         if own := generators_in(loader.dataset):
             epoch.noise = Draw("the dataset's own generator", False, sum(map(state_of, own)), location)
