@@ -81,11 +81,43 @@ for rollout in range(6):
         loss.backward()
         optimizer.step()
 """,
+    "replay": """
+import random
+random.seed(0)
+q, memory = mlp(2, 2), []
+optimizer = torch.optim.Adam(q.parameters(), 0.05)
+for episode in range(8):
+    x, v = random.uniform(-1, 1), 0.0
+    for t in range(20):
+        action = q(torch.tensor([x, v])).argmax().item()
+        memory.append([x, v := 0.9 * v + 0.2 * action - 0.1, action, -abs(x := x + v)])
+    for update in range(4):
+        batch = torch.tensor(random.sample(memory, 8))
+        loss = F.mse_loss(q(batch[:, :2]).gather(1, batch[:, 2:3].long()), batch[:, 3:])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+""",
+    "generator first": """
+import numpy as np
+np.random.seed(0)
+generator, critic = mlp(3, 8), mlp(8, 1)
+of_generator, of_critic = (torch.optim.Adam(model.parameters()) for model in (generator, critic))
+loader = DataLoader(torch.rand(100, 8), batch_size=16, shuffle=True)
+for epoch in range(3):
+    for real in loader:
+        fake = generator(torch.tensor(np.random.randn(len(real), 3)).float())
+        of_generator.zero_grad(); F.softplus(-critic(fake)).mean().backward(); of_generator.step()
+        loss = F.softplus(-critic(real)).mean() + F.softplus(critic(fake.detach())).mean()
+        of_critic.zero_grad(); loss.backward(); of_critic.step()
+""",
     "gan": """
+import numpy as np
+np.random.seed(0)
 data, generator, critic = torch.randn(128, 4) + 2, mlp(3, 4), mlp(4, 1)
 of_generator, of_critic = (torch.optim.Adam(model.parameters()) for model in (generator, critic))
 for step, real in enumerate(data.repeat(2, 1).split(16)):
-    fake = generator(torch.randn(16, 3)).detach()
+    fake = generator(torch.tensor(np.random.randn(16, 3)).float()).detach()
     mix = torch.lerp(real, fake, 0.5).requires_grad_()
     (slope,) = torch.autograd.grad(critic(mix).sum(), mix, create_graph=True)
     loss = critic(fake).mean() - critic(real).mean() + 10 * (slope.norm(dim=1) - 1).square().mean()
@@ -126,8 +158,16 @@ CHANGES = [
     ("q-learning", "R[i]", "R[i].clamp(-1, 1)", "input_values", "clamp"),
     ("q-learning", "optimizer.step()", BY_HAND, None, ""),
     ("policy", "clamp(0.5, 1.5)", "clamp(0.99, 1.01)", "loss_function", "clamp(0.99, 1.01)"),
-    ("policy", "range(4)", "range(2)", "step_count", "passes over the same rows again"),
+    ("policy", "range(4)", "range(2)", "step_count", "A goes on with those it has"),
     ("policy", "0.9 * v", "0.5 * v", "input_values", "inputs have other values"),
+    ("replay", "0.05", "0.2", "learning_rate", "0.2 in B"),
+    ("replay", "memory, 8", "memory, 16", "batch_size", "16 rows"),
+    ("replay", "range(4)", "range(2)", "step_count", "B runs its model to gather more rows"),
+    ("generator first", "shuffle=True", "shuffle=False", "batch_order", "its DataLoader shuffles"),
+    ("generator first", "True", "True, drop_last=True", "dropped_samples", "4 of the 100 rows"),
+    ("generator first", "(100, 8)", "(100, 8) * 2 - 1", "input_values", "inputs have other values"),
+    ("generator first", "np.random.seed(0)", "np.random.seed(1)", "rng_stream", "NumPy"),
+    ("gan", "data.repeat", "data.flip(0).repeat", "batch_order", "another order"),
     ("gan", "10 * (slope", "2 * (slope", "loss_function", "mul(2)"),
     ("gan", "step % 2 == 1", "step % 4 == 3", "step_count", "4 times, and A 8"),
     ("autoencoder", "randn_like", "rand_like", "architecture", "B draws it with rand_like"),

@@ -293,7 +293,7 @@ class RepeatedUpdate(Fact, kind="step_count"): ...
 
 
 class ReusedRows(Fact, kind="step_count"):
-    """One run passes over its rollout again, where the other has gathered the next."""
+    """One run updates again from the rows that it has, where the other gathers more first."""
 
 
 class OtherTurns(Fact, kind="step_count"):

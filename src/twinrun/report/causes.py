@@ -294,8 +294,8 @@ def _of_the_rest(fact: f.Fact, side: str, a: Any, b: Any) -> str | None:
             return f"{side} steps again on the same gradients, from {step}. B makes {b:,} updates, and A {a:,}."
         case f.ReusedRows():
             return (
-                f"At {step}, {side} passes over the same rows again, while {_other(side)} has gathered new ones. "
-                f"B makes {b:,} updates, and A {a:,}."
+                f"Before {step}, {_other(side)} runs its model to gather more rows, and {side} goes on with those it "
+                f"has. B makes {b:,} updates, and A {a:,}."
             )
         case f.OtherTurns():
             return (

@@ -1,7 +1,7 @@
 """Which rows train, in which order, and how many at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,13 @@ def same_rows(pair: Pair) -> Iterator[Agreement]:
 
 
 def rows(pair: Pair) -> Iterator[Fact]:
+    """A generator that is updated before its critic gets the batch's size and draws, so the weights may part first."""
+    parting, lead = pair.divergence_step or 0, pair.streams[0].lead
+    for fact in _other_rows(pair):
+        yield replace(fact, step=parting) if 0 < parting < fact.step < parting + lead else fact
+
+
+def _other_rows(pair: Pair) -> Iterator[Fact]:
     """The rows part at some step. Are they the same ones altered, other ones, fewer, or in another order?"""
     a, b = pair.streams
     if (position := _first_mismatch(a, b)) is None:
@@ -56,20 +63,21 @@ def rows(pair: Pair) -> Iterator[Fact]:
     shared = len(np.intersect1d(a.distinct, b.distinct))
     other_rows = shared < max(len(a.distinct), len(b.distinct))
     fixed_sets = a.repeats and b.repeats and shared > 0
+    gathers = rollouts.gathers_its_own_data(pair)
     redrawn = redrawn_inputs(pair, step) if other_rows and not fixed_sets else None
     declared = list(loaders.differences(pair)) if redrawn or loaders.are_augmented(pair) else []
 
     yield from declared
     if any(fact.step <= step for fact in declared):
-        if not values.on_one_scale(pair.a.sample["x"], pair.b.sample["x"]):
+        if not values.on_one_scale(a.sample["x"], b.sample["x"]):
             yield values.other_inputs(pair, step)
+    elif gathers and (gathered := rollouts.other_rows(pair, position)):
+        yield gathered
     elif sampled := resampled(pair, step):
         yield sampled
-    elif other_rows and (reused := rollouts.reused(pair, step)):
-        yield reused
     elif redrawn:
         yield redrawn
-    elif other_rows and (values.in_step(pair, position) or rollouts.meet_other_rows(pair, step)):
+    elif other_rows and (values.in_step(pair, position) or (gathers and _has_own_rows(a, b, step))):
         yield values.other_inputs(pair, step)
     elif shared < 0.05 * min(len(a.distinct), len(b.distinct)):
         yield from _nothing_in_common(pair, step)
@@ -97,6 +105,10 @@ def _skipped(pair: Pair, short: _Run, long: _Run, step: int) -> Fact | None:
     return SkippedBatch(step=step, places=places, side=short.name, rows=long.trace.steps[step - 1].rows)
 
 
+def _has_own_rows(ours: Stream, theirs: Stream, step: int) -> bool:
+    return not np.isin(ours.inputs[ours.steps == step], theirs.distinct).all()
+
+
 def _first_mismatch(a: Stream, b: Stream) -> int | None:
     """The order within a batch changes only the rounding, so it does not count."""
     count = min(len(a), len(b))
@@ -108,7 +120,7 @@ def _first_mismatch(a: Stream, b: Stream) -> int | None:
 def _nothing_in_common(pair: Pair, step: int) -> Iterator[Fact]:
     """No row of one run is in the other, and they are not in step. Their first passes may tell why."""
     a, b = pair.streams
-    ours, theirs = pair.a.sample["x"][: a.rows_per_pass], pair.b.sample["x"][: b.rows_per_pass]
+    ours, theirs = a.sample["x"][: a.rows_per_pass], b.sample["x"][: b.rows_per_pass]
     if ours.shape[1] != theirs.shape[1] or not (a.repeats and b.repeats):
         yield values.other_inputs(pair, step)
         same_labels = len(a) == len(b) and np.array_equal(np.sort(a.targets), np.sort(b.targets))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twinrun.diagnosis.causes.randomness import other_stream
 from twinrun.diagnosis.causes.values import Array, makers, summary
 from twinrun.diagnosis.facts import Fact, OtherInputs, OtherNoise, OtherTargets, UsesUntrainedWeights
 from twinrun.diagnosis.operations import Difference, operands_of
@@ -31,7 +32,9 @@ def other_operand(pair: Pair, step: int) -> Fact | None:
         if a.value.kind == b.value.kind == "weight":
             return _other_weights(pair, step, a, b)
         if a.value.role and b.value.role:
-            return _other_data(pair, step, a, b, (summary(a.data), summary(b.data)))
+            return other_stream(pair, step, "inputs") or _other_data(
+                pair, step, a, b, (summary(a.data), summary(b.data))
+            )
     return None
 
 

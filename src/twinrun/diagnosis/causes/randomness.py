@@ -59,7 +59,7 @@ def reshuffled(pair: Pair, step: int) -> Fact | None:
     if a.order and b.order and a.order.shared and _shifted(a.order, b.order):
         return _shift(pair, step, "order", a.order, b.order)
     agreed_before = step > 1 and not a.order and not b.order
-    return _other_stream(pair, step, "order") if agreed_before else None
+    return other_stream(pair, step, "order") if agreed_before else None
 
 
 def redrawn_inputs(pair: Pair, step: int) -> Fact | None:
@@ -77,7 +77,7 @@ def redrawn_inputs(pair: Pair, step: int) -> Fact | None:
             return ShiftedDraws(
                 step=step, places=places, values=workers, drawn="inputs", reason="workers", detail=workers
             )
-    return None if any(stream.repeats for stream in pair.streams) else _other_stream(pair, step, "inputs")
+    return None if any(stream.repeats for stream in pair.streams) else other_stream(pair, step, "inputs")
 
 
 def _began_alike(pair: Pair, step: int) -> bool:
@@ -94,7 +94,7 @@ def _shifted(a: Draw, b: Draw) -> bool:
     return family(a) == family(b) and same_source and a.state != b.state
 
 
-def _other_stream(pair: Pair, step: int, drawn: str) -> Fact | None:
+def other_stream(pair: Pair, step: int, drawn: str) -> Fact | None:
     if step > pair.common:
         return None
     for at in range(step, 0, -1):  # an order is drawn at the start of its pass

@@ -33,7 +33,7 @@ def labels(pair: Pair) -> Iterator[Fact]:
         return
     step = min(steps)
     if _targets_rescaled(pair):
-        found = summary(pair.a.sample["y"]), summary(pair.b.sample["y"])
+        found = summary(a.sample["y"]), summary(b.sample["y"])
         yield OtherTargets(step=step, places=makers(pair, step, pair.data_places(step))[0], values=found)
         return
     counts = [len(np.unique(side)) for side in couples]
@@ -48,7 +48,7 @@ def labels(pair: Pair) -> Iterator[Fact]:
 
 def other_inputs(pair: Pair, step: int) -> Fact:
     start = int(np.searchsorted(pair.streams[0].steps, step))
-    ours, theirs = pair.a.sample["x"][start:], pair.b.sample["x"][start:]
+    ours, theirs = (rows.sample["x"][start:] for rows in pair.streams)
     count = min(len(ours), len(theirs))
     found: tuple[object, object] = (None, None)
     if ours.shape[1] != theirs.shape[1]:
@@ -116,7 +116,7 @@ def on_one_scale(ours: Array, theirs: Array) -> bool:
 
 
 def _correlated(pair: Pair, name: str, window: slice) -> bool:
-    ours, theirs = (trace.sample.get(name, np.zeros((0, 0)))[window] for trace in (pair.a, pair.b))
+    ours, theirs = (rows.sample.get(name, np.zeros((0, 0)))[window] for rows in pair.streams)
     count = min(len(ours), len(theirs))
     if count < 4 or ours.shape[1] != theirs.shape[1]:
         return False
@@ -127,7 +127,7 @@ def _correlated(pair: Pair, name: str, window: slice) -> bool:
 
 def _nearest_in_place(pair: Pair, window: slice) -> bool:
     """Whether most rows resemble the other run's row at the same place more than they do any other."""
-    ours, theirs = (trace.sample["x"][window][:_ROWS_MATCHED] for trace in (pair.a, pair.b))
+    ours, theirs = (rows.sample["x"][window][:_ROWS_MATCHED] for rows in pair.streams)
     if ours.shape != theirs.shape or len(ours) < 16:
         return False
     likeness = _standardised(ours) @ _standardised(theirs).T
@@ -156,12 +156,14 @@ def _is_beside_target(trace: Trace, other: Trace) -> bool:
 def _targets_rescaled(pair: Pair) -> bool:
     """Whether the targets are other numbers that rise and fall together, and not the same ones rearranged."""
     a, b = pair.streams
-    y_a, y_b = pair.a.sample.get("y"), pair.b.sample.get("y")
+    y_a, y_b = a.sample.get("y"), b.sample.get("y")
     rearranged = np.isin(a.targets, b.targets).mean() > 0.5 and np.isin(b.targets, a.targets).mean() > 0.5
     if y_a is None or y_b is None or rearranged or np.isin(y_b, y_a).mean() > 0.9 < np.isin(y_a, y_b).mean():
         return False
     _, ours, theirs = np.intersect1d(a.inputs[: len(y_a)], b.inputs[: len(y_b)], return_indices=True)
-    return len(ours) < 4 or bool(np.median((_standardised(y_a[ours]) * _standardised(y_b[theirs])).mean(axis=0)) > 0.5)
+    if len(ours) < 4 or not (np.ptp(y_a) or np.ptp(y_b)):  # as a critic's targets are all one number
+        return True
+    return bool(np.median((_standardised(y_a[ours]) * _standardised(y_b[theirs])).mean(axis=0)) > 0.5)
 
 
 def _standardised(x: Array) -> NDArray[np.float64]:

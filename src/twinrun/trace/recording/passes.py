@@ -81,7 +81,8 @@ class Pass:
         first = min(inputs, key=lambda node: node.serial)
         # A generator's noise may come first, or one observation of a rollout, but the real data is the wider one.
         is_prelude = first.fresh or first not in reach(self.nodes, self.ends, only_trained=True)[0]
-        main = max(inputs, key=lambda node: (math.prod(node.shape), node is first)) if is_prelude else first
+        rivals = inputs if is_prelude else [first, *_beside_generated(self.nodes)]
+        main = max(rivals, key=lambda node: (math.prod(node.shape), node is first))
         targets = [node for node in data if node in skips_layers and not node.needs_grad]  # as in a gradient penalty
         target, second_axis = _target_of(main.shape, sorted(targets, key=lambda node: node.tensor is main.tensor))
         return Batch(self.nodes.index(main), self.nodes.index(target) if target else None, second_axis)
@@ -130,6 +131,14 @@ def autograd_leaves(results: list[Tensor]) -> list[Tensor]:
             leaves += [step.variable] if hasattr(step, "variable") else []
             stack += [following for following, _ in reversed(step.next_functions)]
     return leaves
+
+
+def _beside_generated(nodes: list[Node]) -> list[Node]:
+    """Return the data given to a model that another call gives generated rows, as a critic is given both."""
+    calls = [(set(n.outline.weights), n.parents, any(p.weighted for p in n.parents)) for n in nodes if n.outline]
+    critics = [weights for weights, _, is_generated in calls if is_generated]
+    given = [p for weights, parents, is_generated in calls if weights in critics and not is_generated for p in parents]
+    return [node for node in given if node.kind == "data" and node.shape]
 
 
 def _target_of(shape: tuple[int, ...], candidates: list[Node]) -> tuple[Node | None, bool]:
