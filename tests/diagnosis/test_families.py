@@ -42,6 +42,23 @@ for step in range(16):
     optimizer.step()
     optimizer.zero_grad()
 """,
+    "recurrent": """
+text = torch.randint(9, (4, 41))
+table, rnn, head = nn.Embedding(9, 4), nn.GRU(4, 16, batch_first=True), nn.Linear(16, 9)
+class Model(nn.ModuleList):
+    def forward(self, x, state):
+        output, state = rnn(table(x), state)
+        return head(output).flatten(0, 1), state
+model = Model([table, rnn, head])
+optimizer = torch.optim.Adam(model.parameters())
+for epoch in range(2):
+    state = torch.zeros(1, 4, 16)
+    for t in range(0, 40, 8):
+        output, state = model(text[:, t : t + 8], state.detach())
+        optimizer.zero_grad()
+        F.cross_entropy(output, text[:, t + 1 : t + 9].flatten()).backward()
+        optimizer.step()
+""",
     "q-learning": """
 S, A, R, NEXT, DONE = torch.randn(99, 4), torch.randint(3, (99, 1)), torch.randn(99), torch.randn(99, 4), torch.rand(99)
 q = mlp(4, 3)
@@ -149,10 +166,13 @@ CHANGES = [
     ("augmented", "loader =", "model[1].weight.data *= 0\nloader =", "initial_weights", "first 1.weight"),
     ("augmented", "loss.backward()", UPHILL, "weight_edit", "bias.data +="),
     ("augmented", "model(x)", "model[1:](torch.no_grad()(model[0])(x))", "optimized_parameters", "no_grad"),
+    ("augmented", "x + 0.1", "x + 9 * torch.rand_like(x) + 0.1", "input_values", "rand_like"),
     ("augmented", "momentum=0.9", "momentum=0.9, fused=True", None, ""),
     ("sequences", "table(x)", "table(x[:, :3])", "input_values", "5 numbers per row"),
     ("sequences", "table(x)", "table(F.pad(x, (0, 2)))", "input_values", "F.pad"),
     ("sequences", "    nn.utils", "        nn.utils", "gradient_transform", "clip_grad_norm_"),
+    ("recurrent", "t + 1 : t + 9", "t : t + 8", "label_alignment", "other labels"),
+    ("recurrent", "state.detach()", "torch.zeros_like(state)", "architecture", "state.detach()"),
     ("q-learning", "target(NEXT", "q(NEXT", "loss_function", "a weight that it does not train"),
     ("q-learning", "(1 - DONE[i]) * ", "", "loss_function", "DONE"),
     ("q-learning", "R[i]", "R[i].clamp(-1, 1)", "input_values", "clamp"),
@@ -212,3 +232,9 @@ def test_equal_rows_in_a_fixed_order_are_not_called_shuffled(cli):
     script = SCRIPTS["autoencoder"].replace("torch.rand(96, 24)", "torch.eye(24)[torch.randint(8, (96,))]")
     found = diff(cli, script, script.replace("X.repeat", "X.flip(0).repeat"))
     assert [cause["message"] for cause in found["causes"]] == ["B feeds the rows in another order, from update 1."]
+
+
+def test_an_accuracy_that_agrees_by_chance_clears_no_other_rows(cli):
+    script = SCRIPTS["augmented"] + "test = X\nprint('right', (model(test).argmax(1) < 3).sum().item())"
+    found = diff(cli, script, script.replace("test = X", "test = X.flip(1)"))
+    assert_one_cause(found, "evaluation", "not from the same rows")

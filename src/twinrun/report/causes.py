@@ -327,6 +327,8 @@ def _other_score(fact: f.OtherScore) -> str:
     a, b = fact.values
     if fact.lines:
         what = f"B prints {fact.lines[1]!r}, and A {fact.lines[0]!r}"
+    elif fact.reason == "rows" and a == b:
+        what = "the results are not from the same rows"
     else:
         what = "the predictions differ" if a is None or b is None else f"B's result is {b:.6g}, and A's {a:.6g}"
     why = {

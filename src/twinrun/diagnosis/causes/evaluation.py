@@ -13,7 +13,7 @@ import numpy as np
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.facts import Fact, OtherScore
 from twinrun.diagnosis.output import Numbers, Printed
-from twinrun.diagnosis.pair import Pair, both
+from twinrun.diagnosis.pair import Pair, both, gap
 from twinrun.trace.records import MetricRead, own_line
 from twinrun.trace.trace import Trace
 
@@ -31,6 +31,16 @@ def evaluation(pair: Pair) -> Iterator[Fact]:
         yield _fact(pair, (read[0].value, read[1].value), None, read)
     elif pair.both_ended and (difference := _last_scores(pair, tolerance)):
         yield _fact(pair, *difference, None)
+    elif read := next((reads for reads in _like_reads(pair) if _count_other_rows(pair, *reads)), None):
+        yield _fact(pair, (read[0].value, read[1].value), None, read)
+
+
+def _count_other_rows(pair: Pair, a: MetricRead, b: MetricRead) -> bool:
+    """Two accuracies may agree by chance. Other rows are no fault if those in training differ too, to no effect."""
+    if not (a.discrete and pair.divergence_step is None and pair.has_moments):
+        return False
+    trained = gap(pair.a.rows(pair.a.steps[0]), pair.b.rows(pair.b.steps[0]))
+    return trained < tolerances.SKETCH < gap(pair.a.rows(a), pair.b.rows(b))
 
 
 def differs_by_rounding(pair: Pair) -> bool:

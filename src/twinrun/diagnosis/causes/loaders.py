@@ -11,16 +11,18 @@ from twinrun.trace.trace import Trace
 
 def are_augmented(pair: Pair) -> bool:
     """Whether both runs met more rows than their datasets have."""
-    return all(0 < _rows(trace) < len(rows.distinct) for (_, trace), rows in zip(pair.sides, pair.streams, strict=True))
+    return all(
+        0 < rows_per_pass(trace) < len(rows.distinct) for (_, trace), rows in zip(pair.sides, pair.streams, strict=True)
+    )
 
 
 def same_passes(pair: Pair) -> bool:
     a, b = pair.streams
-    return math.ceil(a.total / _rows(pair.a)) == math.ceil(b.total / _rows(pair.b))
+    return math.ceil(a.total / rows_per_pass(pair.a)) == math.ceil(b.total / rows_per_pass(pair.b))
 
 
 def differences(pair: Pair) -> Iterator[Fact]:
-    ours, theirs, rows = pair.a.loader(1), pair.b.loader(1), (_rows(pair.a), _rows(pair.b))
+    ours, theirs, rows = pair.a.loader(1), pair.b.loader(1), (rows_per_pass(pair.a), rows_per_pass(pair.b))
     if not (ours and theirs and all(rows)) or pair.a.ranks != pair.b.ranks:
         return
     sizes = pair.a.steps[0].rows, pair.b.steps[0].rows
@@ -41,8 +43,8 @@ def differences(pair: Pair) -> Iterator[Fact]:
         yield OtherOrder(step=1, places=pair.data_places(1, side), values=habits, side=side)
 
 
-def _rows(trace: Trace) -> int:
-    """Those of a pass. It is 0 unless the loader's items are the rows: not so for a batch of graphs."""
+def rows_per_pass(trace: Trace) -> int:
+    """It is 0 unless the loader's items are the rows: not so for a batch of graphs."""
     loader, first = trace.loader(1), trace.steps[0]
     if loader and loader.batch_size and first.rows == loader.batch_size * first.passes * trace.ranks:
         return loader.rows or 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twinrun.diagnosis.causes.loaders import rows_per_pass
 from twinrun.diagnosis.facts import Fact, OtherInputs, OtherLabels, OtherTargets, Places
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.trace.trace import Trace
@@ -86,7 +87,7 @@ def makers(pair: Pair, step: int, fallback: Places) -> tuple[Places, tuple[str, 
 def in_step(pair: Pair, position: int) -> bool:
     """Whether both runs are at the same examples from this position on, though their values differ."""
     a, b = pair.streams
-    one_pass = min(len(a.distinct), len(b.distinct))
+    one_pass = min(len(a.distinct), len(b.distinct), rows_per_pass(pair.a) or len(a))
     window = slice(position, min(len(a), len(b), max(one_pass, position + max(a.batch_size, 16))))
     ours, theirs = a.inputs[window], b.inputs[window]
     unaltered = np.isin(ours, b.distinct) & np.isin(theirs, a.distinct)

@@ -41,6 +41,7 @@ class Function:
     has_mode: bool = False  # it acts differently in training
     is_product: bool = False
     has_kink: bool = False  # its gradient jumps
+    detaches: bool = False
 
 
 @cache
@@ -72,5 +73,6 @@ def describe(func: Any) -> Function:
         in_place=own in _IN_PLACE or (own.endswith("_") and not own.endswith("__") and own != "requires_grad_"),
         has_mode=has_dropout(short) or short in ("batch_norm", "instance_norm"),
         is_product=short in _PRODUCTS,
+        detaches=short.rstrip("_") in ("detach", "data") and own != "__set__",
         has_kink="softm" not in short and any(word in short for word in _KINKS),
     )

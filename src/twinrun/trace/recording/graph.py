@@ -15,6 +15,7 @@ from torch.nn import Parameter
 
 from twinrun.trace.operations import PICK
 from twinrun.trace.recording.fingerprints import as_rows, is_dense, sketch
+from twinrun.trace.recording.functions import describe
 from twinrun.trace.recording.journal import Journal
 from twinrun.trace.recording.tags import Tags
 from twinrun.trace.recording.torch_compat import unwrap
@@ -176,6 +177,10 @@ class Graph:
         constants: list[Any] = []
         node = Node("op", None, func, self._link(args, parents, constants))
         node.kwargs = {key: self._link(value, parents, constants) for key, value in kwargs.items()}
+        if parents and parents[0].kind == "op" and parents[0].step < self._journal.step and describe(func).detaches:
+            # What an earlier step hands on, such as a hidden state, does not bring that step's batch along.
+            parents = [_as_state(parents[0], args[0].detach())]
+            node.args = tuple(parents)
         node.parents, node.constants, node.location = tuple(parents), tuple(constants), self._journal.here()
         node.module, node.recomputation, node.with_grad = self.module, self.recomputation, self.records_gradients()
         bare_weights, forward = [], None
@@ -248,6 +253,10 @@ class Graph:
             return tuple([self._link(item, parents, constants) for item in value])
         constants.append(value if type(value) in _PLAIN else _describe(value))
         return value
+
+
+def _as_state(node: Node, tensor: Tensor) -> Node:
+    return Node("state", tensor, shape=node.shape, weighted=node.weighted, from_data=node.from_data, origin=node.origin)
 
 
 def ancestry(ends: Iterable[Node], after: int = -1, deep: bool = False) -> list[Node]:

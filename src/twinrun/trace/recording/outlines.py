@@ -19,7 +19,7 @@ def reach(nodes: Sequence[Node], ends: Sequence[Node], only_trained: bool = Fals
     skips_layers = {*ends, *(end.inner for end in ends if end.inner)}
     for node in reversed(nodes):
         parents = [*node.parents, *(parent.inner for parent in node.parents if parent.inner)]
-        if (node.layer and (node.needs_grad or not only_trained)) or node in feeds_layer:
+        if (node.layer and (node.with_grad or not only_trained)) or node in feeds_layer:
             feeds_layer.update(parents)
         if node in skips_layers and not node.layer:
             skips_layers.update(parents)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Parameter
 
-from twinrun.trace.recording.fingerprints import is_dense
+from twinrun.trace.recording.fingerprints import has_values, is_dense
 from twinrun.trace.recording.graph import Node, ancestry
 from twinrun.trace.recording.outlines import outline_of, reach
 from twinrun.trace.records import Program
@@ -82,6 +82,7 @@ class Pass:
         # A generator's noise may come first, or one observation of a rollout, but the real data is the wider one.
         is_prelude = first.fresh or first not in reach(self.nodes, self.ends, only_trained=True)[0]
         rivals = inputs if is_prelude else [first, *_beside_generated(self.nodes)]
+        rivals = [node for node in rivals if node is first or not _is_blank(node.tensor)]
         main = max(rivals, key=lambda node: (math.prod(node.shape), node is first))
         targets = [node for node in data if node in skips_layers and not node.needs_grad]  # as in a gradient penalty
         target, second_axis = _target_of(main.shape, sorted(targets, key=lambda node: node.tensor is main.tensor))
@@ -131,6 +132,11 @@ def autograd_leaves(results: list[Tensor]) -> list[Tensor]:
             leaves += [step.variable] if hasattr(step, "variable") else []
             stack += [following for following, _ in reversed(step.next_functions)]
     return leaves
+
+
+def _is_blank(tensor: Tensor | None) -> bool:
+    """As a recurrent network's first state is."""
+    return tensor is not None and is_dense(tensor) and has_values(tensor) and not tensor.any()
 
 
 def _beside_generated(nodes: list[Node]) -> list[Node]:

@@ -198,7 +198,7 @@ class Models:
         )
         node.weighted = node.from_data = True
         node.layer, node.draw, node.fresh = bool(interior.inputs), draw, draw is not None
-        node.recomputation = graph.recomputation
+        node.recomputation, node.with_grad = graph.recomputation, graph.records_gradients()
         if call.forward:
             call.forward.weights |= outline.weights
             for mode in outline.modes if not looked else ():
