@@ -20,7 +20,8 @@ def words(text):
     return " ".join(text.split())
 
 
-@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/the-post.md", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", ["README.md", "docs/the-post.md"])
 def test_console_blocks(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))

@@ -9,7 +9,7 @@ import shutil
 import pytest
 from conftest import ROOT
 
-QUICK = {"c06", "c11", "c41", "p19", "r02"}
+QUICK = {"c06", "c11"}
 PAIRS = [
     pytest.param(
         path.parent, id=path.parent.name, marks=[] if path.parent.name[:3] in QUICK else pytest.mark.exhaustive

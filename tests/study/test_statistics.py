@@ -97,7 +97,7 @@ def now_and_then(share, size):
         (lambda random, seeds: random.normal(0.05, 0.03, seeds), LOSS, "worse"),
     ],
 )
-@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 20])
+@pytest.mark.parametrize("seeds", [2, 3, 5, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (10, 20))])
 def test_a_verdict_is_wrong_at_most_5_times_in_100_where_the_truth_is_near_the_margin(draw, scale, truth, seeds):
     random, baseline = np.random.default_rng(seeds), np.full(seeds, 0.5)
     changes = (draw(random, seeds) for _ in range(400))
