@@ -102,7 +102,7 @@ def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> 
 
 def _lead(trace: Trace) -> int:
     """The first step; or the second, if it gives other weights wider rows, as a critic after its generator."""
-    if len(trace.steps) < 2 or 2 not in trace.snapshots or trace.ranks > 1:
+    if len(trace.steps) < 2:
         return 1
     first, second = (math.prod(program.input_shape) if (program := trace.program(k)) else 0 for k in (1, 2))
     return 2 if 0 < first < second and trace.updated(1).isdisjoint(trace.updated(2)) else 1

@@ -32,10 +32,10 @@ def differences(pair: Pair) -> Iterator[Fact]:
         yield OtherBatchSize(step=1, places=pair.data_places(1), values=sizes)
     elif ours.drop_last != theirs.drop_last:
         side, short = ("A", ours) if ours.drop_last else ("B", theirs)
-        if left_out := rows[0] % ((short.batch_size or 1) * pair.a.ranks):
+        left_out, step = rows[0] % ((short.batch_size or 1) * pair.a.ranks), rows[0] // sizes[0] + 1
+        if left_out and step <= pair.common:
             used = rows[0] - left_out * ours.drop_last, rows[0] - left_out * theirs.drop_last
-            step, places = rows[0] // sizes[0] + 1, pair.data_places(1, side)
-            yield DroppedRows(step=step, places=places, values=used, side=side, short_batch=True)
+            yield DroppedRows(step=step, places=pair.data_places(1, side), values=used, side=side, short_batch=True)
     orders = [trace.steps[0].order for trace in (pair.a, pair.b)]
     first, second = (order if order and order.how == SHUFFLES else None for order in orders)
     if (first and first.shared) != (second and second.shared):  # only one shuffles, or only one has its own generator

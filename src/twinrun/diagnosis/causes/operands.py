@@ -16,7 +16,7 @@ from twinrun.trace.trace import NamedArrays
 
 class _Operand(NamedTuple):
     value: Value
-    data: Array | None
+    data: Array  # empty for the result of an operation
     operation: Value  # that takes it
 
 
@@ -27,14 +27,12 @@ def other_operand(pair: Pair, step: int) -> Fact | None:
     for a, b in zip(_operands(*first), _operands(*second), strict=False):
         if a.operation.name != b.operation.name:
             break
-        if a.data is None or b.data is None or gap(a.data, b.data) <= pair.precision(step).step:
+        if not (a.data.size and b.data.size) or gap(a.data, b.data) <= pair.precision(step).step:
             continue
         if a.value.kind == b.value.kind == "weight":
             return _other_weights(pair, step, a, b)
         if a.value.role and b.value.role:
-            return other_stream(pair, step, "inputs") or _other_data(
-                pair, step, a, b, (summary(a.data), summary(b.data))
-            )
+            return other_stream(pair, step, "inputs") or _other_data(pair, step, a, b)
     return None
 
 
@@ -43,7 +41,7 @@ def _operands(snapshot: Snapshot, arrays: NamedArrays) -> Iterator[_Operand]:
         for index in operands_of(operation):
             value = snapshot.values[index]
             key = f"before{value.weight}" if value.kind == "weight" else f"value{index}"
-            yield _Operand(value, np.real(arrays[key]).astype(np.float64) if key in arrays else None, operation)
+            yield _Operand(value, np.real(arrays.get(key, np.zeros(0))).astype(np.float64), operation)
 
 
 def _other_weights(pair: Pair, step: int, a: _Operand, b: _Operand) -> Fact | None:
@@ -60,11 +58,12 @@ def _other_weights(pair: Pair, step: int, a: _Operand, b: _Operand) -> Fact | No
     )
 
 
-def _other_data(pair: Pair, step: int, a: _Operand, b: _Operand, values: tuple[str, str]) -> Fact:
+def _other_data(pair: Pair, step: int, a: _Operand, b: _Operand) -> Fact:
     ours, theirs = pair.a.steps[step - 1].noise, pair.b.steps[step - 1].noise
     if a.value.random and ours and theirs and ours.how != theirs.how:
         return OtherNoise(step=step, places=both(ours.location, theirs.location), values=(ours.how, theirs.how))
     places, calls = makers(pair, step, both(a.operation.location, b.operation.location))
+    values = summary(a.data), summary(b.data)
     if a.value.shape != b.value.shape:
         values = f"shape {a.value.shape}", f"shape {b.value.shape}"
     if a.value.role == "target":
