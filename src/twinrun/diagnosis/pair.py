@@ -94,10 +94,11 @@ class Pair:
         """
         partners: dict[int, int] = {}
         ours, theirs = ([weight.name for weight in trace.weights] for trace in (self.a, self.b))
+        same_names = ours == theirs
 
         def by_use(trace: Trace, number: int) -> Hashable:
             is_trained = len(ours) != len(theirs) and number in trace.ever_updated
-            return by_value(trace, number), trace.weights[number].name if ours == theirs else is_trained
+            return by_value(trace, number), trace.weights[number].name if same_names else is_trained
 
         def by_value(trace: Trace, number: int) -> Hashable:
             return trace.weights[number].digest, math.prod(trace.weights[number].shape)

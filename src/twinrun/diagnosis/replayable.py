@@ -41,10 +41,12 @@ class ReplayableStep:
         alike = all(self.values[n].shape == other.values[m].shape for n, m in zip(ours, theirs, strict=False))
         if not (alike and 0 < len(theirs) < len(ours) and len(self.snapshot.losses) == len(other.snapshot.losses)):
             return self
-        later = {cut := ours[len(theirs) - 1]}
+        cut = ours[len(theirs) - 1]
+        downstream = {cut}
         for index, value in enumerate(self.values):
-            later |= {index} if later.intersection(operands_of(value)) else set()
-        return self if later.intersection(ours[len(theirs) :]) else replace(self, cut=cut)
+            if downstream.intersection(operands_of(value)):
+                downstream.add(index)
+        return self if downstream.intersection(ours[len(theirs) :]) else replace(self, cut=cut)
 
     @cached_property
     def output(self) -> int:

@@ -22,7 +22,8 @@ Reads = tuple[MetricRead, MetricRead]
 
 def evaluation(pair: Pair) -> Iterator[Fact]:
     tolerance, may_tip = _tolerance(pair), pair.divergence_step is not None
-    read = next((reads for reads in _like_reads(pair) if not _agree(*reads, tolerance, in_place=True)), None)
+    alike = list(_like_reads(pair))
+    read = next((reads for reads in alike if not _agree(*reads, tolerance, in_place=True)), None)
     for a, b in _like_numbers(pair) if pair.both_ended else ():
         if not a.agrees_in_any_unit(b, tolerance, may_tip) and not (a.may_be_setting and b.may_be_setting):
             yield _fact(pair, (a.value, b.value), (a.line, b.line), read)
@@ -31,7 +32,7 @@ def evaluation(pair: Pair) -> Iterator[Fact]:
         yield _fact(pair, (read[0].value, read[1].value), None, read)
     elif pair.both_ended and (difference := _last_scores(pair, tolerance)):
         yield _fact(pair, *difference, None)
-    elif read := next((reads for reads in _like_reads(pair) if _count_other_rows(pair, *reads)), None):
+    elif read := next((reads for reads in alike if _count_other_rows(pair, *reads)), None):
         yield _fact(pair, (read[0].value, read[1].value), None, read)
 
 

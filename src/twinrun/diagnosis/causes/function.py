@@ -123,7 +123,8 @@ def _try(pair: Pair, step: int, a: Program, b: Program, *kept: Kept) -> Iterator
     side_input = _other_side_input(step, ours, theirs)
     if not model and not loss and (side_input or a.input_shape != b.input_shape):
         # These inputs were not shared, so the results may differ through them alone.
-        yield from [side_input] if side_input and same_batch else []
+        if side_input and same_batch:
+            yield side_input
         return
     if other_output or other_path:
         size = outcome.output_gap if outcome.outputs or outcome.layers else None

@@ -35,7 +35,8 @@ def breach_in_snapshots(pair: Pair, step: int, rescaled: bool) -> Breach | None:
 
 
 def explain(pair: Pair, breach: Breach, gradual: bool) -> Fact:
-    if not gradual and (fact := (_other_update if breach.stage == "update" else other_operand)(pair, breach.step)):
+    check = _other_update if breach.stage == "update" else other_operand
+    if not gradual and (fact := check(pair, breach.step)):
         return fact
     step, records = breach.step, (pair.a.steps[breach.step - 1], pair.b.steps[breach.step - 1])
     ours, theirs = (found[0] if (found := trace.snapshot(step)) else None for trace in (pair.a, pair.b))

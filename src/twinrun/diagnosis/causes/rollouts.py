@@ -12,10 +12,12 @@ from twinrun.trace.trace import Trace
 def gathers_its_own_data(pair: Pair) -> bool:
     """Whether both runs keep taking choices or predictions from their model, and what they meet keeps changing."""
     for trace, stream in zip((pair.a, pair.b), pair.streams, strict=True):
+        if trace.loader(1) or len(_acts_after(trace)) < 2:
+            return False
         first_visits = np.unique(stream.inputs, return_index=True)[1]
         new_rows = first_visits.max(initial=0) >= len(stream) / 2
         other_lengths = len({program.structure for program in trace.programs}) > 2
-        if len(_acts_after(trace)) < 2 or trace.loader(1) or not (new_rows or other_lengths):
+        if not (new_rows or other_lengths):
             return False
     return True
 
