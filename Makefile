@@ -13,7 +13,7 @@ test-all: .venv/.test
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "" $(ARGS)
 
 test-slurm: .venv/.test
-	tests/cluster/one_node.sh $(BIN)/python -m pytest -m "" tests/cluster $(ARGS)
+	tests/common/cluster/one_node.sh $(BIN)/python -m pytest -m "" tests/common/cluster $(ARGS)
 
 # All that needs a GPU. Without one, the first line says so; the last prints the table for docs/benchmarks.md.
 gpu: .venv/.test

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import twinrun
 from benchmarks.measure import ROOT, medians, scratch_folder, show
-from twinrun.trace.command import Command
-from twinrun.trace.launch import Starter, cold_start, record
-from twinrun.trace.options import Options
-from twinrun.trace.warm import WarmStarts
+from twinrun.recording.command import Command
+from twinrun.recording.launch import Starter, cold_start, record
+from twinrun.recording.options import Options
+from twinrun.recording.warm import WarmStarts
 
 # Every constant is in a hunk of its own, and diff sees only where their product is used.
 TRAINING = """

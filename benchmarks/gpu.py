@@ -9,7 +9,7 @@ import torch
 
 import twinrun
 from benchmarks.measure import scratch_folder
-from twinrun.cores import available_cores
+from twinrun.common.cores import available_cores
 
 SHAPES = (
     # hidden, batch size, epochs, seeds on the GPU, seeds on the CPU

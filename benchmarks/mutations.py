@@ -20,10 +20,10 @@ from tests.diagnosis.mutations import twins
 from twinrun.diagnosis import timing
 from twinrun.diagnosis.investigate import investigate
 from twinrun.diagnosis.sources import parse_source
-from twinrun.trace import launch
-from twinrun.trace.command import Command
-from twinrun.trace.options import Assignment, Options
-from twinrun.trace.recording.session import Session
+from twinrun.recording import launch
+from twinrun.recording.command import Command
+from twinrun.recording.options import Assignment, Options
+from twinrun.recording.recorder.session import Session
 
 
 class Stopped(BaseException):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from twinrun.data.split import make_split
-from twinrun.data.table import Table
-from twinrun.model import build_mlp
+from twinrun.comparing.problems import stack_problems
 from twinrun.settings import Settings
-from twinrun.study.problems import stack_problems
+from twinrun.tables.split import make_split
+from twinrun.tables.table import Table
+from twinrun.training.model import build_mlp
 
 
 def plain_loop(table: Table, settings: Settings, seeds: int) -> None:

@@ -15,16 +15,16 @@ import torch
 
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
-from twinrun.config.compose import read_settings
-from twinrun.data.sizes import count_weights, layer_sizes
-from twinrun.data.table import Table
-from twinrun.files import make_folder
+from twinrun.common.files import make_folder
+from twinrun.comparing.blocks import Tables, Worker
+from twinrun.comparing.design import StudyOptions, plan_settings
+from twinrun.comparing.plan import Arm
+from twinrun.comparing.running import run_seeds
+from twinrun.comparing.store import StudyFolder
 from twinrun.settings import Settings
-from twinrun.study.blocks import Tables, Worker
-from twinrun.study.design import StudyOptions, plan_settings
-from twinrun.study.plan import Arm
-from twinrun.study.running import run_seeds
-from twinrun.study.store import StudyFolder
+from twinrun.tables.sizes import count_weights, layer_sizes
+from twinrun.tables.table import Table
+from twinrun.training.config.compose import read_settings
 
 numbers, tables = count(), Tables()
 COMMAND = ["compare", "data.shuffle=false,true", "--seeds"]

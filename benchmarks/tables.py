@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import medians, peak_megabytes, scratch_folder, show
-from twinrun.data.sources import load_table
-from twinrun.data.split import make_split
 from twinrun.settings import DataSettings, Settings
+from twinrun.tables.sources import load_table
+from twinrun.tables.split import make_split
 
 
 def write_table(path: str, rows: int, mixed: bool) -> None:
@@ -36,7 +36,7 @@ def measure(kind: str) -> None:
     )
     show(f"{kind}: read and encode / pandas.read_csv", ours, bare)
     show(f"{kind}: 1,000,000 rows / 100,000 rows", ours, small)
-    imports = "from benchmarks.tables import *; import sklearn.model_selection, twinrun.data.roles"
+    imports = "from benchmarks.tables import *; import sklearn.model_selection, twinrun.tables.roles"
     added = peak_megabytes(f"{imports}; read_and_encode('large.csv')") - peak_megabytes(imports)
     show(
         f"{kind}: peak memory / the frame's",

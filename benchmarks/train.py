@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks.measure import ROOT, medians, python, scratch_folder, show
 from benchmarks.plain_loop import plain_loop
-from twinrun.data.sources import load_table
-from twinrun.data.split import make_split
-from twinrun.files import make_folder
+from twinrun.common.files import make_folder
 from twinrun.settings import Settings
+from twinrun.tables.sources import load_table
+from twinrun.tables.split import make_split
 from twinrun.training.fit import fit
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import Result

@@ -16,13 +16,13 @@ from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 from hydra_plugins.hydra_submitit_launcher.submitit_launcher import BaseSubmititLauncher
 from omegaconf import OmegaConf
 
-from twinrun.cluster.queue import MOST_REQUEUES, Executor, Queue
-from twinrun.cluster.slurm import asks_for_memory
-from twinrun.cluster.task import Task
-from twinrun.config.compose import as_job, settings_from
-from twinrun.config.request import optimized_metric, score_of
+from twinrun.common.cluster.queue import MOST_REQUEUES, Executor, Queue
+from twinrun.common.cluster.slurm import asks_for_memory
+from twinrun.common.cluster.task import Task
+from twinrun.common.files import make_folder
 from twinrun.errors import TwinrunError
-from twinrun.files import make_folder
+from twinrun.training.config.compose import as_job, settings_from
+from twinrun.training.config.request import optimized_metric, score_of
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import Result
 

@@ -11,10 +11,10 @@ from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
     from twinrun.blaming.findings import Blame, Culprit
-    from twinrun.config.sweep import Sweep
+    from twinrun.comparing.statistics import Comparison
+    from twinrun.comparing.summary import Study
     from twinrun.diagnosis.findings import Cause, Diagnosis
-    from twinrun.study.statistics import Comparison
-    from twinrun.study.summary import Study
+    from twinrun.training.config.sweep import Sweep
     from twinrun.training.datamodule import TabularDataModule
     from twinrun.training.module import TabularModule
     from twinrun.training.predict import Predictions

@@ -22,9 +22,9 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from twinrun import trees
+from twinrun.common import trees
+from twinrun.common.files import plain
 from twinrun.errors import TwinrunError, suggest_key
-from twinrun.files import plain
 
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 Count = Annotated[int, Field(strict=True, ge=1)]

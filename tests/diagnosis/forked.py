@@ -13,10 +13,10 @@ import numpy as np
 import torch
 import torch._dynamo  # the first optimizer would import it
 
-from twinrun.trace import launch
-from twinrun.trace.options import Assignment
-from twinrun.trace.recording.probes import attach  # noqa: F401  (once here, and not in each fork)
-from twinrun.trace.recording.session import Session
+from twinrun.recording import launch
+from twinrun.recording.options import Assignment
+from twinrun.recording.recorder.probes import attach  # noqa: F401  (once here, and not in each fork)
+from twinrun.recording.recorder.session import Session
 
 cold_run = launch.run
 torch.overrides.resolve_name(torch.add)  # builds a table, which each fork would need

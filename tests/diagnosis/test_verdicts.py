@@ -184,7 +184,7 @@ def test_every_fact_has_words():
     def descendants(kind):
         return [found for child in kind.__subclasses__() for found in (child, *descendants(child))]
 
-    words = (ROOT / "src/twinrun/report/causes.py").read_text()
+    words = (ROOT / "src/twinrun/diagnosis/wording.py").read_text()
     unworded = [k for k in descendants(facts.Fact) if not any(f"f.{base.__name__}(" in words for base in k.__mro__)]
     assert unworded == []
 

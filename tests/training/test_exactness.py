@@ -85,8 +85,8 @@ def test_max_steps_stops_within_an_epoch_and_validates_there(train):
 def test_the_best_weights_are_kept_and_restored(train):
     from pathlib import Path
 
-    from twinrun.data.sources import load_table
-    from twinrun.data.split import make_split
+    from twinrun.tables.sources import load_table
+    from twinrun.tables.split import make_split
     from twinrun.training.fit import fit
     from twinrun.training.folder import RunFolder
 

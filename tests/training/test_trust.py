@@ -9,7 +9,8 @@ import torch
 import yaml
 from conftest import ROOT, result_of
 
-from twinrun import TabularModule, TwinrunError, trees
+from twinrun import TabularModule, TwinrunError
+from twinrun.common import trees
 from twinrun.training.trust import BUILT_IN
 
 NET = ("model=custom", "model._target_=mine.Net", "+model.noise=0.1")

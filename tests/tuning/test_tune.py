@@ -13,9 +13,9 @@ from conftest import ROOT, finish, result_of, start, wait_until
 from sklearn.metrics import log_loss
 
 import twinrun
-from twinrun.config.app import App
-from twinrun.config.space import Space
+from twinrun.training.config.app import App
 from twinrun.tuning.jobs import Runner
+from twinrun.tuning.space import Space
 
 TABLE = ("data=table", "data.path=table.csv")
 SMALL = ("model.hidden=[8]", "trainer.max_epochs=10")

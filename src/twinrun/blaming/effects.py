@@ -8,10 +8,10 @@ from twinrun.blaming.changes import Changes
 from twinrun.blaming.findings import Blame
 from twinrun.blaming.proof import Guilty
 from twinrun.blaming.trials import Undone
+from twinrun.comparing.design import StudyOptions
+from twinrun.comparing.statistics import Comparison
+from twinrun.comparing.variants import compare_variants
 from twinrun.errors import TwinrunError
-from twinrun.study.design import StudyOptions
-from twinrun.study.statistics import Comparison
-from twinrun.study.variants import compare_variants
 
 
 def with_effects(

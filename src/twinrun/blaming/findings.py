@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from twinrun.blaming.edits import ChangeKind
-from twinrun.study.statistics import Comparison, Scale
+from twinrun.comparing.statistics import Comparison, Scale
 
 FORMAT = 1
 # alone: it alters training by itself. together: only beside another culprit.

@@ -17,13 +17,13 @@ from twinrun.blaming.trials import Diagnose, Outcome, Trials, Undone
 from twinrun.checkout.git import commit_that_removed, commit_that_wrote
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant, VariantSource
+from twinrun.common.files import atomic, require_empty
+from twinrun.common.progress import progress_bar
+from twinrun.comparing.design import StudyOptions
 from twinrun.errors import listing
-from twinrun.files import atomic, require_empty
-from twinrun.progress import progress_bar
-from twinrun.study.design import StudyOptions
-from twinrun.trace.options import Options
-from twinrun.trace.redaction import shown
-from twinrun.trace.warm import WarmStarts
+from twinrun.recording.options import Options
+from twinrun.recording.redaction import shown
+from twinrun.recording.warm import WarmStarts
 
 PATCH = "undo.patch"
 

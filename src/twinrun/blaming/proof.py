@@ -9,7 +9,7 @@ from twinrun.blaming.findings import Role
 from twinrun.blaming.search import minimise
 from twinrun.blaming.trials import Outcome, Trials, Undone
 from twinrun.diagnosis.findings import Cause
-from twinrun.trace.records import own_line
+from twinrun.recording.records import own_line
 
 
 class NotAmongTheChanges(Exception):

@@ -14,9 +14,9 @@ from twinrun.checkout.variant import Variant
 from twinrun.diagnosis.findings import Cause, Diagnosis
 from twinrun.diagnosis.sources import Source, TraceSource
 from twinrun.errors import TwinrunError
-from twinrun.trace.command import Command
-from twinrun.trace.options import Options
-from twinrun.trace.trace import Trace
+from twinrun.recording.command import Command
+from twinrun.recording.options import Options
+from twinrun.recording.trace import Trace
 
 Undone = frozenset[Edit]
 Diagnose = Callable[[Source, Source, Path, Options], Diagnosis]

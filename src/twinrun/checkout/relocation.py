@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from twinrun.checkout.scratch import Scratch
-from twinrun.trace.command import Command
+from twinrun.recording.command import Command
 
 # Run by the script's own Python. An editable install adds a folder to the path, or else a finder for its packages.
 _WHERE_IMPORTS_COME_FROM = """

@@ -8,10 +8,10 @@ from twinrun.checkout.git import Overlay, Revision, parse_revisions, read, top_l
 from twinrun.checkout.relocation import relocated
 from twinrun.checkout.scratch import Scratch
 from twinrun.errors import TwinrunError
-from twinrun.trace.command import Command
-from twinrun.trace.launch import Starter, cold_start, record
-from twinrun.trace.options import Options
-from twinrun.trace.trace import Trace
+from twinrun.recording.command import Command
+from twinrun.recording.launch import Starter, cold_start, record
+from twinrun.recording.options import Options
+from twinrun.recording.trace import Trace
 
 SCRIPTS = (".py", ".ipynb", ".sh")
 

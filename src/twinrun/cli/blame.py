@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import blame
-    from twinrun.files import to_json
-    from twinrun.report.blame import describe_blame
+    from twinrun.blaming.report import describe_blame
+    from twinrun.common.files import to_json
 
     found = blame(**{name: value for name, value in vars(arguments).items() if name != "json"}, say=say)
     print(to_json(found).rstrip() if arguments.json else describe_blame(found))

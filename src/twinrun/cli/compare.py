@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import compare
-    from twinrun.config.compose import read_values
-    from twinrun.files import to_json
-    from twinrun.report.study import describe_study
+    from twinrun.common.files import to_json
+    from twinrun.comparing.report import describe_study
+    from twinrun.training.config.compose import read_values
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("arguments", "json")}
     options["submitit"] = read_values(arguments.submitit)

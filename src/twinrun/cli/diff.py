@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import diff
-    from twinrun.files import to_json
-    from twinrun.report.diff import describe_diff
+    from twinrun.common.files import to_json
+    from twinrun.diagnosis.report import describe_diff
 
     diagnosis = diff(
         arguments.a,

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Sequence
 
 from twinrun import __version__
+from twinrun.common.signals import Terminated, raise_on_signals
+from twinrun.common.streams import outlive_readers
+from twinrun.common.text import printable
 from twinrun.errors import TwinrunError, shortage
-from twinrun.report.text import printable
-from twinrun.signals import Terminated, raise_on_signals
-from twinrun.streams import outlive_readers
 
 COMMANDS = {
     "train": "train one model, or a sweep of them",

@@ -49,6 +49,6 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 def say(text: str) -> None:
     """Progress goes to standard error, so that standard output holds only the answer."""
-    from twinrun.report.text import printable
+    from twinrun.common.text import printable
 
     print(printable(text), file=sys.stderr, flush=True)

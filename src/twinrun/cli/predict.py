@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import predict
+    from twinrun.common.files import make_folder, save_csv, write_csv
+    from twinrun.common.text import paragraph
     from twinrun.errors import TwinrunError
-    from twinrun.files import make_folder, save_csv, write_csv
-    from twinrun.report.run import describe_scores
-    from twinrun.report.text import paragraph
+    from twinrun.training.report import describe_scores
 
     output = arguments.output
     if output and output.exists() and arguments.file.exists() and output.samefile(arguments.file):

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.diagnosis.sources import parse_source
     from twinrun.errors import TwinrunError
-    from twinrun.trace.options import Options
+    from twinrun.recording.options import Options
 
     side = parse_source(arguments.script, arguments.trust)
     if not side.command:

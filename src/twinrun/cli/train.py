@@ -27,10 +27,10 @@ def run(arguments: argparse.Namespace) -> int:
     # torch's idle threads spin for milliseconds by default. On a busy machine, that makes a run fifty times as slow.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from twinrun.cli import jobs
-    from twinrun.config.app import App
-    from twinrun.config.command import plan_command, show
-    from twinrun.config.single import RunPlan
     from twinrun.errors import TwinrunError
+    from twinrun.training.config.app import App
+    from twinrun.training.config.command import plan_command, show
+    from twinrun.training.config.single import RunPlan
 
     app = App(arguments.config_dir, arguments.config_name)
     details = ["--resolve"] * arguments.resolve + ([f"--package={arguments.package}"] if arguments.package else [])

@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.api import tune
-    from twinrun.config.compose import read_values
-    from twinrun.files import to_json
+    from twinrun.common.files import to_json
+    from twinrun.training.config.compose import read_values
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("overrides", "json")}
     options["submitit"] = read_values(arguments.submitit)
     tuning = tune(*arguments.overrides, **options, say=say)
-    from twinrun.report.tuning import describe_tuning  # after the call, whose clock counts the imports
+    from twinrun.tuning.report import describe_tuning  # after the call, whose clock counts the imports
 
     print(to_json(tuning).rstrip() if arguments.json else describe_tuning(tuning))
     return 0

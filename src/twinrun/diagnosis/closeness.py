@@ -11,7 +11,7 @@ from typing import Literal
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.tolerances import Precision
-from twinrun.trace.records import Moments
+from twinrun.recording.records import Moments
 
 _MEMORY = 0.9  # a size is the largest of late, as one step's may be near zero by chance
 Stage = Literal["loss", "gradient", "update"]

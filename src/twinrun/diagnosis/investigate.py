@@ -15,8 +15,8 @@ from twinrun.diagnosis.resumption import continued, offset_of
 from twinrun.diagnosis.sources import Source
 from twinrun.diagnosis.verdict import Judgement, judge
 from twinrun.errors import TwinrunError
-from twinrun.trace.options import Options
-from twinrun.trace.trace import Trace
+from twinrun.recording.options import Options
+from twinrun.recording.trace import Trace
 
 _FIRST_STEPS = 3
 # What drift alone can bring about, once rounding has parted the weights.

@@ -9,7 +9,7 @@ import math
 from pathlib import Path
 
 from twinrun.diagnosis.pair import Pair, is_transposed
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 _MOST_BYTES = 1_000_000_000  # of checkpoints. They are deleted afterwards
 _BYTES_PER_WEIGHT = 12  # with Adam's two averages

@@ -4,8 +4,8 @@ import math
 
 from twinrun.diagnosis.findings import NonFinite
 from twinrun.diagnosis.operations import operands_of
-from twinrun.trace.records import Step, own_line
-from twinrun.trace.trace import Trace
+from twinrun.recording.records import Step, own_line
+from twinrun.recording.trace import Trace
 
 
 def first_step(trace: Trace) -> int | None:

@@ -6,8 +6,8 @@ from itertools import zip_longest
 from twinrun.diagnosis.facts import Calls, Places
 from twinrun.diagnosis.pair import both
 from twinrun.diagnosis.tolerances import SETTING
-from twinrun.trace.operations import PICK, short_name
-from twinrun.trace.records import Value
+from twinrun.recording.operations import PICK, short_name
+from twinrun.recording.records import Value
 
 _PLUMBING = {PICK, "dropout", "squeeze", "unsqueeze", "contiguous", "t", "T", "to", "float"}
 _RESHAPES = {"view", "reshape", "flatten"}

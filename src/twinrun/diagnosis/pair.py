@@ -15,8 +15,8 @@ from twinrun.diagnosis.facts import Places
 from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.diagnosis.tolerances import Precision
-from twinrun.trace.records import MODULUS, Program, Step, Weight
-from twinrun.trace.trace import NamedArrays, Trace
+from twinrun.recording.records import MODULUS, Program, Step, Weight
+from twinrun.recording.trace import NamedArrays, Trace
 
 
 @dataclass

@@ -10,7 +10,7 @@ from twinrun.diagnosis.findings import Kind
 from twinrun.diagnosis.output import unsteady_numbers
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.verdict import judge
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 # What chance can change from one run to the next.
 BY_CHANCE: set[Kind] = {

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import get_overridable_functions, resolve_name
 
-from twinrun.trace.operations import PICK, find_dropout, has_dropout, short_name
-from twinrun.trace.records import Snapshot
-from twinrun.trace.trace import NamedArrays
+from twinrun.recording.operations import PICK, find_dropout, has_dropout, short_name
+from twinrun.recording.records import Snapshot
+from twinrun.recording.trace import NamedArrays
 
 Array = NDArray[Any]
 _CASTS = {"float", "half", "bfloat16", "double"}

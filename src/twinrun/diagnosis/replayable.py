@@ -9,9 +9,9 @@ import numpy as np
 
 from twinrun.diagnosis.operations import operands_of
 from twinrun.diagnosis.replay import Array, Replayed, replay
-from twinrun.trace.operations import is_loss, short_name
-from twinrun.trace.records import Snapshot, Value
-from twinrun.trace.trace import NamedArrays
+from twinrun.recording.operations import is_loss, short_name
+from twinrun.recording.records import Snapshot, Value
+from twinrun.recording.trace import NamedArrays
 
 
 class SideInput(NamedTuple):

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from twinrun.diagnosis.pair import Pair
-from twinrun.trace.joining import join_stages
-from twinrun.trace.records import MODULUS
-from twinrun.trace.trace import Trace
+from twinrun.recording.joining import join_stages
+from twinrun.recording.records import MODULUS
+from twinrun.recording.trace import Trace
 
 
 def offset_of(pair: Pair) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.diagnosis.tolerances import SKETCH
-from twinrun.trace.trace import NamedArrays, Trace
+from twinrun.recording.trace import NamedArrays, Trace
 
 MOST_ROWS = 1_000_000
 Numbers = NDArray[np.intp]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from twinrun.errors import TwinrunError
-from twinrun.trace import storage
-from twinrun.trace.command import Command
-from twinrun.trace.launch import record
-from twinrun.trace.options import Options
-from twinrun.trace.trace import LOGS, Trace
+from twinrun.recording import storage
+from twinrun.recording.command import Command
+from twinrun.recording.launch import record
+from twinrun.recording.options import Options
+from twinrun.recording.trace import LOGS, Trace
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from twinrun.diagnosis.findings import TimedLine, Timing
-from twinrun.trace.command import Command
-from twinrun.trace.launch import empty_folder, run
-from twinrun.trace.options import PROFILE, Options
-from twinrun.trace.trace import Trace
+from twinrun.recording.command import Command
+from twinrun.recording.launch import empty_folder, run
+from twinrun.recording.options import PROFILE, Options
+from twinrun.recording.trace import Trace
 
 _WARM_UP = 200  # updates
 _SLOWER, _SECONDS_LOST = 1.5, 0.25  # per update, and in all: from here on a profile is worth another run

@@ -26,7 +26,7 @@ from twinrun.diagnosis.facts import Agreement, Aspect, Fact
 from twinrun.diagnosis.findings import Kind, Verdict
 from twinrun.diagnosis.pair import Pair, gap
 from twinrun.diagnosis.roots import ROWS, ranked, roots
-from twinrun.trace.records import WEIGHTS
+from twinrun.recording.records import WEIGHTS
 
 # These hold whatever the weights are, so they also see past the step at which the runs part.
 CHECKS: tuple[Callable[[Pair], Iterator[Fact | Agreement]], ...] = (

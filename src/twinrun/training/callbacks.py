@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from torch import Tensor
 
-from twinrun.progress import progress_bar
+from twinrun.common.progress import progress_bar
 from twinrun.training.folder import RunFolder
 from twinrun.training.module import TabularModule
 from twinrun.training.result import LOSS, Result

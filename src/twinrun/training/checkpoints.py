@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from twinrun.common.files import atomic
 from twinrun.errors import TwinrunError, shortage
-from twinrun.files import atomic
 
 FORMAT = 2
 

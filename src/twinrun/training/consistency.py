@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from twinrun import trees
-from twinrun.data.encoder import Encoder
+from twinrun.common import trees
+from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
-from twinrun.files import plain
 from twinrun.settings import Settings, spell
+from twinrun.tables.encoder import Encoder
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import Result
 from twinrun.training.trust import require_trust

@@ -11,12 +11,12 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
-from twinrun.data.roles import read_table
-from twinrun.data.sources import STORED_FRAME, load_table
-from twinrun.data.split import Examples, Split, make_split
+from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
-from twinrun.files import plain
 from twinrun.settings import Settings
+from twinrun.tables.roles import read_table
+from twinrun.tables.sources import STORED_FRAME, load_table
+from twinrun.tables.split import Examples, Split, make_split
 from twinrun.training.loaders import Batch, BatchedTensors, EpochLoader, PassSampler, SliceLoader, already_collated
 
 

@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-from twinrun.cores import available_cores
-from twinrun.data.sources import load_table
-from twinrun.data.split import make_split
-from twinrun.signals import child_process, deferred_signals, end_with_parent
-from twinrun.streams import outlive_readers
+from twinrun.common.cores import available_cores
+from twinrun.common.signals import child_process, deferred_signals, end_with_parent
+from twinrun.common.streams import outlive_readers
+from twinrun.tables.sources import load_table
+from twinrun.tables.split import make_split
 from twinrun.training.folder import RunFolder
 from twinrun.training.home import working_folder
 from twinrun.training.result import Result

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from twinrun.data.encoder import Encoder
+from twinrun.common.files import from_json, read_document, to_json, write_text
 from twinrun.errors import TwinrunError
-from twinrun.files import from_json, read_document, to_json, write_text
 from twinrun.settings import Settings
+from twinrun.tables.encoder import Encoder
 from twinrun.training.checkpoints import read_checkpoint, write_checkpoint
 from twinrun.training.components import build_network
 

@@ -11,11 +11,11 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from twinrun.data.split import Split
+from twinrun.common.files import plain
+from twinrun.common.signals import deferred_signals
 from twinrun.errors import TwinrunError, describe
-from twinrun.files import plain
 from twinrun.settings import Settings
-from twinrun.signals import deferred_signals
+from twinrun.tables.split import Split
 from twinrun.training.callbacks import Diverged, ExactResume, History, StopWhenDue
 from twinrun.training.checkpointing import best_checkpoint, last_checkpoint
 from twinrun.training.checkpoints import read_checkpoint

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from twinrun.data import encoder
-from twinrun.data.sources import STORED_FRAME
+from twinrun.common.files import atomic, plain, read_document, to_json, write_text
 from twinrun.errors import TwinrunError
-from twinrun.files import atomic, plain, read_document, to_json, write_text
 from twinrun.settings import Settings
+from twinrun.tables import encoder
+from twinrun.tables.sources import STORED_FRAME
 from twinrun.training import result
 
 FORMAT = 1

@@ -12,8 +12,8 @@ from torchmetrics import Metric, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.utilities import dim_zero_cat
 
-from twinrun.data.encoder import Encoder
-from twinrun.data.split import Split
+from twinrun.tables.encoder import Encoder
+from twinrun.tables.split import Split
 from twinrun.training.result import METRICS
 
 CONFIDENCE = 0.95

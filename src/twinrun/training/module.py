@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from twinrun.data.encoder import Encoder
+from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
-from twinrun.files import plain
 from twinrun.settings import Settings
+from twinrun.tables.encoder import Encoder
 from twinrun.training.components import build_network, build_optimizer, build_scheduler
 from twinrun.training.consistency import encoding_of, same_encoding
 from twinrun.training.datamodule import TabularDataModule

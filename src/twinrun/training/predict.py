@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from twinrun.data.encoder import ColumnEncoder, Encoder, label_key
-from twinrun.data.labels import typed_labels
-from twinrun.data.matching import MatchedSheet
-from twinrun.data.table import Column
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import FILE_SETTINGS, Settings
+from twinrun.tables.encoder import ColumnEncoder, Encoder, label_key
+from twinrun.tables.labels import typed_labels
+from twinrun.tables.matching import MatchedSheet
+from twinrun.tables.table import Column
 from twinrun.training.checkpoints import read_checkpoint
 from twinrun.training.consistency import open_run
 from twinrun.training.ensemble import StoredEnsemble, restore_network

@@ -8,8 +8,8 @@ import math
 import sys
 from pathlib import Path
 
-from twinrun.data.split import make_split
 from twinrun.settings import MAX_SEED
+from twinrun.tables.split import make_split
 from twinrun.training.fit import fit_in_memory
 from twinrun.training.folder import RunFolder
 from twinrun.training.rereading import reread_table

@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from twinrun.data.sources import load_table
-from twinrun.data.table import Table
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
+from twinrun.tables.sources import load_table
+from twinrun.tables.table import Table
 from twinrun.training.folder import RunFolder
 
 _NAMES_OF_KIND = {"numeric": "numeric", "categorical": "categorical", "date": "dates"}
@@ -38,7 +38,7 @@ def reread_table(
 
 def _older_readings(folder: RunFolder, settings: Settings) -> Iterator[Settings]:
     """twinrun 0.1 missed some totals, took a Parquet file's index for a feature, and could choose a hidden sheet."""
-    from twinrun.data.binary import sheet_names
+    from twinrun.tables.binary import sheet_names
 
     if settings.data.path is None or not (folder.path / "encoder.json").exists():
         return

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from twinrun.data.split import Split
-from twinrun.data.table import Table
 from twinrun.settings import Task
+from twinrun.tables.split import Split
+from twinrun.tables.table import Table
 
 FORMAT = 1
 Status = Literal["running", "completed", "interrupted", "failed", "skipped"]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from twinrun.data.sources import load_table
-from twinrun.data.split import Split, make_split
-from twinrun.data.table import Table
+from twinrun.common.files import exclusive, make_folder
 from twinrun.errors import TwinrunError, describe
-from twinrun.files import exclusive, make_folder
 from twinrun.settings import Settings, spell
+from twinrun.tables.sources import load_table
+from twinrun.tables.split import Split, make_split
+from twinrun.tables.table import Table
 from twinrun.training.consistency import (
     CHANGEABLE_ON_RESUME,
     contradiction,
@@ -139,7 +139,7 @@ def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, 
 
 
 def _plot(folder: RunFolder, result: Result) -> None:
-    from twinrun.plots import draw_curves, new_figure, save_png
+    from twinrun.common.plots import draw_curves, new_figure, save_png
 
     if result.best_epoch is None:
         return

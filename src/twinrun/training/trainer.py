@@ -18,9 +18,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment  # type:
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from twinrun.data.split import Split
 from twinrun.errors import TwinrunError, suggest
 from twinrun.settings import Settings, Task
+from twinrun.tables.split import Split
 from twinrun.training import components
 from twinrun.training.callbacks import RunProgressBar
 from twinrun.training.checkpointing import AtomicCheckpointIO

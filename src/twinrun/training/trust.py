@@ -1,6 +1,6 @@
 """A stored run is data. The code that it names is imported only if the user trusts it."""
 
-from twinrun import trees
+from twinrun.common import trees
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import Settings
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.data.sizes import count_weights, layer_sizes
 from twinrun.settings import Settings
+from twinrun.tables.sizes import count_weights, layer_sizes
 from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.store import START
 

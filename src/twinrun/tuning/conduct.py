@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.cluster.queue import Queue
-from twinrun.cluster.task import Task
-from twinrun.config.overrides import key_of
-from twinrun.config.space import Point, Space
-from twinrun.data.partition import Partition, partition_rows
-from twinrun.data.sizes import check_cells
-from twinrun.data.table import Table
+from twinrun.common.cluster.queue import Queue
+from twinrun.common.cluster.task import Task
+from twinrun.common.files import exclusive, require_empty
+from twinrun.common.progress import progress_bar
+from twinrun.comparing.conduct import advice_to_continue
+from twinrun.comparing.memory import check_memory
+from twinrun.comparing.shards import Cluster, Shardable, run_shards
 from twinrun.errors import TwinrunError
-from twinrun.files import exclusive, require_empty
-from twinrun.progress import progress_bar
 from twinrun.settings import Settings
-from twinrun.study.conduct import advice_to_continue
-from twinrun.study.memory import check_memory
-from twinrun.study.shards import Cluster, Shardable, run_shards
+from twinrun.tables.partition import Partition, partition_rows
+from twinrun.tables.sizes import check_cells
+from twinrun.tables.table import Table
+from twinrun.training.config.overrides import key_of
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import RunFolder
 from twinrun.training.trust import foreign_code
@@ -34,6 +33,7 @@ from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
+from twinrun.tuning.space import Point, Space
 from twinrun.tuning.store import START, Search, SearchFolder
 from twinrun.tuning.summary import summarise
 

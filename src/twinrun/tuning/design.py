@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun.config.app import App
-from twinrun.config.space import Space
-from twinrun.config.stored import search_path
-from twinrun.data.split import checked_partition, make_split
-from twinrun.data.table import Table
+from twinrun.comparing.blocks import Tables, without_batching
+from twinrun.comparing.engines.choice import choose_engine
 from twinrun.errors import TwinrunError
-from twinrun.study.blocks import Tables, without_batching
-from twinrun.study.engines.choice import choose_engine
+from twinrun.tables.split import checked_partition, make_split
+from twinrun.tables.table import Table
+from twinrun.training.config.app import App
+from twinrun.training.config.stored import search_path
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import LOSS
 from twinrun.training.runs import check_run
 from twinrun.training.trust import refuse_code, require_trust
+from twinrun.tuning.space import Space
 from twinrun.tuning.store import FINAL_BLOCKS, Search, SearchFolder
 
 SECONDS = 60.0

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.data.partition import Indices, Partition, partition_rows
-from twinrun.data.split import Examples, Split, encode_split
-from twinrun.data.table import Table
-from twinrun.files import to_json
+from twinrun.common.files import to_json
+from twinrun.comparing.blocks import fast_engine
+from twinrun.comparing.problems import Outcomes, Problems, Stack
+from twinrun.comparing.running import run_each
+from twinrun.comparing.store import Scores, stack_curves
 from twinrun.settings import Settings
-from twinrun.study.blocks import fast_engine
-from twinrun.study.problems import Outcomes, Problems, Stack
-from twinrun.study.running import run_each
-from twinrun.study.store import Scores, stack_curves
+from twinrun.tables.partition import Indices, Partition, partition_rows
+from twinrun.tables.split import Examples, Split, encode_split
+from twinrun.tables.table import Table
 from twinrun.training.ensemble import write_members
 from twinrun.tuning.store import Search, SearchFolder
 
@@ -71,7 +71,7 @@ class Runner:
         if self.search.engine != "lightning":
             problems = self._problems(encoded, job.seeds)
             return [fast_engine(self.search.engine)(problems, job.settings, stop, job.keep_weights)]
-        from twinrun.study.engines.lightning import train_split
+        from twinrun.comparing.engines.lightning import train_split
 
         return [
             train_split(self._split(encoded, seed), replace(job.settings, seed=seed), self.table.task, job.keep_weights)

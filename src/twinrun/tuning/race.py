@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from twinrun.study.statistics import Floats
+from twinrun.comparing.statistics import Floats
 
 _MOST_LEADERS = 2
 _CLEARLY = 2  # standard errors

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from twinrun.study.plan import Engine
-from twinrun.study.statistics import Comparison, Verdict
+from twinrun.comparing.plan import Engine
+from twinrun.comparing.statistics import Comparison, Verdict
 
 
 @dataclass(frozen=True)

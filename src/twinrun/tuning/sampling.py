@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from twinrun.config.space import Axis, Interval, Point
+from twinrun.tuning.space import Axis, Interval, Point
 
 _FROM_THE_MODEL = 30  # proposals in a round. The rest are random, as TPE keeps proposing points that were rejected.
 _AT_RANDOM = 300

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from twinrun.config.space import Point, Space
+from twinrun.common.files import from_json, read_document, to_json, write_text
+from twinrun.comparing.plan import Engine
+from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
-from twinrun.files import from_json, read_document, to_json, write_text
 from twinrun.settings import Settings
-from twinrun.study.plan import Engine
-from twinrun.study.store import StudyFolder
 from twinrun.training.ensemble import Members, read_members
+from twinrun.tuning.space import Point, Space
 
 FORMAT = 1
 FINAL_BLOCKS = 2

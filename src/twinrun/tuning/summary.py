@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from twinrun.config.space import Space
-from twinrun.data.partition import Partition
-from twinrun.data.split import Split, encode_split
-from twinrun.data.table import Table
+from twinrun.comparing.statistics import Floats, Scale, compare_scores
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
-from twinrun.study.statistics import Floats, Scale, compare_scores
+from twinrun.tables.partition import Partition
+from twinrun.tables.split import Split, encode_split
+from twinrun.tables.table import Table
 from twinrun.training.ensemble import Members, StoredEnsemble
 from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
@@ -21,6 +20,7 @@ from twinrun.tuning.jobs import encoded_as
 from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Trial, Tuning
 from twinrun.tuning.sampling import importance
+from twinrun.tuning.space import Space
 from twinrun.tuning.store import FORMAT, START, Search, SearchFolder
 
 _LATE = 1.1  # of the time limit

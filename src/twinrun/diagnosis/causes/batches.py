@@ -10,7 +10,7 @@ from twinrun.diagnosis.causes.randomness import redrawn_inputs, resampled, reshu
 from twinrun.diagnosis.facts import Agreement, DroppedRows, Fact, OtherBatchSize, OtherOrder, OtherSplit, SkippedBatch
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.rows import Numbers, Stream, number_together
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.facts import Fact, FinalEdit, OtherCopies, OtherUnusedTensors, ReplacedWeights, WeightEdit
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import COPIES, Edit, Ending, Kept, Step
-from twinrun.trace.trace import Trace
+from twinrun.recording.records import COPIES, Edit, Ending, Kept, Step
+from twinrun.recording.trace import Trace
 
 
 def weight_edits(pair: Pair, until: int) -> Iterator[Fact]:

@@ -14,8 +14,8 @@ from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.facts import Fact, OtherScore
 from twinrun.diagnosis.output import Numbers, Printed
 from twinrun.diagnosis.pair import Pair, both, gap
-from twinrun.trace.records import MetricRead, own_line
-from twinrun.trace.trace import Trace
+from twinrun.recording.records import MetricRead, own_line
+from twinrun.recording.trace import Trace
 
 Reads = tuple[MetricRead, MetricRead]
 

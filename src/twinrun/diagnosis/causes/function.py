@@ -22,9 +22,9 @@ from twinrun.diagnosis.facts import (
 )
 from twinrun.diagnosis.operations import Difference, first_without_grad
 from twinrun.diagnosis.pair import Pair, both, gap, has_weights
-from twinrun.trace.operations import is_loss, short_name
-from twinrun.trace.records import DROPOUT, Program, Snapshot, Value
-from twinrun.trace.trace import NamedArrays, Trace
+from twinrun.recording.operations import is_loss, short_name
+from twinrun.recording.records import DROPOUT, Program, Snapshot, Value
+from twinrun.recording.trace import NamedArrays, Trace
 
 if TYPE_CHECKING:
     from twinrun.diagnosis.replayable import ReplayableStep

@@ -11,7 +11,7 @@ import numpy as np
 from twinrun.diagnosis.facts import Fact, MisplacedClearing, MissingGradient, MisusedGradient, OtherTransform
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.tolerances import ESTIMATE, STORED
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 _CLIPS_NORM, _CLIPS_VALUES, _SCALES = "norm", "value", "scale"
 

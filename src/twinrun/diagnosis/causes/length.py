@@ -10,7 +10,7 @@ from twinrun.diagnosis.causes import loaders
 from twinrun.diagnosis.facts import CutDifferently, Fact, MoreUpdates, OtherTurns, RepeatedUpdate, StoppedByScore
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.rows import Stream, make_streams
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 
 def step_count(pair: Pair) -> Iterator[Fact]:

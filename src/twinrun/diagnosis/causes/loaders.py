@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from twinrun.diagnosis.facts import DroppedRows, Fact, OtherBatchSize, OtherDatasetSize, OtherOrder
 from twinrun.diagnosis.pair import Pair
-from twinrun.trace.records import SHUFFLES
-from twinrun.trace.trace import Trace
+from twinrun.recording.records import SHUFFLES
+from twinrun.recording.trace import Trace
 
 
 def are_augmented(pair: Pair) -> bool:

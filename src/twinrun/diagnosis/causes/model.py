@@ -19,7 +19,7 @@ from twinrun.diagnosis.facts import (
     SkippedUpdates,
 )
 from twinrun.diagnosis.pair import Pair, both, gap, has_weights
-from twinrun.trace.records import Weight
+from twinrun.recording.records import Weight
 
 _ENOUGH_FOR_A_SPREAD = 64
 

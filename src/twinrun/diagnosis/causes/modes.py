@@ -15,7 +15,7 @@ from twinrun.diagnosis.facts import (
     TrainsInEvalMode,
 )
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import BATCH_NORM, DROPOUT, Ending, Mode, Program, Step
+from twinrun.recording.records import BATCH_NORM, DROPOUT, Ending, Mode, Program, Step
 
 
 def in_training(pair: Pair) -> Iterator[Fact]:

@@ -10,8 +10,8 @@ from twinrun.diagnosis.causes.values import Array, makers, summary
 from twinrun.diagnosis.facts import Fact, OtherInputs, OtherNoise, OtherTargets, UsesUntrainedWeights
 from twinrun.diagnosis.operations import Difference, operands_of
 from twinrun.diagnosis.pair import Pair, both, gap
-from twinrun.trace.records import Snapshot, Value
-from twinrun.trace.trace import NamedArrays
+from twinrun.recording.records import Snapshot, Value
+from twinrun.recording.trace import NamedArrays
 
 
 class _Operand(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from twinrun.diagnosis.facts import CompiledDraws, Fact, Places, RedrawnInBackward, ShiftedDraws
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.records import COMPILED, MOST_DRAWS, Draw
+from twinrun.recording.records import COMPILED, MOST_DRAWS, Draw
 
 _WITH_REPLACEMENT = ("randint", "multinomial")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from twinrun.diagnosis.facts import Fact, OtherExperience, ReusedRows
 from twinrun.diagnosis.pair import Pair
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 
 def gathers_its_own_data(pair: Pair) -> bool:

@@ -22,8 +22,8 @@ from twinrun.diagnosis.facts import (
 from twinrun.diagnosis.operations import operands_of
 from twinrun.diagnosis.pair import Pair, both
 from twinrun.diagnosis.tolerances import SETTING, STORED
-from twinrun.trace.records import Group, OptimizerConfig
-from twinrun.trace.trace import Trace
+from twinrun.recording.records import Group, OptimizerConfig
+from twinrun.recording.trace import Trace
 
 
 @dataclass(frozen=True)

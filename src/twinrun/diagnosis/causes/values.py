@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from twinrun.diagnosis.causes.loaders import rows_per_pass
 from twinrun.diagnosis.facts import Fact, OtherInputs, OtherLabels, OtherTargets, Places
 from twinrun.diagnosis.pair import Pair, both
-from twinrun.trace.trace import Trace
+from twinrun.recording.trace import Trace
 
 Array = NDArray[Any]
 _MOST_LONE_CALLS, _ROWS_MATCHED = 6, 64

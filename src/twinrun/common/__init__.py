@@ -1,0 +1,1 @@
+"""What both halves use: files, signals, progress, terminal text, the HTML page, and Slurm."""

@@ -1,0 +1,155 @@
+"""Compare and tune."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from twinrun.errors import TwinrunError
+from twinrun.training.arguments import StrPath, as_texts, hydra_app, single_precision, table_overrides
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from twinrun.comparing.blocks import Tables
+    from twinrun.comparing.design import StudyOptions
+    from twinrun.comparing.plan import Plan
+    from twinrun.comparing.shards import Cluster
+    from twinrun.comparing.summary import Study
+    from twinrun.settings import Settings
+    from twinrun.training.config.app import App
+    from twinrun.training.runs import Run
+    from twinrun.tuning.result import Tuning
+
+
+def compare(
+    *arguments: Run | StrPath,
+    seeds: int | None = None,
+    score: Literal["final", "best", "test"] | None = None,
+    margin: float | None = None,
+    engine: Literal["auto", "kernel", "batched", "lightning"] = "auto",
+    threads: int | None = None,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    out: StrPath | None = None,
+    resume: StrPath | None = None,
+    launcher: Literal["local", "slurm", "submitit_local"] = "local",
+    shards: int | None = None,
+    submitit: Mapping[str, Any] | None = None,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+    rev: str | None = None,
+    trust: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Study:
+    """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
+    from twinrun.checkout.variant import at_revisions
+    from twinrun.common.files import output_folder
+    from twinrun.common.page import save_study
+    from twinrun.comparing.blocks import Tables
+    from twinrun.comparing.conduct import conduct
+    from twinrun.comparing.design import StudyOptions, plan_to_resume
+    from twinrun.comparing.shards import Cluster
+    from twinrun.comparing.store import StudyFolder
+    from twinrun.comparing.variants import compare_variants
+
+    cluster = Cluster.of(launcher, shards, submitit, threads)
+    if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
+        engine = "lightning"
+    options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
+    if resume is not None and (arguments or out or rev is not None):
+        raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
+    if rev is not None:
+        if len(arguments) != 1:
+            raise TwinrunError("--rev takes one script or quoted command, as in: twinrun compare train.py --rev main")
+        variants = {variant.command.text: variant for variant in at_revisions(as_texts(arguments)[0], rev)}
+        folder = output_folder(out, "compare")
+        study, scores = compare_variants(variants, options, folder, folder, say, threads, cluster)
+    else:
+        if resume is None:
+            plan = _plan(hydra_app(config_dir, config_name), as_texts(arguments), options, tables, say)
+        else:
+            plan, out = plan_to_resume(Path(resume), options, tables), resume
+        _require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
+        with single_precision():
+            study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
+    save_study(study, scores)
+    return study
+
+
+def tune(
+    *overrides: str,
+    data: DataFrame | None = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    threads: int | None = None,
+    out: StrPath | None = None,
+    resume: StrPath | None = None,
+    launcher: Literal["local", "slurm", "submitit_local"] = "local",
+    shards: int | None = None,
+    submitit: Mapping[str, Any] | None = None,
+    config_dir: StrPath | None = None,
+    config_name: str = "config",
+    trust: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Tuning:
+    """Search for settings, and save an ensemble of the winner: tune("data.target=rent", data=frame, seconds=30)."""
+    began = time.time()
+    from twinrun.common.cores import available_cores
+    from twinrun.common.files import output_folder
+    from twinrun.common.page import save_tuning
+    from twinrun.comparing.shards import Cluster
+    from twinrun.training.report import describe_table
+    from twinrun.tuning.conduct import conduct
+    from twinrun.tuning.design import check_limit, plan_search, plan_to_resume
+
+    check_limit(seconds, trials)
+    cluster = Cluster.of(launcher, shards, submitit, threads)
+    threads = threads or (1 if cluster else available_cores())
+    with table_overrides(data, overrides) as texts, single_precision():
+        if resume is None:
+            search, space, table = plan_search(hydra_app(config_dir, config_name), texts, seconds, trials)
+        elif texts or out or config_dir or config_name != "config":
+            raise TwinrunError("--resume takes the settings and the folder from the stored search. Remove the others.")
+        else:
+            (search, space, table), out = plan_to_resume(Path(resume), seconds, trials, trust), resume
+        _require_devices([search.start], cluster)
+        if say and table.scaled:
+            say(describe_table(table))
+        tuning = conduct(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
+    save_tuning(tuning)
+    return tuning
+
+
+def _require_devices(runs: Sequence[Settings], cluster: Cluster | None) -> None:
+    """On a cluster, each job looks for its device where it runs."""
+    from twinrun.training.devices import choose_device
+
+    for settings in () if cluster else runs:
+        choose_device(settings.trainer)
+
+
+def _plan(
+    app: App, texts: Sequence[str], options: StudyOptions, tables: Tables, say: Callable[[str], None] | None
+) -> Plan:
+    from twinrun.comparing.design import plan_pair, plan_settings
+    from twinrun.comparing.plan import Arm
+    from twinrun.training.config.overrides import is_override
+
+    if len(texts) == 2 and not any(map(is_override, texts)):
+        return plan_pair(texts[0], texts[1], options, tables)
+    if not texts or not all(map(is_override, texts)):
+        raise TwinrunError(
+            "Give either settings, as in `twinrun compare data.shuffle=false,true`, or two run folders, "
+            "scripts or quoted commands."
+        )
+    from twinrun.training.config.compose import Composer
+    from twinrun.training.config.grid import plan_arms
+    from twinrun.training.report import describe_table
+
+    jobs = plan_arms(Composer(app), texts)
+    if say and (table := tables.of(jobs[0].settings)).scaled:
+        say(describe_table(table))
+    return plan_settings([Arm(job.name, job.settings) for job in jobs], options, tables)

@@ -1,0 +1,56 @@
+"""What a study is to run: its arms and seeds. A study folder keeps it as study.json."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from twinrun.recording.command import Command
+from twinrun.settings import Settings
+
+FORMAT = 1
+Engine = Literal["kernel", "batched", "lightning", "scripts"]
+Score = Literal["final", "best", "test"]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    settings: Settings | None = None  # or
+    command: str | None = None
+    keys: tuple[str, ...] = ()  # in an attribution: the differing settings for which this arm stands
+    stopped: bool = False  # in an attribution: B, at A's number of updates
+    # `command` in a scratch copy, which lasts only while the study runs
+    relocated: Command | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Plan:
+    arms: tuple[Arm, ...]  # the baseline first
+    first_seed: int
+    seed_count: int
+    engine: Engine
+    metric: str  # for scripts: a regular expression, or "" for the recorded evaluation loss
+    higher_is_better: bool = False
+    score: Score = "final"
+    margin: float | None = None
+    digests: tuple[str, ...] = ()  # of each arm's table or script, so that a continued study notices a change
+    directory: str = ""  # where scripts run
+    one_at_a_time: bool = False  # the scripts write files, which parallel runs would share
+    attribution: bool = False
+    notes: tuple[str, ...] = ()
+    format: int = FORMAT
+    on_gpu: bool = False  # a script trains on one, so each machine runs one seed at a time
+
+    @property
+    def seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seed_count)
+
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether the scores stored for `earlier` hold for this plan too."""
+        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu", "digests")
+        aligned = replace(earlier, **{name: getattr(self, name) for name in free})
+        return aligned == self and all(map(same_input, earlier.digests, self.digests))
+
+
+def same_input(then: str, now: str) -> bool:
+    """A command has one digest for each of its scripts, with colons between. twinrun 0.1 stored only the first."""
+    return then in (now, now.partition(":")[0])

@@ -1,0 +1,121 @@
+"""Turn what a diff found into its answer."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from twinrun.diagnosis import non_finite
+from twinrun.diagnosis import wording as causes
+from twinrun.diagnosis.facts import Fact, Unseeded
+from twinrun.diagnosis.findings import FORMAT, Cause, Diagnosis, Line
+from twinrun.diagnosis.investigate import Findings
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.sources import RunSource, Source, TraceSource
+from twinrun.recording.records import THROUGH
+from twinrun.recording.redaction import shown
+from twinrun.recording.trace import Trace
+
+
+def answer(found: Findings) -> Diagnosis:
+    pair, judgement, (a, b) = found.pair, found.judgement, found.sources
+    settings = (
+        a.run.read_settings().differences(b.run.read_settings())
+        if isinstance(a, RunSource) and isinstance(b, RunSource)
+        else {}
+    )
+    return Diagnosis(
+        FORMAT,
+        judgement.verdict,
+        pair.first_divergent_step,
+        (len(found.recorded[0].steps), len(found.recorded[1].steps)),
+        _causes(judgement.causes, pair),
+        (a.text, b.text),
+        list(judgement.same),
+        found.timing,
+        pair.a.complete and pair.b.complete,
+        pair.common - found.offset,
+        settings=settings,
+        versions=_differing(found),
+        notes=list(_notes(found)),
+        next_step=_next_step(a, b) if judgement.verdict == "different" and a is not b else None,
+        folder=str(found.folder),
+        ranks=(pair.a.ranks, pair.b.ranks),
+        repeatable=found.repeatable,
+        non_finite=(non_finite.origin(pair.a), non_finite.origin(pair.b)),
+        offset=found.offset,
+    )
+
+
+def _causes(facts: list[Fact], pair: Pair) -> list[Cause]:
+    """Two runs that are not repeatable make one cause."""
+    unseeded: list[Fact] = [fact for fact in facts if isinstance(fact, Unseeded)]
+    groups = [unseeded] * bool(unseeded) + [[fact] for fact in facts if fact not in unseeded]
+    found = []
+    for group in groups:
+        places = [(side, line) for fact in group for side, location in fact.places for line in location.split(THROUGH)]
+        sources = {side: trace.sources for side, trace in pair.sides}
+        lines = [Line(side, line, sources[side].get(line, "")) for side, line in dict.fromkeys(places) if line]
+        values = causes.evidence(group[0])
+        if group[0] in unseeded:
+            a, b = ("changes from run to run" if any(fact.side == side for fact in group) else None for side in "AB")
+            values = a, b
+        step, text = min(fact.step for fact in group), " ".join(map(causes.message, group))
+        modules = list(filter(None, dict.fromkeys(group[0].modules)))
+        evidence = dict(zip("ab", values, strict=True))
+        found.append(Cause(group[0].kind, step, text, [line.where for line in lines], evidence, lines, modules))
+    return found
+
+
+def _notes(found: Findings) -> Iterator[str]:
+    verdict = found.judgement.verdict
+    for name, source, trace in zip("AB", found.sources, found.recorded, strict=True):
+        yield from source.notes(trace)
+        if not trace.complete:
+            yield f"{name} was stopped by {trace.ending.reason}, after {len(trace.steps):,} updates."
+        for what, why in {unseen.what: unseen.why for unseen in trace.unseen}.items():
+            yield f"In {name}, twinrun could not see {what} ({why}). The verdict rests on the rest."
+        if skipped := [number for number, step in enumerate(trace.steps, start=1) if step.skipped]:
+            yield f"{name}'s GradScaler skipped {len(skipped):,} of its updates, the first at update {skipped[0]:,}."
+        if trace.format == 1 and verdict == "rounding":
+            yield (
+                f"{name} is a trace of format 1, so rounding rests on its first steps in full, and on the losses, rows "
+                "and settings of the rest. Record it again for a check of every gradient and update."
+            )
+    if found.offset:
+        yield f"B resumes from the weights that A has after update {found.offset:,}. Steps are numbered as in A."
+    if found.drift == "undone":
+        yield "The runs drift apart. The verdict comes from a rerun of one that was kept on the other's weights."
+    if found.drift == "unsettled":
+        yield (
+            "The runs drift apart, and neither could be kept on the other's weights to see whether rounding alone does "
+            "that. It takes a side that can be run again, and a model small enough for checkpoints."
+        )
+    if verdict == "rounding" and False in found.repeatable:
+        names = [name for name, repeatable in zip("AB", found.repeatable, strict=True) if repeatable is False]
+        subject = "The run" if found.sources[0] is found.sources[1] else "Each run" if len(names) == 2 else names[0]
+        yield (
+            f"{subject} differs from its own rerun in the last bits, so some operation adds in a varying order. "
+            "torch.use_deterministic_algorithms(True) replaces or names those of torch."
+        )
+
+
+def _differing(found: Findings) -> dict[str, tuple[Any, Any]]:
+    """Return the versions, flags and environment variables that differ. A library that only one imports does not."""
+    ours, theirs = (_environment(*side) for side in zip(found.sources, found.recorded, strict=True))
+    has_variables = all(trace.format > 1 for trace in found.recorded)
+    names = [name for name in ours | theirs if (name in ours and name in theirs) or (name[0] == "$" and has_variables)]
+    return {name: (ours.get(name), theirs.get(name)) for name in names if ours.get(name) != theirs.get(name)}
+
+
+def _environment(source: Source, trace: Trace) -> dict[str, str]:
+    if isinstance(source, RunSource) and (stored := source.run.read_environment()):
+        variables = {name: value for name, value in trace.ending.environment.items() if name[0] == "$"}
+        return variables | stored.versions | {"threads": str(stored.threads), "device": stored.device}
+    own = source.command.environment if source.command else {}
+    return trace.ending.environment | {f"${name}": shown(name, value) for name, value in own.items()}
+
+
+def _next_step(a: Source, b: Source) -> str:
+    texts = [source.saved.command if isinstance(source, TraceSource) else source.text for source in (a, b)]
+    seeds = "200" if isinstance(a, RunSource) and isinstance(b, RunSource) else "20"
+    return shlex.join(["twinrun", "compare", *texts, "--seeds", seeds])

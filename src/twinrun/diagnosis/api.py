@@ -1,0 +1,135 @@
+"""Diff, record and blame."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twinrun.errors import TwinrunError
+from twinrun.training.arguments import StrPath, as_texts
+
+if TYPE_CHECKING:
+    from twinrun.blaming.findings import Blame
+    from twinrun.diagnosis.findings import Diagnosis
+    from twinrun.diagnosis.pair import Pair
+    from twinrun.diagnosis.sources import Source
+    from twinrun.recording.options import Options
+    from twinrun.training.runs import Run
+
+
+def diff(
+    a: Run | StrPath,
+    b: Run | StrPath | None = None,
+    *,
+    rev: str | None = None,
+    out: StrPath | None = None,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    trust: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Diagnosis:
+    """Say why two runs differ. Each is a script, a notebook, a command, a run folder or a trace.
+
+    With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
+    its own rerun. `say` is told of progress.
+    """
+    from twinrun.checkout.scratch import scratch_copy
+    from twinrun.checkout.variant import VariantSource, at_revisions
+    from twinrun.common.files import exclusive, output_folder
+    from twinrun.common.page import save_diff
+    from twinrun.diagnosis.investigate import claimed
+    from twinrun.diagnosis.sources import parse_source
+
+    if b is not None and rev is not None:
+        raise TwinrunError("Give two sides, or one script or command with --rev.")
+    limits, texts = _limits(max_steps, timeout), as_texts([a] if b is None else [a, b])
+    variants = () if rev is None else at_revisions(texts[0], rev)
+    sides: list[Source] = [] if variants else [parse_source(text, trust) for text in texts]
+    if len(sides) == 1 and not sides[0].command:
+        raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
+    with exclusive(folder := output_folder(out, "diff")), claimed(folder), ExitStack() as copies:
+        if variants:
+            scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
+            sides = [VariantSource(variant, scratch) for variant in variants]
+        diagnosis, pair = _diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        if rev and diagnosis.next_step:
+            diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
+        if len(sides) == 2:
+            diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
+        save_diff(diagnosis, pair)
+    return diagnosis
+
+
+def record(folder: StrPath) -> AbstractContextManager[None]:
+    """Record the training in a `with` block into a new or empty folder. That is then a trace, which `diff` accepts."""
+    from twinrun.recording.in_process import recording
+
+    return recording(Path(folder))
+
+
+def blame(
+    a: StrPath,
+    b: StrPath | None = None,
+    *,
+    rev: str | None = None,
+    out: StrPath | None = None,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    seeds: int | None = None,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Blame:
+    """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
+    from twinrun.blaming.inquiry import inquire
+    from twinrun.checkout.variant import at_revisions, of_commands
+    from twinrun.common.files import exclusive, output_folder
+    from twinrun.common.page import save_blame
+    from twinrun.comparing.design import StudyOptions, check_pattern
+
+    if (b is None) == (rev is None):
+        raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
+    if (metric or higher_is_better) and not seeds:
+        raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
+    limits, study = _limits(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
+    check_pattern(study)  # so that a slip in the pattern shows now, and not after the trials
+    texts = as_texts([a] if b is None else [a, b])
+    sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
+
+    def diagnose(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
+        return _diagnose(a, b, folder, limits, lambda text: None)[0]
+
+    with exclusive(folder := output_folder(out, "blame")):
+        save_blame(found := inquire(*sides, folder, limits, study, diagnose, say))
+    return found
+
+
+def _diagnose(
+    a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None]
+) -> tuple[Diagnosis, Pair]:
+    from twinrun.diagnosis.answer import answer
+    from twinrun.diagnosis.investigate import investigate
+
+    found = investigate(a, b, folder, limits, say)
+    return answer(found), found.pair
+
+
+def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:
+    """Blame needs commands, where diff also takes folders."""
+    if all(cause.kind != "unexplained" for cause in diagnosis.causes) or any(map(os.path.isdir, arguments[:2])):
+        return diagnosis
+    advice = f"To find the line by experiment: {shlex.join(['twinrun', 'blame', *arguments])}"
+    return replace(diagnosis, notes=[*diagnosis.notes, advice])
+
+
+def _limits(max_steps: int | None, timeout: float | None) -> Options:
+    from twinrun.recording.options import Options
+
+    if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
+        raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
+    return Options(max_steps, timeout)

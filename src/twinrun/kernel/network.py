@@ -1,0 +1,187 @@
+"""Some rows through the network and back, with the optimizer close behind the backward pass."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.kernel.matrices import ROWS, Floats, Matrix, multiply, offsets
+from twinrun.kernel.vectors import (
+    Vector,
+    compiled,
+    dot,
+    exp,
+    if_positive,
+    inlined,
+    load,
+    load_block,
+    outer,
+    sqrt,
+    store,
+    store_block,
+    vector,
+)
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+CHUNK = 40  # rows at a time, so that their values stay in the cache
+STRIP = 10  # inputs whose weights get their gradients at a time, for the same reason
+NO_DROPOUT = -1  # in place of where a chunk's masks begin
+# Added to every gradient. It is far too small to move a weight, but keeps a dead unit's averages
+# from decaying into denormal numbers, on which many CPUs are a hundred times as slow.
+_TINY = 1e-17
+
+
+class Network(NamedTuple):
+    sizes: NDArray[np.int64]  # inputs, each hidden layer, outputs
+    units: int  # of one row: layer after layer, each followed by the constant 1 on which the biases are weights
+    tanh: bool
+    slope: np.float32  # else, of the activation below zero
+    keep: float  # the share of hidden units that dropout leaves
+    weights: Floats  # (n, LANES), laid out by draws.draw_weights; the next three are alike
+    gradients: Floats  # summed over the chunks of a batch
+    means: Floats
+    squares: Floats
+    values: Floats  # (CHUNK * units, LANES)
+    deltas: Floats  # alike: the loss's gradient with respect to each unit, before its activation
+    masks: Floats  # alike, for a whole batch: 0 for a dropped unit, and else 1 / keep
+    strip: Floats  # (STRIP * the widest layer, LANES)
+
+
+class Layer(NamedTuple):
+    start: int  # of its weights
+    inputs: int  # where they begin in a row of units
+    outputs: int
+    fan_in: int
+    fan_out: int
+
+
+class Rule(NamedTuple):
+    """One update of Adam, AdamW or SGD."""
+
+    adam: bool
+    correction: np.float32  # on the rate; for Adam, this and epsilon hold its bias corrections
+    epsilon: np.float32
+    momentum: np.float32
+    decay: np.float32  # added to the gradient, times the weight
+    decoupled_decay: np.float32  # AdamW's
+    clip: np.float32  # the largest norm of the gradient, or 0 for any
+    rates: Floats  # (1, LANES)
+
+
+@inlined
+def activate(net: Network, x: Vector) -> Vector:
+    if net.tanh:
+        return 1 - 2 / (exp(x + x) + 1)
+    return if_positive(x, x, x * net.slope)
+
+
+@inlined
+def derivative(net: Network, activated: Vector) -> Vector:
+    if net.tanh:
+        return 1 - activated * activated
+    return if_positive(activated, 1, net.slope)
+
+
+@compiled
+def forward(net: Network, rows: int, masks: int) -> None:
+    """From the inputs at the start of each row of `net.values` to the outputs at its end."""
+    values, units, layers = net.values, net.units, len(net.sizes) - 1
+    start = inputs = 0
+    for layer in range(layers):
+        fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
+        outputs, weights = inputs + fan_in + 1, Matrix(net.weights, start, fan_out, 1)
+        multiply(
+            Matrix(values, inputs, units, 1), weights, Matrix(values, outputs, units, 1), rows, fan_in + 1, fan_out
+        )
+        for row in range(rows if layer < layers - 1 else 0):
+            for at in range(row * units + outputs, row * units + outputs + fan_out):
+                x = activate(net, load(values, at))
+                store(values, at, x if masks == NO_DROPOUT else x * load(net.masks, masks + at))
+        start, inputs = start + (fan_in + 1) * fan_out, outputs
+
+
+@compiled
+def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, update: bool) -> None:
+    """From the deltas of the outputs. With `update`, each weight is updated as soon as the pass is done with it."""
+    values, deltas, units = net.values, net.deltas, net.units
+    start, outputs = len(net.weights), units - net.sizes[-1] - 1
+    for depth in range(len(net.sizes) - 2, -1, -1):
+        fan_in, fan_out = net.sizes[depth], net.sizes[depth + 1]
+        start, inputs = start - (fan_in + 1) * fan_out, outputs - fan_in - 1
+        layer = Layer(start, inputs, outputs, fan_in, fan_out)
+        if first and update and rows <= ROWS:
+            back_weight_by_weight(net, rule, layer, rows)
+        else:
+            back_by_products(net, rule, layer, rows, first, update)
+        for row in range(rows if depth > 0 else 0):
+            for at in range(row * units + inputs, row * units + inputs + fan_in):
+                back, x = load(deltas, at), load(values, at)
+                if masks != NO_DROPOUT:
+                    back, x = back * load(net.masks, masks + at), x * net.keep
+                store(deltas, at, back * derivative(net, x))
+        outputs = inputs
+
+
+@inlined
+def back_by_products(net: Network, rule: Rule, layer: Layer, rows: int, first: bool, update: bool) -> None:
+    start, inputs, outputs, fan_in, fan_out = layer
+    above, rate = Matrix(net.deltas, outputs, net.units, 1), load(rule.rates, 0)
+    if start > 0:  # the network's inputs need no deltas
+        below = Matrix(net.deltas, inputs, net.units, 1)
+        multiply(above, Matrix(net.weights, start, 1, fan_out), below, rows, fan_out, fan_in)
+    for i in range(0, fan_in + 1, STRIP):
+        height, begin, strip = min(STRIP, fan_in + 1 - i), start + i * fan_out, Matrix(net.strip, 0, fan_out, 1)
+        multiply(Matrix(net.values, inputs + i, 1, net.units), above, strip, height, rows, fan_out)
+        for at in range(begin, begin + height * fan_out):
+            gradient = load(net.strip, at - begin) + (vector(_TINY) if first else load(net.gradients, at))
+            if update:
+                update_weight(net, rule, rate, at, gradient)
+            else:
+                store(net.gradients, at, gradient)
+
+
+@inlined
+def back_weight_by_weight(net: Network, rule: Rule, layer: Layer, rows: int) -> None:
+    """For a batch of one block of rows, whose products the CPU can make while it waits for Adam's root and division."""
+    start, inputs, outputs, fan_in, fan_out = layer
+    each_row, rate = offsets(0, ROWS, net.units), load(rule.rates, 0)
+    for row in range(rows, ROWS):  # the block's spare rows must add nothing
+        for j in range(fan_out):
+            store(net.deltas, row * net.units + outputs + j, 0)
+    for i in range(fan_in + 1):
+        x = load_block(net.values, inputs + i, each_row)
+        back = x * 0
+        for j in range(fan_out):
+            at, above = start + i * fan_out + j, load_block(net.deltas, outputs + j, each_row)
+            back += outer(load(net.weights, at), above)
+            update_weight(net, rule, rate, at, dot(x, above, _TINY))
+        store_block(net.deltas, inputs + i, (0,), each_row, back)
+
+
+@compiled
+def clipped_update(net: Network, rule: Rule) -> None:
+    """As after `clip_grad_norm_`, which needs the whole gradient before any weight moves."""
+    squares = vector(0)
+    for at in range(len(net.weights)):
+        squares += load(net.gradients, at) * load(net.gradients, at)
+    share = rule.clip / (sqrt(squares) + 1e-6)
+    share, rate = if_positive(share - 1, 1, share), load(rule.rates, 0)
+    for at in range(len(net.weights)):
+        update_weight(net, rule, rate, at, load(net.gradients, at) * share + _TINY)
+
+
+@inlined
+def update_weight(net: Network, rule: Rule, rate: Vector, at: int, gradient: Vector) -> None:
+    weight, mean = load(net.weights, at), load(net.means, at)
+    gradient += weight * rule.decay
+    if rule.adam:
+        mean += (gradient - mean) * (1 - BETA1)
+        square = load(net.squares, at) * BETA2 + gradient * (1 - BETA2) * gradient
+        store(net.squares, at, square)
+        shrink, step = 1 - rate * rule.decoupled_decay, rate * rule.correction
+        weight = weight * shrink - mean * step / (sqrt(square) + rule.epsilon)
+    else:
+        mean = mean * rule.momentum + gradient
+        weight -= mean * rate
+    store(net.means, at, mean)
+    store(net.weights, at, weight)

@@ -1,0 +1,44 @@
+"""What a recording is asked to do, and how that reaches the processes of a run."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+VARIABLE = "TWINRUN_RECORDING"
+PROFILE = "profile.json"  # what a run under the profiler leaves
+STARTUP = Path(__file__).parent / "recorder" / "startup"  # holds the sitecustomize that reads it
+
+
+@dataclass(frozen=True)
+class Options:
+    max_steps: int | None = None
+    timeout: float | None = None
+    snapshots: list[int] = field(default_factory=list)  # further steps to keep in full
+    seed_shift: int = 0
+    # The rest are for runs that explain or test another, never for the one that is judged.
+    eager: bool = False  # run compiled code uncompiled, to see into it
+    checkpoint_every: int | None = None
+    guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
+    profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every process of one run shares."""
+
+    folder: str
+    home: str  # locations are relative to it
+    options: Options
+    deadline: float | None = None
+    lifeline: str | None = None  # a named pipe that the launcher holds open. None if there is no launcher
+
+    def variables(self, python_path: str | None) -> dict[str, str]:
+        """Return the environment variables under which a new Python process records itself."""
+        path = os.pathsep.join(filter(None, [str(STARTUP), python_path]))
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+
+    @staticmethod
+    def inherited() -> "Assignment":
+        fields = json.loads(os.environ[VARIABLE])
+        return Assignment(**fields | {"options": Options(**fields["options"])})

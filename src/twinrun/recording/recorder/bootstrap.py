@@ -1,0 +1,58 @@
+"""Record a whole process, from Python's start-up to its exit, however that comes."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+from twinrun.recording.options import Assignment
+from twinrun.recording.recorder.locations import is_library
+from twinrun.recording.recorder.session import Session
+from twinrun.recording.room import cannot_write, is_lack_of_room
+
+
+def start() -> None:
+    if Session.current:
+        return
+    assignment = Assignment.inherited()
+    if assignment.lifeline:
+        threading.Thread(target=_end_with_launcher, args=[assignment.lifeline], daemon=True).start()
+    Session(assignment).start()
+    atexit.register(_end)  # the first registered, so it runs after the script's own, and after its threads
+
+
+def _end() -> None:
+    if session := Session.current:
+        error = getattr(sys, "last_value", None)  # Python keeps the exception that ended the script
+        if error is None or "pytest" in sys.modules:  # pytest leaves a failed test's there
+            session.end("finished")
+        elif is_lack_of_room(error):
+            session.end("declined", cannot_write(session.folder, error))
+        else:
+            session.end("crashed", _describe(error))
+
+
+def _end_with_launcher(lifeline: str) -> None:
+    """Launchers such as torchrun put each rank in a process group of its own, so each must look after itself."""
+    try:
+        pipe = os.open(lifeline, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        os.killpg(0, signal.SIGKILL)
+    os.set_blocking(pipe, True)
+    os.read(pipe, 1)  # nothing is ever written, so this returns when the launcher lets go
+    os.killpg(0, signal.SIGKILL)
+
+
+def _describe(error: Any) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = next((frame for frame in reversed(frames) if not is_library(frame.filename)), None)
+    place = f" at {Path(own.filename).name}:{own.lineno}" if own else ""
+    if isinstance(error, EOFError) and "reading a line" in str(error):
+        return f"waits for input{place}, and gets none here"
+    # The error of a spawned process comes with its whole traceback as the message.
+    text = traceback.format_exception_only(error)[-1].strip()
+    return f"crashed{place}: {(text.splitlines()[-1] if 'Traceback' in text else text)[:300]}"

@@ -1,0 +1,69 @@
+"""Keep the trained weights now and then, and continue from those of another run.
+
+Rounding errors grow from step to step. A run that is put back on another's weights shows what each step does alone.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from twinrun.recording.recorder.fingerprints import as_array, is_dense
+from twinrun.recording.recorder.journal import Journal
+from twinrun.recording.recorder.torch_compat import flatten, unwrap
+from twinrun.recording.records import Checkpoint
+
+_BYTES_PER_INTERVAL = 2_000_000  # then the interval doubles, so that the size grows with the logarithm of the steps
+_MOST_BYTES = 40_000_000
+
+
+class Checkpoints:
+    def __init__(self, journal: Journal, every: int | None, guide: str | None) -> None:
+        self._journal, self._fixed = journal, every is not None
+        self._interval = every or 32
+        self._written = self._doubled_at = 0
+        self._parts: list[tuple[int, str]] = []
+        self._guide: dict[str, Any] = json.loads(Path(guide).read_text()) if guide else {}
+
+    def save(self, trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> None:
+        if self._journal.step % self._interval or self._guide:
+            return
+        tensors = _parts(trained, optimizer)
+        size = sum(tensor.nbytes for tensor in tensors.values())
+        if not tensors or (not self._fixed and self._written + size > _MOST_BYTES):
+            return
+        values = as_array(flatten(list(tensors.values())))
+        parts, self._parts = None if self._parts == list(tensors) else list(tensors), list(tensors)
+        self._journal.write(Checkpoint(self._journal.step, self._written, values.dtype.name, parts))
+        self._journal.writer.append("checkpoints.bin", values.tobytes())
+        self._written += values.nbytes
+        if not self._fixed and self._written - self._doubled_at > _BYTES_PER_INTERVAL:
+            self._interval, self._doubled_at = 2 * self._interval, self._written
+
+    def follow_guide(self, trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> bool:
+        """Take the other run's values, if it kept this step. `diagnosis/lockstep.py` writes the guide."""
+        if not self._guide or not (entry := self._guide["steps"].get(str(self._journal.step))):
+            return False
+        offset, dtype, layout = entry
+        own = _parts(trained, optimizer)
+        with Path(self._guide["file"]).open("rb") as file, torch.no_grad():
+            file.seek(offset)
+            for number, key, size, transposed in self._guide["layouts"][layout]:
+                values = torch.from_numpy(np.fromfile(file, dtype, size))
+                if (tensor := own.get((number, key))) is not None:
+                    tensor.data.copy_(values.view(tensor.shape[::-1]).T if transposed else values.view(tensor.shape))
+        return True
+
+
+def _parts(trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> dict[tuple[int, str], Tensor]:
+    parts = {}
+    for number, weight in trained.items():
+        for key, tensor in {"": weight, **(optimizer.state.get(weight, {}) if optimizer else {})}.items():
+            if isinstance(tensor, Tensor) and is_dense(tensor) and tensor.shape == weight.shape and key != "step":
+                parts[number, key] = unwrap(tensor)
+    return parts

@@ -1,0 +1,128 @@
+"""Find the line of the user's code that is running."""
+
+import ast
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from types import CodeType, FrameType
+
+from twinrun.recording.recorder.writer import Writer
+from twinrun.recording.records import THROUGH, SourceLine
+
+_TWINRUN = str(Path(__file__).parents[2]) + os.sep
+_INSTALLED = re.compile(r".*(?:site|dist)-packages/")
+_UNINSTALLED_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, _TWINRUN, "<")
+
+
+class _Owner(Enum):
+    USER = auto()
+    LIBRARY = auto()
+    PLUMBING = auto()  # torch, Python and twinrun, whose lines tell the user nothing
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_UNINSTALLED_LIBRARIES) or bool(_INSTALLED.match(file))
+
+
+def library_is_importing(frame: FrameType | None) -> bool:
+    """Whether a call comes from a library that is being imported, and so is none of the script's doing."""
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return bool(frame and frame.f_globals.get("__name__") != "__main__" and is_library(frame.f_code.co_filename))
+
+
+class Locations:
+    def __init__(self, writer: Writer, home: Path) -> None:
+        self._writer, self._home = writer, home
+        self._owners: dict[str, _Owner] = {}
+        self._texts: dict[str, str] = {}
+        self._names: dict[tuple[str, int], str] = {}
+
+    def here(self) -> str:
+        frame: FrameType | None = sys._getframe(1)
+        library, owners = None, self._owners
+        while frame:
+            file = frame.f_code.co_filename
+            owner = owners.get(file) or self._owner(file)
+            if owner is _Owner.USER:
+                own = self._name(file, frame.f_lineno)
+                return own + THROUGH + self._name(library.f_code.co_filename, library.f_lineno) if library else own
+            if owner is _Owner.LIBRARY:
+                library = library or frame
+            frame = frame.f_back
+        return ""
+
+    def in_stack(self, stack: Iterable[tuple[str, int]]) -> str:
+        """As `here`, for files and line numbers, innermost first. Without a line of the user's, it is the library's."""
+        library = ""
+        for file, line in stack:
+            if (owner := self._owner(file)) is _Owner.USER:
+                return self._name(file, line) + (THROUGH + library if library else "")
+            if owner is _Owner.LIBRARY:
+                library = library or self._name(file, line)
+        return library
+
+    def text_of(self, line: str) -> str:
+        return self._texts.get(line, "")
+
+    def of(self, code: CodeType) -> str:
+        """Return where a function is defined, if it is the user's."""
+        is_users = self._owner(code.co_filename) is _Owner.USER
+        return self._name(code.co_filename, code.co_firstlineno) if is_users else ""
+
+    def loops(self) -> list[str]:
+        """Return the user's loops around the running line, innermost first."""
+        frame: FrameType | None = sys._getframe(1)
+        found = []
+        while frame:
+            file = frame.f_code.co_filename
+            if self._owner(file) is _Owner.USER:
+                lines = _loops_around(file, frame.f_lineno, frame.f_code.co_firstlineno)
+                found += [self._name(file, line) for line in lines]
+            frame = frame.f_back
+        return found
+
+    def _owner(self, file: str) -> _Owner:
+        if file not in self._owners:
+            installed = _INSTALLED.match(file)
+            package = file[installed.end() :].partition("/")[0] if installed else None
+            if not is_library(file) or (package == _package_being_run() and package not in ("torch", "twinrun")):
+                self._owners[file] = _Owner.USER
+            elif installed and package not in ("torch", "numpy", "twinrun", "lightning_utilities"):
+                self._owners[file] = _Owner.LIBRARY
+            else:
+                self._owners[file] = _Owner.PLUMBING
+        return self._owners[file]
+
+    def _name(self, file: str, line: int) -> str:
+        name = self._names.get((file, line))
+        if name is None:
+            path = self._home / file
+            shown = path.relative_to(self._home) if path.is_relative_to(self._home) else path
+            name = self._names[file, line] = f"{_INSTALLED.sub('', str(shown))}:{line}"
+            self._texts[name] = linecache.getline(str(path), line).strip()[:200]
+            self._writer.write(SourceLine(name, self._texts[name]))
+        return name
+
+
+def _package_being_run() -> str:
+    """A package that is run with -m is the user's, even if it is installed."""
+    return next((name.partition(".")[0] for flag, name in pairwise(sys.orig_argv[:5]) if flag == "-m"), "")
+
+
+@cache
+def _loops_around(file: str, line: int, function_start: int) -> list[int]:
+    """The source only says where a loop is. What it did comes from the run."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return []
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]
+    return sorted((n.lineno for n in loops if function_start <= n.lineno <= line <= (n.end_lineno or 0)), reverse=True)

@@ -1,0 +1,111 @@
+"""Backward passes, the clipping of gradients, and blocks that are recomputed in the backward pass."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinrun.recording.recorder.fingerprints import as_array
+from twinrun.recording.recorder.graph import Node, tensors_in
+from twinrun.recording.recorder.journal import Guard
+from twinrun.recording.recorder.passes import Pass
+from twinrun.recording.recorder.patches import Patches
+from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.steps import Steps
+from twinrun.recording.recorder.torch_compat import CHECKPOINT_GENERATOR, REENTRANT_CHECKPOINT, transforms_are_active
+from twinrun.recording.records import Recomputation
+
+
+class Backward:
+    """Makes a call of `backward` or `autograd.grad`, which the function mode has caught."""
+
+    def __init__(self, steps: Steps, gate: Gate) -> None:
+        self._steps, self._gate, self._guard = steps, gate, Guard(steps.journal, "some backward passes")
+
+    def __call__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        entered, suspension, added = perf_counter(), self._gate.suspend(), False
+        wanted = None if func.__name__ == "backward" else tensors_in(args[1])
+        try:
+            with self._guard:
+                added = self._add_pass(tensors_in(args[0]), wanted)
+            started = perf_counter()
+            result = func(*args, **kwargs)
+            if added:
+                self._steps.clock.note_backward(entered, started)
+                with self._guard:
+                    self._steps.after_backward(dict(zip(map(id, wanted), result, strict=True)) if wanted else None)
+            if wanted:
+                with self._guard:
+                    self._mark_as_state(tensors_in(args[0]), tensors_in(result))
+            return result
+        finally:
+            self._gate.resume(suspension)
+
+    def _mark_as_state(self, losses: list[Tensor], gradients: list[Tensor]) -> None:
+        """Meta-learning and attacks feed gradients into the next pass. They come from the weights, and are no rows."""
+        graph = self._steps.graph
+        if any(graph.operand(loss).weighted for loss in losses):
+            for gradient in gradients:
+                graph.add(Node("state", weighted=True), gradient)
+
+    def _add_pass(self, losses: list[Tensor], wanted: list[Tensor] | None) -> bool:
+        steps = self._steps
+        if any(loss.is_meta for loss in losses):  # a dry run
+            return False
+        one = Pass(losses, [steps.graph.operand(loss) for loss in losses], steps.optimizers.holds)
+        if not one.weights or (wanted is not None and {*map(id, wanted)}.isdisjoint(map(id, one.weights))):
+            return False  # a gradient for the inputs alone
+        steps.add_pass(one, stores=wanted is None)
+        one.loss = sum(map(_total, losses)) / steps.pending.scale
+        return True
+
+
+def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
+    guard = Guard(steps.journal, "the clipping of some gradients")
+
+    def clip(function: Any, *args: Any, **kwargs: Any) -> Any:
+        """The function mode would see this as well, but in dozens of calls."""
+        if not gate.open:
+            return function(*args, **kwargs)
+        suspension = gate.suspend()
+        try:
+            with guard:
+                steps.gradient_touched(writes=True)
+            return function(*args, **kwargs)
+        finally:
+            gate.resume(suspension)
+
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        patches.around(torch.nn.utils, name)(clip)
+
+    @contextmanager
+    def recomputed(reentrant: bool, preserves_generator: bool, inputs: Any) -> Iterator[None]:
+        outer = steps.graph.recomputation
+        if gate.open:
+            cut_off = reentrant and not any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+            block = Recomputation(steps.journal.here(), reentrant, bool(preserves_generator), cut_off=cut_off)
+            steps.graph.recomputation = block
+        try:
+            yield
+        finally:
+            steps.graph.recomputation = outer
+
+    @patches.around(*REENTRANT_CHECKPOINT)
+    def reentrant(forward: Any, context: Any, function: Any, preserve_rng_state: bool, *inputs: Any) -> Any:
+        with recomputed(True, preserve_rng_state, inputs):
+            return forward(context, function, preserve_rng_state, *inputs)
+
+    @patches.around(*CHECKPOINT_GENERATOR)
+    def not_reentrant(
+        prepare: Any, function: Any, preserve_rng_state: bool = True, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        with recomputed(False, preserve_rng_state, ()):  # torch runs the block while this generator waits
+            yield from prepare(function, preserve_rng_state, *args, **kwargs)
+
+
+def _total(loss: Tensor) -> float:
+    plain = not loss.ndim and not transforms_are_active()
+    return float(loss.item().real if plain else as_array(loss).sum().real)

@@ -1,0 +1,92 @@
+"""The rows of a step's batches. A small batch is copied, and sketched later along with others."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from twinrun.recording.recorder.fingerprints import SMALL, as_array, as_rows, sketch
+from twinrun.recording.recorder.torch_compat import transforms_are_active
+from twinrun.recording.recorder.writer import ROW_BYTES, Writer
+from twinrun.recording.records import Step
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 8192, 2**19
+
+
+@dataclass(slots=True)
+class Rows:
+    """One batch, as tensors until it is sketched."""
+
+    count: int
+    inputs: Tensor | None
+    targets: Tensor | None
+    sketches: bytes = b""
+
+
+class RowLog:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._waiting: list[Rows] = []
+        self._sample: list[tuple[NDArray[Any], NDArray[Any] | None]] | None = []  # the first rows, as they are
+        self._sample_rows = 0
+
+    def add(self, batches: list[Rows], count: int, inputs: Tensor, targets: Tensor | None) -> None:
+        """Add a batch to a step's, unless it has been passed already."""
+        is_large = max(inputs.numel(), 0 if targets is None else targets.numel()) > SMALL
+        if not (batches or is_large or transforms_are_active()):
+            batches.append(Rows(count, inputs.data.clone(), None if targets is None else targets.data.clone()))
+            self._waiting += batches
+            return
+        self.catch_up()
+        x, y = as_rows(inputs, count), None if targets is None else as_rows(targets, count)
+        if (sketches := sketch(x, y)) not in [rows.sketches for rows in batches]:
+            batches.append(Rows(count, None, None, sketches))
+            self._add_to_sample(x, y)
+
+    def catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for _, group in groupby(waiting, key=_form):
+            alike = list(group)
+            count = sum(rows.count for rows in alike)
+            x = as_rows(torch.stack([rows.inputs for rows in alike if rows.inputs is not None]), count)
+            targets = [rows.targets for rows in alike if rows.targets is not None]
+            y = as_rows(torch.stack(targets), count) if targets else None
+            sketches, size = sketch(x, y), alike[0].count * ROW_BYTES
+            for index, rows in enumerate(alike):
+                rows.inputs, rows.targets, rows.sketches = None, None, sketches[index * size : (index + 1) * size]
+            self._add_to_sample(x, y)
+
+    def write(self, step: Step, batches: list[Rows]) -> None:
+        sketches = b"".join([rows.sketches for rows in batches])
+        step.rows, step.offset = len(sketches) // ROW_BYTES, self._writer.write_rows(sketches)
+
+    def save_sample(self) -> None:
+        if self._sample:
+            parts = {"x": [x for x, _ in self._sample], "y": [y for _, y in self._sample if y is not None]}
+            arrays = {name: np.concatenate(part) for name, part in parts.items() if part}
+            np.savez(self._writer.path("sample.npz"), allow_pickle=False, **arrays)
+        self._sample = None
+
+    def _add_to_sample(self, x: Tensor, y: Tensor | None) -> None:
+        if self._sample is None:
+            return
+        room = min(_SAMPLE_ROWS, max(64, _SAMPLE_VALUES // x.shape[1])) - self._sample_rows
+        part = as_array(x[:room]), None if y is None else as_array(y[:room])
+        same_width = not self._sample or _widths(part) == _widths(self._sample[0])
+        if same_width:
+            self._sample.append(part)
+            self._sample_rows += len(x)
+        if len(x) >= room or not same_width:
+            self.save_sample()
+
+
+def _form(rows: Rows) -> object:
+    return rows.count, [(tensor.shape, tensor.dtype) for tensor in (rows.inputs, rows.targets) if tensor is not None]
+
+
+def _widths(arrays: tuple[NDArray[Any] | None, ...]) -> list[int]:
+    return [0 if array is None else array.shape[1] for array in arrays]

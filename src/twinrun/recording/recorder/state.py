@@ -1,0 +1,156 @@
+"""Measure the trained weights before and after each update.
+
+An edit is found by the values, so one made through NumPy is seen too. The writes that a probe saw only give its line.
+A small model's values are copied, and measured for many steps at once: for them, a call costs more than its work.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from twinrun.recording.recorder.census import Census
+from twinrun.recording.recorder.fingerprints import Sums, digest, is_small, joined, measure, measure_rows, norm, pieces
+from twinrun.recording.recorder.journal import Journal
+from twinrun.recording.recorder.weights import STEPS_KEPT, Weights
+from twinrun.recording.records import MODULUS, Edit, Ending, Moments, Step
+
+_MOST_NAMES = 8
+
+
+@dataclass(slots=True)
+class Update:
+    """What is known of one update. For a small model the sums are still vectors."""
+
+    before: Sums | Tensor
+    gradients: list[Tensor] | Tensor
+    writes: dict[int, str]  # since the last update: ids of tensors, and the first line that wrote each
+    untouched: float | Tensor | None = None  # the gradient's norm, before the script did something to it
+    after: Tensor | None = None
+
+
+class State:
+    def __init__(self, journal: Journal, census: Census, weights: Weights) -> None:
+        self._journal, self._census, self._weights = journal, census, weights
+        self.trained: dict[int, Tensor] = {}  # by number
+        self.identities: set[int] = set()
+        self.writes: dict[int, str] = {}
+        self._is_small = False
+        self._members: Mapping[int, Tensor] = {}
+        self._waiting: list[tuple[Step, Update]] = []
+        self._last: Sums | None = None
+        self._last_gradient = 0.0
+        self._edit: Edit | None = None
+
+    def note_write(self, identities: Iterable[int], location: str) -> None:
+        for identity in identities:
+            self.writes.setdefault(identity, location)
+
+    def size_of(self, gradients: list[Tensor], scale: float) -> float | Tensor:
+        """Return a value for `Update.untouched`."""
+        if self._is_small and scale == 1 and gradients and is_small(gradients):
+            return joined(gradients)
+        return norm(gradients) / scale
+
+    def before_update(
+        self, members: Mapping[int, Tensor], gradients: Mapping[int, Tensor | None], values: Mapping[int, Tensor]
+    ) -> Update:
+        """`members` are about to be updated. A hand-written update is over by now, and gives their old `values`."""
+        if members is not self._members or self._journal.step % STEPS_KEPT == 0:
+            self._admit(members, values)
+        tensors = list(({**self.trained, **values} if values else self.trained).values())
+        dense = [_dense(gradients.get(number), tensor) for number, tensor in self.trained.items()]
+        if self._is_small:
+            return Update(joined(tensors), joined(dense), self.writes)
+        return Update(measure(pieces(tensors), pieces(dense)), dense, self.writes)
+
+    def edited_from(self, members: Mapping[int, Tensor], values: Mapping[int, Tensor], location: str) -> None:
+        """Weights that may be new to us have been written to since they held `values`."""
+        self._admit(members, values)
+        self.catch_up()
+        self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
+        changed = [tensor for n, tensor in members.items() if n in values and not torch.equal(tensor, values[n])]
+        # Their earlier writes only led up to `values`.
+        self.writes = {identity: line for identity, line in self.writes.items() if identity not in self.identities}
+        self.note_write(map(id, changed), location)
+
+    def after_update(self, step: Step, update: Update) -> None:
+        """The step's fields are filled in by the next `catch_up` at the latest."""
+        self.writes, tensors = {}, list(self.trained.values())
+        if isinstance(update.gradients, Tensor):
+            update.after = joined(tensors)
+            self._waiting.append((step, update))
+            return
+        assert isinstance(update.before, Sums)
+        touched = pieces(update.gradients) if update.untouched is not None else ()
+        largest = max((float(piece.abs().max()) for piece in touched), default=0.0)
+        after = measure(pieces(tensors), pieces(update.gradients))
+        self._fill(step, update, update.before, after, norm(update.gradients) ** 2, largest)
+
+    def catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            before, gradients, after = (
+                torch.stack([getattr(update, part) for _, update in waiting])
+                for part in ("before", "gradients", "after")
+            )
+            sizes = zip(gradients.double().square().sum(1).tolist(), gradients.abs().amax(1).tolist(), strict=True)
+            sums = zip(measure_rows([before], [gradients]), measure_rows([after], [gradients]), strict=True)
+            for (step, update), (old, new), (squares, largest) in zip(waiting, sums, sizes, strict=True):
+                self._fill(step, update, old, new, squares, largest)
+
+    def take_as_given(self) -> None:
+        """The recorder itself has changed the weights."""
+        self.catch_up()
+        self._last = measure(pieces(self.trained.values()))
+
+    def finish(self, ending: Ending) -> None:
+        self._look_for_edit(measure(pieces(self.trained.values())), self.writes)
+        ending.edit = self._edit
+        ending.digests = {number: digest([tensor]) for number, tensor in self._weights.recent().items()}
+
+    def _admit(self, members: Mapping[int, Tensor], values: Mapping[int, Tensor]) -> None:
+        """Follow new weights from now on, and let go of those that are no longer used."""
+        trained, self._members = self.trained, members
+        if self._journal.step % STEPS_KEPT == 0:
+            recent = self._weights.recent()
+            trained = {number: tensor for number, tensor in trained.items() if number in recent}
+        if len(trained) != len(self.trained) or any(trained.get(n) is not tensor for n, tensor in members.items()):
+            self.catch_up()
+            self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
+            self.trained, self._last = dict(sorted({**trained, **members}.items())), None
+            self.identities, self._is_small = set(map(id, self.trained.values())), is_small(self.trained.values())
+
+    def _fill(self, step: Step, update: Update, before: Sums, after: Sums, squares: float, largest: float) -> None:
+        self._look_for_edit(before, update.writes)
+        step.change, step.fingerprint = (after.digest - before.digest) % MODULUS, after.fingerprint
+        step.moments = Moments(before.squares, after.squares, squares, before.product, after.product - before.product)
+        if update.untouched is not None:
+            step.gradient = length(update.untouched), math.sqrt(squares), largest
+        step.repeat = step.repeat if self._last_gradient == squares > 0 else None
+        step.edit, self._edit, self._last, self._last_gradient = self._edit, None, after, squares
+
+    def _look_for_edit(self, now: Sums, writes: Mapping[int, str]) -> None:
+        last, self._last = self._last, now
+        if last and last.fingerprint != now.fingerprint:
+            written, names = [key for key in writes if key in self.identities], self._census.tensor_names()
+            self._edit = Edit(
+                (now.digest - last.digest) % MODULUS,
+                now.squares - last.squares,
+                writes[written[0]] if written else "",
+                [names[identity] for identity in written if identity in names][:_MOST_NAMES],
+            )
+
+
+def length(size: float | Tensor) -> float:
+    """Of what `State.size_of` returned."""
+    return size if isinstance(size, float) else float(size.norm(dtype=torch.float64))
+
+
+def _dense(gradient: Tensor | None, weight: Tensor) -> Tensor:
+    """Return a gradient whose values line up with the weight's."""
+    if gradient is None or weight.is_sparse:
+        return torch.zeros_like(weight) if not weight.is_sparse else weight.detach() * 0
+    return gradient.to_dense() if gradient.is_sparse else gradient

@@ -1,0 +1,87 @@
+"""Every private torch API that the recorder uses. tests/recording/test_torch_compat.py fails when torch changes one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+
+# Where to patch, as (owner, name). The public functions are bound by `from` imports, or told by their identity.
+NEXT_BATCH = torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"
+REENTRANT_CHECKPOINT = torch.utils.checkpoint.CheckpointFunction, "forward"
+CHECKPOINT_GENERATOR = torch.utils.checkpoint, "_checkpoint_without_reentrant_generator"
+
+DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
+
+outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func wraps no result
+transforms_are_active = torch._C._are_functorch_transforms_active
+push_mode = torch._C._push_on_torch_function_stack
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+def pop_mode(mode: TorchFunctionMode) -> bool:
+    """Take a mode off this thread's stack if it is on top, and say whether it was."""
+    depth = torch._C._len_torch_function_stack()
+    on_top = depth > 0 and torch._C._get_function_stack_at(depth - 1) is mode
+    if on_top:
+        torch._C._pop_torch_function_stack()
+    return on_top
+
+
+def remove_mode(mode: TorchFunctionMode) -> None:
+    """Take a mode off this thread's stack, wherever in it it is."""
+    stack = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    for other in reversed(stack):
+        if other is not mode:
+            push_mode(other)
+
+
+def unwrap(tensor: Tensor) -> Tensor:
+    """Return the real tensor behind one of torch.func's."""
+    while _is_wrapped(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def is_being_traced() -> bool:
+    """Whether make_fx or a fake mode would take the recorder's own operations for the script's."""
+    keys = torch._C._TorchDispatchModeKey
+    return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)))
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors into one vector, in a single call."""
+    return torch._C._nn.flatten_dense_tensors(list(tensors))
+
+
+def children_of(module: nn.Module) -> dict[str, nn.Module | None]:
+    """These three are the module's own tables, which stay current. The public iterators cost ten times as much."""
+    return module._modules
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def buffers_of(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def is_compiled(module: nn.Module) -> bool:
+    return module._compiled_call_impl is not None or "_orig_mod" in module._modules
+
+
+def name_in_parent(name: str) -> str:
+    """torch.compile keeps the user's module under a name of its own."""
+    return "" if name == "_orig_mod" else name
+
+
+def batches_yielded(iterator: Any) -> int:
+    return int(iterator._num_yielded)

@@ -1,0 +1,138 @@
+"""A run as the recorder saw it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.recording.records import (
+    FORMAT,
+    Checkpoint,
+    Ending,
+    Loader,
+    MetricRead,
+    OptimizerConfig,
+    Program,
+    Seeding,
+    Snapshot,
+    Step,
+    Unseen,
+    Weight,
+)
+
+NamedArrays = dict[str, NDArray[Any]]
+LOGS = "stdout.log", "stderr.log"
+
+
+class StoredSnapshot(Protocol):
+    def load(self) -> tuple[Snapshot, NamedArrays]: ...
+
+
+@dataclass
+class Trace:
+    folder: Path
+    command: str
+    ending: Ending
+    steps: list[Step]
+    programs: list[Program]
+    configs: list[OptimizerConfig]
+    weights: list[Weight]
+    loaders: list[Loader]
+    reads: list[MetricRead]
+    seedings: list[Seeding]
+    unseen: list[Unseen]
+    checkpoints: list[Checkpoint]
+    sources: dict[str, str]  # the text of each line that a location names
+    sketches: NDArray[np.float32]
+    sample: NamedArrays  # the first rows trained on, as 'x' and 'y'
+    snapshots: dict[int, StoredSnapshot]
+    format: int = FORMAT
+    ranks: int = 1
+    uncompiled: bool = False  # its snapshots are those of an uncompiled rerun, and tell only its operations
+    # Printed numbers that a rerun showed to be timings, by their line's wording and their place in it.
+    unsteady_numbers: set[tuple[str, int]] = field(default_factory=set)
+
+    @property
+    def complete(self) -> bool:
+        return self.ending.status == "finished"
+
+    def program(self, step: int) -> Program | None:
+        number = self.steps[step - 1].program
+        return self.programs[number] if number >= 0 else None
+
+    def config(self, step: int) -> OptimizerConfig:
+        return self.configs[self.steps[step - 1].config]
+
+    def loader(self, step: int) -> Loader | None:
+        number = self.steps[step - 1].loader
+        return self.loaders[number] if number >= 0 else None
+
+    def updated(self, step: int) -> frozenset[int]:
+        """Return the numbers of the weights that a step updated."""
+        return self._updated[self.steps[step - 1].config]
+
+    @cached_property
+    def ever_updated(self) -> frozenset[int]:
+        return frozenset().union(*{self._updated[step.config] for step in self.steps})
+
+    @cached_property
+    def _updated(self) -> list[frozenset[int]]:
+        return [frozenset(number for group in config.groups for number in group.weights) for config in self.configs]
+
+    def rows(self, record: Step | MetricRead) -> NDArray[np.float32]:
+        """Return (rows, 3) sketches: two of each row's input, and one of its target."""
+        return self.sketches[record.offset : record.offset + record.rows]
+
+    def snapshot_steps(self) -> list[int]:
+        return sorted(step for step in self.snapshots if step <= len(self.steps))
+
+    def snapshot(self, step: int) -> tuple[Snapshot, NamedArrays] | None:
+        return self.snapshots[step].load() if step in self.snapshots else None
+
+    def adopt(self, rerun: "Trace") -> None:
+        """Take over the steps that a rerun kept in full. We may not have looked into the model there."""
+        self.sources |= rerun.sources
+        for step in [] if self.uncompiled else rerun.snapshot_steps():
+            if step <= len(self.steps) and (program := rerun.program(step)):
+                self.snapshots[step] = rerun.snapshots[step]
+                self.programs += [] if program in self.programs else [program]
+                self.steps[step - 1].program = self.programs.index(program)
+
+    def adopt_operations(self, uncompiled: "Trace") -> None:
+        """Let the operations of an uncompiled rerun stand for those of the compiled programs."""
+        self.sources |= uncompiled.sources
+        for step in uncompiled.snapshot_steps():
+            if step <= len(self.steps) and (own := self.program(step)) and (program := uncompiled.program(step)):
+                self.snapshots[step] = uncompiled.snapshots[step]
+                if own.compiled is not None:
+                    self.programs[self.steps[step - 1].program] = program
+        self.snapshots = {step: kept for step, kept in self.snapshots.items() if step <= len(uncompiled.steps)}
+        self.uncompiled = True
+
+    def without_skipped_steps(self) -> "Trace":
+        counts = [0, *accumulate(not step.skipped for step in self.steps)]
+        if counts[-1] == len(self.steps):
+            return self
+        return replace(
+            self,
+            steps=[step for step in self.steps if not step.skipped],
+            reads=[replace(read, step=counts[min(read.step, len(self.steps))]) for read in self.reads],
+            weights=[replace(weight, step=counts[weight.step - 1] + 1) for weight in self.weights],
+            snapshots={},
+        )
+
+    def cut(self, steps: int | None, reason: str = "") -> "Trace":
+        if steps is None or steps >= len(self.steps):
+            return self
+        ending = Ending("stopped", reason or f"--max-steps {steps}", steps, environment=self.ending.environment)
+        return replace(self, steps=self.steps[:steps], ending=replace(ending, printed=self.ending.printed))
+
+    def printed(self) -> str:
+        """Return what the script wrote after its first update: to standard error, then to standard output."""
+        logs = zip(reversed(LOGS), reversed(self.ending.printed), strict=True)
+        parts = [(self.folder / name).read_bytes()[start:] for name, start in logs if (self.folder / name).exists()]
+        return b"\n".join(parts).decode(errors="replace")

@@ -1,0 +1,150 @@
+"""Imputing, scaling and one-hot encoding: fitted on training rows, stored as plain data."""
+
+import unicodedata
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.common.cores import available_cores
+from twinrun.tables.table import Column, Conventions, Kind, Table
+
+FORMAT = 1
+Rows = NDArray[np.intp] | slice
+_BLOCK_CELLS = 500_000
+_YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
+
+
+def label_key(label: str) -> str:
+    """Labels with one key are the same: ' Café.' and 'café', '7' and '7.0'. But 'a' and 'A' are codes."""
+    key = " ".join(unicodedata.normalize("NFKC", label).split())
+    key = key.casefold().removesuffix(".") if len(key) > 1 else key
+    whole, point, fraction = key.partition(".")
+    return whole if point and whole.lstrip("-").isdigit() and not fraction.strip("0") else key
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    name: str
+    kind: Kind
+    fill: float = 0.0  # stands in for a missing number
+    shift: float = 0.0
+    scale: float = 1.0
+    periods: tuple[float, ...] = ()  # of a date's cycles, in days
+    categories: tuple[str, ...] = ()  # a missing or unseen one is all zeros
+    edges: tuple[float, ...] = ()  # of a number's bins
+
+    @staticmethod
+    def fit(column: Column, rows: Rows, scaled: bool, bins: int = 0) -> "ColumnEncoder":
+        values = column.values[rows]
+        if column.kind == "categorical":
+            seen = np.flatnonzero(np.bincount(values + 1)[1:])
+            return ColumnEncoder(column.name, column.kind, categories=tuple(column.labels[code] for code in seen))
+        if (missing := np.isnan(values)).any():
+            values = values[~missing]
+        if not len(values):
+            return ColumnEncoder(column.name, column.kind)
+        mean = float(values.mean())
+        if not scaled:
+            return ColumnEncoder(column.name, column.kind, fill=mean)
+        span = float(np.ptp(values))
+        periods = []
+        if column.kind == "date":
+            cycles = (_YEAR, _WEEK, _DAY) if (values % 1).any() else (_YEAR, _WEEK)
+            periods = [period for period in cycles if span >= 0.9 * period]
+        scale = float(values.std()) if span else 1.0
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="nearest")).tolist() if bins else []
+        edges = edges if len(edges) > 2 else []  # a single bin says nothing new
+        return ColumnEncoder(column.name, column.kind, mean, mean, scale, tuple(periods), edges=tuple(edges))
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods) + len(self.edges[1:])
+
+    def places(self, column: Column) -> NDArray[np.intp]:
+        """Map a column's codes to our categories, or to -1. The last entry is for the code -1."""
+        if column.labels == self.categories:
+            return np.array([*range(len(column.labels)), -1])
+        known = {label_key(label): place for place, label in enumerate(self.categories)}
+        return np.array([*(known.get(label_key(label), -1) for label in column.labels), -1])
+
+    def write(self, values: NDArray[Any], places: NDArray[np.intp], out: NDArray[np.float32]) -> None:
+        """Fill `out`, of shape (width, rows)."""
+        if self.kind == "categorical":
+            out[:] = places[values] == np.arange(self.width)[:, None]
+            return
+        out[0] = (values - self.shift) / self.scale
+        for number, period in enumerate(self.periods):
+            turns = values / period
+            angle = (2 * np.pi * (turns - np.floor(turns))).astype(np.float32)
+            out[1 + 2 * number], out[2 + 2 * number] = np.sin(angle), np.cos(angle)
+        if (missing := np.isnan(values)).any():
+            out[:, missing] = 0
+            out[0, missing] = (self.fill - self.shift) / self.scale
+        if self.edges:  # piecewise linear encoding: how far the number has come through each bin
+            edges, filled = np.array(self.edges)[:, None], np.where(missing, self.fill, values)
+            out[1 - len(edges) :] = ((filled - edges[:-1]) / np.diff(edges, axis=0)).clip(0, 1) - 0.5
+
+
+@dataclass(frozen=True)
+class Encoder:
+    features: tuple[ColumnEncoder, ...]
+    target: ColumnEncoder
+    conventions: Conventions
+    format: int = FORMAT
+
+    @staticmethod
+    def fit(table: Table, rows: Rows) -> "Encoder":
+        with ThreadPoolExecutor(available_cores()) as pool:
+            run = pool.map if table.rows > 100_000 else map
+            features = tuple(run(lambda own: ColumnEncoder.fit(own, rows, table.scaled, table.bins), table.features))
+        if table.task == "classification":  # every class needs an output, or its rows could not be scored
+            target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
+        else:
+            target = ColumnEncoder.fit(table.target, rows, table.scaled)
+        return Encoder(features, target, table.conventions)
+
+    @property
+    def inputs(self) -> int:
+        return sum(feature.width for feature in self.features)
+
+    @property
+    def outputs(self) -> int:
+        return self.target.width
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.target.categories
+
+    def encode(self, columns: Sequence[Column], order: NDArray[np.intp] | None = None) -> NDArray[np.float32]:
+        """Return (rows, inputs), with the rows in `order`, which holds each once."""
+        rows = len(columns[0].values)
+        destinations = np.arange(rows)
+        if order is not None:
+            destinations[order] = np.arange(rows)
+        out = np.empty((rows, self.inputs), np.float32)
+        places = [feature.places(column) for feature, column in zip(self.features, columns, strict=True)]
+        size = max(256, _BLOCK_CELLS // max(self.inputs, 1))
+
+        # Block by block in the file's order: gathering each column in shuffled order would miss the cache every time.
+        @np.errstate(over="ignore")  # the caller finds the infinite numbers
+        def fill(begin: int) -> None:
+            chosen = slice(begin, begin + size)
+            block, start = np.empty((self.inputs, len(destinations[chosen])), np.float32), 0
+            for feature, column, own in zip(self.features, columns, places, strict=True):
+                feature.write(column.values[chosen], own, block[start : start + feature.width])
+                start += feature.width
+            out[destinations[chosen]] = np.ascontiguousarray(block.T)
+
+        with ThreadPoolExecutor(available_cores()) as pool:
+            list((pool.map if rows > size else map)(fill, range(0, rows, size)))
+        return out
+
+    def encode_target(self, column: Column, rows: Rows) -> NDArray[Any]:
+        """Return class numbers of shape (rows,), or scaled values of shape (rows, 1)."""
+        if self.classes:
+            return column.values[rows].astype(np.int64)
+        return np.asarray((column.values[rows] - self.target.shift) / self.target.scale, np.float32)[:, None]

@@ -1,0 +1,94 @@
+"""Read a pandas DataFrame, and store one so that it reads the same again."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
+
+from twinrun.common.files import atomic
+from twinrun.errors import TwinrunError
+from twinrun.settings import DataSettings
+from twinrun.tables.cells import clean
+from twinrun.tables.sheet import Hints, Sheet, check_size, unique_names
+
+
+def read_frame(frame: pd.DataFrame, settings: DataSettings, hints: Hints) -> Sheet:
+    """Every row is an observation, and the index is no column."""
+    frame, name = _storable(frame), Path("the DataFrame")
+    check_size(name, frame.size, settings)
+    sheet = frame_sheet(frame, name, hints)
+    sheet.categorical = set(frame.select_dtypes("category").columns)
+    return sheet
+
+
+def store_frame(frame: pd.DataFrame, path: Path) -> None:
+    frame = _storable(frame)
+    # Parquet forgets that numbers or booleans were categories.
+    frame.attrs = {"categorical": list(frame.select_dtypes("category").columns)}
+    with atomic(path) as draft:
+        frame.to_parquet(draft, index=False)
+
+
+def load_frame(path: Path) -> pd.DataFrame:
+    try:
+        frame = pd.read_parquet(path)
+    except (OSError, ValueError):
+        raise TwinrunError(f"{path} is missing or damaged. Restore it from a copy, or train again.") from None
+    return frame.astype(dict.fromkeys(frame.attrs.get("categorical", []), "category"))
+
+
+def frame_sheet(frame: pd.DataFrame, path: Path, hints: Hints) -> Sheet:
+    names = _names(frame)
+    columns = [_without_decimals(frame.iloc[:, index]) for index in range(len(names))]
+    dtypes = {name: _dtype(column) for name, column in zip(names, columns, strict=True)}
+    lines = np.arange(1, len(frame) + 1)
+    return Sheet(path, names, list(map(_cells, columns)), lines, decimal=hints.decimal, dtypes=dtypes)
+
+
+def _storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give the columns distinct names, and each one a single type that Parquet has."""
+    if frame.empty:
+        raise TwinrunError(f"The DataFrame has {len(frame):,} rows and {frame.shape[1]:,} columns. Give it some.")
+    frame = frame.set_axis(_names(frame), axis="columns")
+    return pd.DataFrame({name: _plain(frame[name].reset_index(drop=True)) for name in frame.columns})
+
+
+def _plain(column: "pd.Series[Any]") -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _plain(column.astype(object)).astype("category")
+    if isinstance(column.dtype, pd.SparseDtype):
+        return column.astype(column.dtype.subtype)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype.kind == "O":
+        column = _without_decimals(column).convert_dtypes()
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    return column if column.dtype.kind in "bfiuM" else column.map(str, na_action="ignore").astype("string")
+
+
+def _without_decimals(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """As text, the decimal 1.250 could be taken for a thousand and more."""
+    return column.astype("Float64").astype(float) if infer_dtype(column) == "decimal" else column
+
+
+def _names(frame: pd.DataFrame) -> list[str]:
+    return unique_names([clean(str(name)) for name in frame.columns])
+
+
+def _dtype(column: "pd.Series[Any]") -> str:
+    dtype = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
+    return {"b": "bool", "i": "int64", "u": "uint64", "f": "float64"}.get(dtype.kind, "str")
+
+
+def _cells(column: "pd.Series[Any]") -> NDArray[Any]:
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        column = column.dt.tz_convert(None)
+    # With a gap, whole numbers become floats, which would change a long id.
+    is_long = column.dtype.kind in "iu" and column.hasnans and (column.abs() > 2**53).any()
+    if column.dtype.kind in "fiuM" and not is_long:
+        return column.to_numpy()
+    return np.asarray(column.astype(object).map(str, na_action="ignore"), object)

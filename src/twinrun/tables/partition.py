@@ -1,0 +1,94 @@
+"""Which rows train, which validate, and which are kept for one last score."""
+
+import math
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrun.errors import TwinrunError
+from twinrun.settings import DataSettings
+from twinrun.tables.table import Table
+
+Indices = NDArray[np.intp]
+_local = threading.local()
+
+
+class Partition(NamedTuple):
+    train: Indices
+    val: Indices
+    test: Indices
+
+
+def partition_rows(table: Table, settings: DataSettings, seed: int) -> Partition:
+    """The test rows are set aside first, so they do not depend on `train_size`."""
+    rest, test = np.arange(table.rows), np.arange(0)
+    if settings.test_size:
+        kept = table.rows - math.ceil(round(settings.test_size * table.rows, 6))
+        rest, test = _divide(table, settings, rest, kept, seed, "test_size")
+    train, val = _divide(table, settings, rest, math.floor(settings.train_size * len(rest)), seed, "train_size")
+    return Partition(train, val, test)
+
+
+def _divide(
+    table: Table, settings: DataSettings, rows: Indices, size: int, seed: int, share: str
+) -> tuple[Indices, Indices]:
+    """Return about `size` of the rows, and the others. `share` names the setting from which the size came."""
+    if not 0 < size < len(rows):
+        raise TwinrunError(
+            f"data.{share}={getattr(settings, share)} of {len(rows)} rows leaves none to train or to score on. "
+            "Choose a value nearer to 0.5."
+        )
+    if table.split_by is not None:
+        return _between_values(table.split_by.values[rows], settings, rows, size, seed)
+    if table.task == "classification":
+        return _stratified(table.target.values[rows], rows, size, seed)
+    return _at_random(rows, size, seed)
+
+
+def _at_random(rows: Indices, size: int, seed: int) -> tuple[Indices, Indices]:
+    """scikit-learn's `train_test_split`, without its checks, which take as long as the kernel's whole training."""
+    order = rows[_generator(seed).permutation(len(rows))]
+    return order[-size:], order[:-size]
+
+
+def _stratified(classes: NDArray[np.int32], rows: Indices, size: int, seed: int) -> tuple[Indices, Indices]:
+    """A class's only row goes to training, so that the other classes can still be stratified."""
+    from sklearn.model_selection import train_test_split
+
+    counts = np.bincount(classes)
+    alone = counts[classes] == 1
+    wanted = size - int(alone.sum())
+    if not 0 < (counts > 1).sum() <= min(wanted, len(rows) - size):
+        return _at_random(rows, size, seed)
+    first, second = train_test_split(rows[~alone], train_size=wanted, random_state=seed, stratify=classes[~alone])
+    return np.concatenate([first, rows[alone]]), second
+
+
+def _between_values(
+    values: NDArray[np.generic], settings: DataSettings, rows: Indices, size: int, seed: int
+) -> tuple[Indices, Indices]:
+    """Line the rows up by time, or by their group's random place, and cut where no equal values are parted."""
+    distinct, places = np.unique(values, return_inverse=True)
+    if len(distinct) < 2:
+        setting, column = ("data.group", settings.group) if settings.group else ("data.order_by", settings.order_by)
+        raise TwinrunError(
+            f"{column!r} has too few different values to give training, validation and any test rows their own. "
+            f"Choose another {setting}, or lower data.test_size."
+        )
+    if settings.group:
+        places = _generator(seed).permutation(len(distinct))[places]
+    cuts = np.bincount(places).cumsum()[:-1]
+    cut = cuts[np.abs(cuts - size).argmin()]
+    order = rows[np.argsort(places, kind="stable")]
+    return order[:cut], order[cut:]
+
+
+def _generator(seed: int) -> np.random.RandomState:
+    """Seeding a RandomState is many times as quick as making one."""
+    if not hasattr(_local, "generator"):
+        _local.generator = np.random.RandomState()
+    generator: np.random.RandomState = _local.generator
+    generator.seed(seed)
+    return generator

@@ -1,0 +1,75 @@
+"""What the public functions do alike with their arguments and their caller."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twinrun.errors import TwinrunError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from twinrun.training.config.app import App
+    from twinrun.training.runs import Run
+
+StrPath = str | os.PathLike[str]
+
+
+def as_texts(arguments: Sequence[Run | StrPath]) -> list[str]:
+    for argument in arguments:
+        if not isinstance(argument, str | os.PathLike):
+            raise TwinrunError(
+                f'A {type(argument).__name__} is no path or setting. Give each setting as one string, as in "seed=1", '
+                "and a DataFrame as data=frame."
+            )
+    return [os.fspath(argument) for argument in arguments]
+
+
+def hydra_app(config_dir: StrPath | None, config_name: str) -> App:
+    from twinrun.training.config.app import App
+
+    return App(None if config_dir is None else Path(config_dir), config_name)
+
+
+@contextmanager
+def table_overrides(frame: DataFrame | None, overrides: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the overrides, after those that make a DataFrame the table. A run or a sweep copies its file."""
+    texts = as_texts(overrides)
+    if frame is None:
+        yield texts
+        return
+    from pandas import DataFrame
+
+    from twinrun.tables.frames import store_frame
+    from twinrun.tables.sources import STORED_FRAME
+    from twinrun.training.config.overrides import key_of, literal
+
+    if not isinstance(frame, DataFrame):
+        raise TwinrunError(f"data takes a DataFrame, not a {type(frame).__name__}. For a file, give data.path=FILE.")
+    keys = set(map(key_of, texts))
+    if "data.path" in keys:
+        raise TwinrunError("There are two tables: the DataFrame and data.path. Remove one.")
+    with tempfile.TemporaryDirectory() as folder:
+        store_frame(frame, path := Path(folder, STORED_FRAME))
+        yield [*["data=table"] * ("data" not in keys), f"data.path={literal(str(path))}", *texts]
+
+
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """A caller may have changed torch's default type. One who has not imported torch need not wait for it here."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

@@ -1,0 +1,125 @@
+"""What `twinrun tune` says, and its plot."""
+
+import shlex
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from twinrun.common.plots import fit_scale, literal, new_figure
+from twinrun.common.text import columns, paragraph, printable
+from twinrun.settings import spell
+from twinrun.training.report import NAMES, describe_scores
+from twinrun.tuning.result import Tuning
+
+_ENOUGH_TRIALS = 30  # for the settings' shares to be more than a hint
+
+
+def answer(tuning: Tuning) -> list[str]:
+    model = f"The model is an ensemble of {tuning.members} runs of the winning settings"
+    if tuning.test:
+        rows = f"{len(tuning.test_rows):,} rows that the search never saw"
+        scored = f"{model}. On {rows}, it has {describe_scores(tuning.test)}."
+    else:
+        scored = f"{model}. With data.test_size=0 there is no honest score for it."
+    finding = {
+        "better": "are better than the starting ones",
+        "worse": "are not better than the starting ones, but worse",
+        "equivalent": "are not better than the starting ones by any practical amount",
+        "inconclusive": "are not clearly better than the starting ones",
+    }[tuning.verdict]
+    effect = (
+        f"the {NAMES[tuning.metric]} changes by {tuning.comparison.change:+.1%} ({_span(tuning.comparison.interval)})"
+    )
+    return [scored, f"Run for run, the winning settings {finding}: on {tuning.fresh_seeds} fresh seeds, {effect}."]
+
+
+def warnings(tuning: Tuning) -> list[str]:
+    found = []
+    if tuning.beats_baseline is False:
+        found.append(
+            f"The model is no better than the baseline, as far as its {len(tuning.test_rows):,} test rows can show."
+        )
+    if tuning.default_test and tuning.test.get(tuning.metric, np.inf) > tuning.default_test.get(tuning.metric, np.inf):
+        found.append("On the test rows, the model does worse than a single run of the starting settings.")
+    return found + tuning.warnings
+
+
+def score_table(tuning: Tuning) -> list[list[str]]:
+    guess = "always the mean" if tuning.metric == "mse" else "always the classes' shares"
+    scores = {
+        "the ensemble": tuning.test,
+        "the median run of the starting settings": tuning.default_test,
+        guess: tuning.test_baseline,
+    }
+    rows = [
+        [name, *(f"{own.get(metric, np.nan):.4g}" for metric in tuning.test)] for name, own in scores.items() if own
+    ]
+    return [["on the test rows", *(NAMES[metric] for metric in tuning.test)], *rows] if rows else []
+
+
+def winner_table(tuning: Tuning) -> list[list[str]]:
+    shares = tuning.importance
+    keys = sorted(tuning.winner, key=lambda key: -shares.get(key, 0))
+    rows = [[key, spell(tuning.winner[key]), f"{shares[key]:.0%}" if key in shares else ""] for key in keys]
+    return [["setting", "winner", "importance" if shares else ""], *rows]
+
+
+def trial_table(tuning: Tuning) -> list[list[str]]:
+    """The best first."""
+    trials = sorted(tuning.history, key=lambda trial: np.inf if trial.loss is None else trial.loss)
+    return [["trial", f"validation {NAMES[tuning.metric]}", "seeds", *tuning.winner]] + [
+        [str(t.number), "diverged" if t.loss is None else f"{t.loss:.4g}", str(t.seeds), *map(spell, t.values.values())]
+        for t in trials
+    ]
+
+
+def effort(tuning: Tuning) -> str:
+    return f"{tuning.trials:,} trials, {tuning.runs:,} runs, {tuning.engine} engine, {tuning.seconds:.1f} s."
+
+
+def small_print(tuning: Tuning) -> list[str]:
+    notes = []
+    if wide := tuning.comparison.new_data_interval:
+        notes.append(
+            "The verdict is from new splits of the rows that the search saw. For new data, if the rows are "
+            f"independent, the interval is {_span(wide)}."
+        )
+    if tuning.importance and tuning.trials < _ENOUGH_TRIALS:
+        notes.append("With so few trials, the importances are only a hint.")
+    return notes + tuning.notes
+
+
+def describe_tuning(tuning: Tuning) -> str:
+    tables = [columns(table) for table in (score_table(tuning), winner_table(tuning)) if table]
+    commands = [
+        f"To predict:       {shlex.join(['twinrun', 'predict', tuning.folder])} FILE",
+        f"To train one run: {tuning.command}",
+    ]
+    footer = [*map(paragraph, [effort(tuning), *small_print(tuning)]), f"Model, report and trials: {tuning.folder}"]
+    alerts = [paragraph(warning, "warning: ") for warning in warnings(tuning)]
+    blocks = [*alerts, "\n".join(map(paragraph, answer(tuning))), *tables, "\n".join(commands), "\n".join(footer)]
+    return printable("\n\n".join(blocks))
+
+
+def tuning_figure(tuning: Tuning) -> Figure:
+    figure, (left, *others) = new_figure(2 if tuning.importance else 1)
+    numbers, losses = zip(
+        *((trial.number, trial.loss) for trial in tuning.history if trial.loss is not None), strict=True
+    )
+    left.plot(numbers, losses, "o", alpha=0.6, label="trial")
+    left.step(numbers, np.minimum.accumulate(losses), where="post", label="best so far")
+    left.set(xlabel="trial", ylabel=f"validation {NAMES[tuning.metric]}")
+    left.xaxis.set_major_locator(MaxNLocator(integer=True))
+    fit_scale(left)
+    left.legend(frameon=False, fontsize="small")
+    for right in others:
+        right.barh([literal(key) for key in tuning.importance], list(tuning.importance.values()))
+        right.invert_yaxis()
+        right.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        right.set_title("Which settings set the best trials apart", fontsize="medium")
+    return figure
+
+
+def _span(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:+.1%} to {interval[1]:+.1%}"
