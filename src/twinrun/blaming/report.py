@@ -3,8 +3,11 @@
 import math
 import shlex
 import textwrap
+from pathlib import Path
 
 from twinrun.blaming.findings import Blame, Culprit
+from twinrun.common.files import to_json, write_text
+from twinrun.common.page import save_page
 from twinrun.common.text import paragraph, printable, shortened
 from twinrun.comparing.statistics import Scale
 
@@ -87,4 +90,20 @@ def _first_lines(text: str | None) -> list[str]:
     lines = (text or "").splitlines()
     return (
         lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], f"... {len(lines) - _MOST_LINES + 1} more"]
+    )
+
+
+def save_blame(found: Blame) -> None:
+    write_text(Path(found.folder, "blame.json"), to_json(found))
+    save_page(
+        Path(found.folder),
+        b"",
+        command="blame",
+        verdict=found.verdict,
+        answer=[finding(found)],
+        sides=zip("AB", found.sides, strict=True),
+        culprits=[(title(c), old_and_new(c), explanation(c, found.scale)) for c in found.culprits],
+        undo=next_steps(found),
+        time_sentence=small_print(found),
+        warnings=found.notes,
     )

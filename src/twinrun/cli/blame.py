@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.api import blame
+    from twinrun.blaming.api import blame
     from twinrun.blaming.report import describe_blame
     from twinrun.common.files import to_json
 

@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.api import compare
     from twinrun.common.files import to_json
+    from twinrun.comparing.api import compare
     from twinrun.comparing.report import describe_study
     from twinrun.training.config.compose import read_values
 

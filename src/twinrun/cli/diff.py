@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.api import diff
     from twinrun.common.files import to_json
+    from twinrun.diagnosis.api import diff
     from twinrun.diagnosis.report import describe_diff
 
     diagnosis = diff(

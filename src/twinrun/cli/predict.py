@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.api import predict
     from twinrun.common.files import make_folder, save_csv, write_csv
     from twinrun.common.text import paragraph
     from twinrun.errors import TwinrunError
+    from twinrun.training.api import predict
     from twinrun.training.report import describe_scores
 
     output = arguments.output

@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.api import tune
     from twinrun.common.files import to_json
     from twinrun.training.config.compose import read_values
+    from twinrun.tuning.api import tune
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("overrides", "json")}
     options["submitit"] = read_values(arguments.submitit)

@@ -1,18 +1,16 @@
-"""Compare and tune."""
+"""`twinrun.compare`."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from twinrun.common.arguments import StrPath, as_texts
 from twinrun.errors import TwinrunError
-from twinrun.training.arguments import StrPath, as_texts, hydra_app, single_precision, table_overrides
+from twinrun.training.arguments import hydra_app, single_precision
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from twinrun.comparing.blocks import Tables
     from twinrun.comparing.design import StudyOptions
     from twinrun.comparing.plan import Plan
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from twinrun.settings import Settings
     from twinrun.training.config.app import App
     from twinrun.training.runs import Run
-    from twinrun.tuning.result import Tuning
 
 
 def compare(
@@ -47,10 +44,10 @@ def compare(
     """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import output_folder
-    from twinrun.common.page import save_study
     from twinrun.comparing.blocks import Tables
     from twinrun.comparing.conduct import conduct
     from twinrun.comparing.design import StudyOptions, plan_to_resume
+    from twinrun.comparing.page import save_study
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.store import StudyFolder
     from twinrun.comparing.variants import compare_variants
@@ -72,58 +69,14 @@ def compare(
             plan = _plan(hydra_app(config_dir, config_name), as_texts(arguments), options, tables, say)
         else:
             plan, out = plan_to_resume(Path(resume), options, tables), resume
-        _require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
+        require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
         with single_precision():
             study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
     return study
 
 
-def tune(
-    *overrides: str,
-    data: DataFrame | None = None,
-    seconds: float | None = None,
-    trials: int | None = None,
-    threads: int | None = None,
-    out: StrPath | None = None,
-    resume: StrPath | None = None,
-    launcher: Literal["local", "slurm", "submitit_local"] = "local",
-    shards: int | None = None,
-    submitit: Mapping[str, Any] | None = None,
-    config_dir: StrPath | None = None,
-    config_name: str = "config",
-    trust: bool = False,
-    say: Callable[[str], None] | None = None,
-) -> Tuning:
-    """Search for settings, and save an ensemble of the winner: tune("data.target=rent", data=frame, seconds=30)."""
-    began = time.time()
-    from twinrun.common.cores import available_cores
-    from twinrun.common.files import output_folder
-    from twinrun.common.page import save_tuning
-    from twinrun.comparing.shards import Cluster
-    from twinrun.training.report import describe_table
-    from twinrun.tuning.conduct import conduct
-    from twinrun.tuning.design import check_limit, plan_search, plan_to_resume
-
-    check_limit(seconds, trials)
-    cluster = Cluster.of(launcher, shards, submitit, threads)
-    threads = threads or (1 if cluster else available_cores())
-    with table_overrides(data, overrides) as texts, single_precision():
-        if resume is None:
-            search, space, table = plan_search(hydra_app(config_dir, config_name), texts, seconds, trials)
-        elif texts or out or config_dir or config_name != "config":
-            raise TwinrunError("--resume takes the settings and the folder from the stored search. Remove the others.")
-        else:
-            (search, space, table), out = plan_to_resume(Path(resume), seconds, trials, trust), resume
-        _require_devices([search.start], cluster)
-        if say and table.scaled:
-            say(describe_table(table))
-        tuning = conduct(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
-    save_tuning(tuning)
-    return tuning
-
-
-def _require_devices(runs: Sequence[Settings], cluster: Cluster | None) -> None:
+def require_devices(runs: Sequence[Settings], cluster: Cluster | None) -> None:
     """On a cluster, each job looks for its device where it runs."""
     from twinrun.training.devices import choose_device
 

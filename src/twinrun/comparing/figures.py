@@ -1,4 +1,4 @@
-"""The plots of a study and of a diff."""
+"""The plots of a study."""
 
 import warnings
 
@@ -8,17 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, MaxNLocator
 from numpy.typing import NDArray
 
-from twinrun.common.plots import draw_curves, fit_scale, literal, new_figure
+from twinrun.common.plots import fit_scale, literal, new_figure
 from twinrun.comparing.report import amount, metric_name
 from twinrun.comparing.statistics import differences
 from twinrun.comparing.store import Scores
 from twinrun.comparing.summary import Study
-from twinrun.diagnosis.causes.length import scores_by_step
-from twinrun.diagnosis.findings import Diagnosis
-from twinrun.diagnosis.pair import Pair
 
 _MOST_DOTS = 400
-_MOST_POINTS = 80
 
 
 def bands(curves: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -75,37 +71,6 @@ def _round_changes(low: float, high: float) -> Locator:
             if low <= tick <= high and min(abs(tick - other) for other in ticks) > (high - low) / 9:
                 ticks.append(tick)
     return FixedLocator(sorted(ticks))
-
-
-def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:
-    evaluations = {name: found for name, trace in pair.sides if len(found := scores_by_step(trace)) > 1}
-    figure, panels = new_figure(2 if evaluations else 1)
-    training = {}
-    for name, trace in pair.sides:
-        points = np.array(
-            [(k, step.loss) for k, step in enumerate(trace.steps, start=1) if step.loss is not None]
-        ).reshape(-1, 2)
-        # Windows that grow with the step: early updates stay visible, and late ones are not a blur.
-        edges = np.unique(np.geomspace(1, max(len(points), 1), _MOST_POINTS).astype(int)) - 1
-        means = np.add.reduceat(points, edges) / np.diff([*edges, len(points)])[:, None] if len(points) else points
-        training[name] = means[:, 0].tolist(), means[:, 1].tolist()
-    draw_curves(panels[0], training, "update", "training loss")
-    if evaluations:
-        draw_curves(
-            panels[1],
-            {name: (list(found), list(found.values())) for name, found in evaluations.items()},
-            "update",
-            "evaluation",
-        )
-    for axes in panels:
-        axes.get_lines()[-1].set_linestyle("--")  # so that it does not hide an equal curve
-        if max(diagnosis.steps) > 300:
-            axes.set_xscale("log")
-            axes.xaxis.set_major_formatter("{x:,.0f}")
-        if (step := diagnosis.first_divergent_step) is not None:
-            axes.axvline(max(step, 1), color="crimson", linewidth=1, label=f"first divergence: {step:,}")
-        axes.legend(frameon=False, fontsize="small")
-    return figure
 
 
 def _short(name: str) -> str:

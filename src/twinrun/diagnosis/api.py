@@ -1,20 +1,20 @@
-"""Diff, record and blame."""
+"""`twinrun.diff`."""
 
 from __future__ import annotations
 
 import os
 import shlex
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from twinrun.common.arguments import StrPath, as_texts
 from twinrun.errors import TwinrunError
-from twinrun.training.arguments import StrPath, as_texts
+from twinrun.recording.options import limits_of
 
 if TYPE_CHECKING:
-    from twinrun.blaming.findings import Blame
     from twinrun.diagnosis.findings import Diagnosis
     from twinrun.diagnosis.pair import Pair
     from twinrun.diagnosis.sources import Source
@@ -41,13 +41,13 @@ def diff(
     from twinrun.checkout.scratch import scratch_copy
     from twinrun.checkout.variant import VariantSource, at_revisions
     from twinrun.common.files import exclusive, output_folder
-    from twinrun.common.page import save_diff
     from twinrun.diagnosis.investigate import claimed
+    from twinrun.diagnosis.page import save_diff
     from twinrun.diagnosis.sources import parse_source
 
     if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
-    limits, texts = _limits(max_steps, timeout), as_texts([a] if b is None else [a, b])
+    limits, texts = limits_of(max_steps, timeout), as_texts([a] if b is None else [a, b])
     variants = () if rev is None else at_revisions(texts[0], rev)
     sides: list[Source] = [] if variants else [parse_source(text, trust) for text in texts]
     if len(sides) == 1 and not sides[0].command:
@@ -56,7 +56,7 @@ def diff(
         if variants:
             scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
             sides = [VariantSource(variant, scratch) for variant in variants]
-        diagnosis, pair = _diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        diagnosis, pair = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
         if rev and diagnosis.next_step:
             diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
         if len(sides) == 2:
@@ -65,51 +65,7 @@ def diff(
     return diagnosis
 
 
-def record(folder: StrPath) -> AbstractContextManager[None]:
-    """Record the training in a `with` block into a new or empty folder. That is then a trace, which `diff` accepts."""
-    from twinrun.recording.in_process import recording
-
-    return recording(Path(folder))
-
-
-def blame(
-    a: StrPath,
-    b: StrPath | None = None,
-    *,
-    rev: str | None = None,
-    out: StrPath | None = None,
-    max_steps: int | None = None,
-    timeout: float | None = None,
-    seeds: int | None = None,
-    metric: str | None = None,
-    higher_is_better: bool = False,
-    say: Callable[[str], None] | None = None,
-) -> Blame:
-    """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
-    from twinrun.blaming.inquiry import inquire
-    from twinrun.checkout.variant import at_revisions, of_commands
-    from twinrun.common.files import exclusive, output_folder
-    from twinrun.common.page import save_blame
-    from twinrun.comparing.design import StudyOptions, check_pattern
-
-    if (b is None) == (rev is None):
-        raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
-    if (metric or higher_is_better) and not seeds:
-        raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
-    limits, study = _limits(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
-    check_pattern(study)  # so that a slip in the pattern shows now, and not after the trials
-    texts = as_texts([a] if b is None else [a, b])
-    sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
-
-    def diagnose(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
-        return _diagnose(a, b, folder, limits, lambda text: None)[0]
-
-    with exclusive(folder := output_folder(out, "blame")):
-        save_blame(found := inquire(*sides, folder, limits, study, diagnose, say))
-    return found
-
-
-def _diagnose(
+def diagnose(
     a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None]
 ) -> tuple[Diagnosis, Pair]:
     from twinrun.diagnosis.answer import answer
@@ -125,11 +81,3 @@ def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnos
         return diagnosis
     advice = f"To find the line by experiment: {shlex.join(['twinrun', 'blame', *arguments])}"
     return replace(diagnosis, notes=[*diagnosis.notes, advice])
-
-
-def _limits(max_steps: int | None, timeout: float | None) -> Options:
-    from twinrun.recording.options import Options
-
-    if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
-        raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
-    return Options(max_steps, timeout)

@@ -5,6 +5,8 @@ import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from twinrun.errors import TwinrunError
+
 VARIABLE = "TWINRUN_RECORDING"
 PROFILE = "profile.json"  # what a run under the profiler leaves
 STARTUP = Path(__file__).parent / "recorder" / "startup"  # holds the sitecustomize that reads it
@@ -21,6 +23,12 @@ class Options:
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
     profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes
+
+
+def limits_of(max_steps: int | None, timeout: float | None) -> Options:
+    if (max_steps is not None and max_steps < 1) or (timeout is not None and not timeout > 0):
+        raise TwinrunError("max_steps and timeout must be above 0, or None for no limit.")
+    return Options(max_steps, timeout)
 
 
 @dataclass(frozen=True)

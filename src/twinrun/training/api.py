@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from twinrun.common.arguments import StrPath, as_texts
 from twinrun.errors import TwinrunError
-from twinrun.training.arguments import StrPath, as_texts, hydra_app, single_precision, table_overrides
+from twinrun.training.arguments import hydra_app, single_precision, table_overrides
 
 if TYPE_CHECKING:
     from pandas import DataFrame

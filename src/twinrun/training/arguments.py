@@ -1,8 +1,7 @@
-"""What the public functions do alike with their arguments and their caller."""
+"""What train, compare and tune do alike with their arguments and their caller."""
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,25 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from twinrun.common.arguments import StrPath, as_texts
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from twinrun.training.config.app import App
-    from twinrun.training.runs import Run
-
-StrPath = str | os.PathLike[str]
-
-
-def as_texts(arguments: Sequence[Run | StrPath]) -> list[str]:
-    for argument in arguments:
-        if not isinstance(argument, str | os.PathLike):
-            raise TwinrunError(
-                f'A {type(argument).__name__} is no path or setting. Give each setting as one string, as in "seed=1", '
-                "and a DataFrame as data=frame."
-            )
-    return [os.fspath(argument) for argument in arguments]
 
 
 def hydra_app(config_dir: StrPath | None, config_name: str) -> App:

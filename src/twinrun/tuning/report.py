@@ -1,11 +1,14 @@
 """What `twinrun tune` says, and its plot."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from twinrun.common.files import atomic, save_csv, to_json, write_text
+from twinrun.common.page import png, save_page
 from twinrun.common.plots import fit_scale, literal, new_figure
 from twinrun.common.text import columns, paragraph, printable
 from twinrun.settings import spell
@@ -123,3 +126,27 @@ def tuning_figure(tuning: Tuning) -> Figure:
 
 def _span(interval: tuple[float, float]) -> str:
     return f"{interval[0]:+.1%} to {interval[1]:+.1%}"
+
+
+def save_tuning(found: Tuning) -> None:
+    folder, (header, *trials) = Path(found.folder), trial_table(found)
+    write_text(folder / "tune.json", to_json(found))
+    save_csv(folder / "trials.csv", header, trials)
+    picture = png(tuning_figure(found))
+    with atomic(folder / "plot.png") as draft:
+        draft.write_bytes(picture)
+    save_page(
+        folder,
+        picture,
+        command="tune",
+        verdict=found.verdict,
+        answer=answer(found),
+        test_scores=score_table(found),
+        winner=winner_table(found),
+        train_command=found.command,
+        trials=[header, *trials],
+        figure_text="Each trial's validation loss, and the importance of each setting",
+        time_sentence=effort(found),
+        cautions=warnings(found),
+        notes=small_print(found),
+    )

@@ -1,0 +1,54 @@
+"""`twinrun.blame`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twinrun.common.arguments import StrPath, as_texts
+from twinrun.diagnosis.api import diagnose
+from twinrun.errors import TwinrunError
+from twinrun.recording.options import Options, limits_of
+
+if TYPE_CHECKING:
+    from twinrun.blaming.findings import Blame
+    from twinrun.diagnosis.findings import Diagnosis
+    from twinrun.diagnosis.sources import Source
+
+
+def blame(
+    a: StrPath,
+    b: StrPath | None = None,
+    *,
+    rev: str | None = None,
+    out: StrPath | None = None,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    seeds: int | None = None,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    say: Callable[[str], None] | None = None,
+) -> Blame:
+    """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
+    from twinrun.blaming.inquiry import inquire
+    from twinrun.blaming.report import save_blame
+    from twinrun.checkout.variant import at_revisions, of_commands
+    from twinrun.common.files import exclusive, output_folder
+    from twinrun.comparing.design import StudyOptions, check_pattern
+
+    if (b is None) == (rev is None):
+        raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
+    if (metric or higher_is_better) and not seeds:
+        raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
+    limits, study = limits_of(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
+    check_pattern(study)  # so that a slip in the pattern shows now, and not after the trials
+    texts = as_texts([a] if b is None else [a, b])
+    sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
+
+    def quietly(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
+        return diagnose(a, b, folder, limits, lambda text: None)[0]
+
+    with exclusive(folder := output_folder(out, "blame")):
+        save_blame(found := inquire(*sides, folder, limits, study, quietly, say))
+    return found
