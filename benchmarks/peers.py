@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from twinrun.comparing.problems import stack_problems
+from twinrun.kernel.problems import stack_problems
 from twinrun.settings import Settings
 from twinrun.tables.split import make_split
 from twinrun.tables.table import Table

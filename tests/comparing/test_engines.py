@@ -14,11 +14,10 @@ from conftest import ROOT
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from twinrun.comparing import schedules
 from twinrun.comparing.engines import batched, kernel, lightning
 from twinrun.comparing.engines.choice import choose_engine
-from twinrun.comparing.problems import stack_problems
-from twinrun.kernel import draws
+from twinrun.kernel import draws, schedules
+from twinrun.kernel.problems import stack_problems
 from twinrun.kernel.vectors import LANES
 from twinrun.settings import ModelSettings, Settings
 from twinrun.tables.sources import load_table

@@ -17,8 +17,8 @@ from torch.profiler import ProfilerActivity, profile
 from twinrun.comparing import memory
 from twinrun.comparing.engines import batched, scripts
 from twinrun.comparing.engines.choice import choose_engine
-from twinrun.comparing.problems import stack_problems
 from twinrun.errors import TwinrunError
+from twinrun.kernel.problems import stack_problems
 from twinrun.settings import Settings
 from twinrun.tables.sources import load_table
 

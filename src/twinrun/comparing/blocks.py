@@ -13,8 +13,8 @@ from twinrun.comparing.engines.script_scores import ScriptScore
 from twinrun.comparing.engines.scripts import run_seed
 from twinrun.comparing.memory import CPU_BUDGET, GROUP
 from twinrun.comparing.plan import Engine, Plan
-from twinrun.comparing.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.comparing.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
+from twinrun.kernel.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.recording.warm import WarmStarts
 from twinrun.settings import DataSettings, Settings
 from twinrun.tables.sizes import count_weights, layer_sizes

@@ -9,8 +9,6 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from twinrun.comparing.problems import Stack
-from twinrun.comparing.schedules import Schedule
 from twinrun.kernel.draws import Shuffler, draw_masks, next_order
 from twinrun.kernel.matrices import Floats
 from twinrun.kernel.network import (
@@ -25,6 +23,8 @@ from twinrun.kernel.network import (
     clipped_update,
     forward,
 )
+from twinrun.kernel.problems import Stack
+from twinrun.kernel.schedules import Schedule
 from twinrun.kernel.vectors import LANES, Vector, compiled, exp, if_positive, inlined, load, log, store, vector
 
 TOTALS = 5  # the training loss; the validation rows' loss and hits; the test rows' loss and hits

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from twinrun.common.files import to_json
 from twinrun.comparing.blocks import fast_engine
-from twinrun.comparing.problems import Outcomes, Problems, Stack
 from twinrun.comparing.running import run_each
 from twinrun.comparing.store import Scores, stack_curves
+from twinrun.kernel.problems import Outcomes, Problems, Stack
 from twinrun.settings import Settings
 from twinrun.tables.partition import Indices, Partition, partition_rows
 from twinrun.tables.split import Examples, Split, encode_split

@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from twinrun.comparing.engines.kernel import batching_of, lane_groups, start_lanes
 from twinrun.comparing.memory import GROUP, seed_bytes, seeds_at_once
-from twinrun.comparing.problems import Floats, Outcomes, Problems, named_weights
-from twinrun.comparing.schedules import schedule_of
 from twinrun.kernel.draws import next_order
+from twinrun.kernel.problems import Floats, Outcomes, Problems, named_weights
+from twinrun.kernel.schedules import schedule_of
 from twinrun.kernel.vectors import LANES
 from twinrun.settings import Settings
 from twinrun.tables.sizes import count_weights

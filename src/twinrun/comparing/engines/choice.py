@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from twinrun.comparing import schedules
 from twinrun.comparing.memory import check_memory
 from twinrun.comparing.plan import Engine
 from twinrun.errors import TwinrunError
+from twinrun.kernel import schedules
 from twinrun.settings import FILE_SETTINGS, Settings, name_of
 from twinrun.tables.sizes import count_weights, layer_sizes
 from twinrun.tables.table import Table

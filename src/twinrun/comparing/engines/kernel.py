@@ -7,11 +7,11 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from twinrun.comparing.problems import Outcomes, Problems, named_weights
-from twinrun.comparing.schedules import schedule_of
 from twinrun.kernel import draws
 from twinrun.kernel.matrices import Floats
 from twinrun.kernel.network import CHUNK, STRIP, Network, Rule
+from twinrun.kernel.problems import Outcomes, Problems, named_weights
+from twinrun.kernel.schedules import schedule_of
 from twinrun.kernel.training import TOTALS, Batching, Progress, Scratch, train
 from twinrun.kernel.vectors import LANES
 from twinrun.settings import Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twinrun.comparing.problems import Outcomes, Weights
+from twinrun.kernel.problems import Outcomes, Weights
 from twinrun.settings import Settings, Task
 from twinrun.tables.split import Split, make_split
 from twinrun.tables.table import Table
