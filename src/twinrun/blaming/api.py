@@ -34,7 +34,7 @@ def blame(
     from twinrun.blaming.inquiry import inquire
     from twinrun.blaming.report import save_blame
     from twinrun.checkout.variant import at_revisions, of_commands
-    from twinrun.common.files import exclusive, output_folder
+    from twinrun.common.files import claim, output_folder
     from twinrun.comparing.design import StudyOptions, check_pattern
 
     if (b is None) == (rev is None):
@@ -49,6 +49,6 @@ def blame(
     def quietly(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
         return diagnose(a, b, folder, limits, lambda text: None)[0]
 
-    with exclusive(folder := output_folder(out, "blame")):
+    with claim(output_folder(out, "blame")) as folder:
         save_blame(found := inquire(*sides, folder, limits, study, quietly, say))
     return found

@@ -1,6 +1,5 @@
 """The course of a blame: copy the files, run the trials, and say what they prove."""
 
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -17,7 +16,7 @@ from twinrun.blaming.trials import Diagnose, Outcome, Trials, Undone
 from twinrun.checkout.git import commit_that_removed, commit_that_wrote
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant, VariantSource
-from twinrun.common.files import atomic, require_empty
+from twinrun.common.files import atomic, discarded_if_interrupted
 from twinrun.common.progress import progress_bar
 from twinrun.comparing.design import StudyOptions
 from twinrun.errors import listing
@@ -37,16 +36,9 @@ def inquire(
     diagnose: Diagnose,
     say: Callable[[str], None] | None,
 ) -> Blame:
-    require_empty(folder)
     started, changes = time.perf_counter(), Changes(a, b)
-    try:
+    with discarded_if_interrupted(folder, "[ab]"):
         found, guilty = _experiment(changes, folder, limits, diagnose, say)
-    except BaseException as error:
-        # After Ctrl-C, the same command can be run again. After an error, the logs stay.
-        if not isinstance(error, Exception):
-            for side in "ab":
-                shutil.rmtree(folder / side, ignore_errors=True)
-        raise
     if study.seeds:
         found = with_effects(found, changes, guilty, study, say)
     return replace(found, seconds=round(time.perf_counter() - started, 3))

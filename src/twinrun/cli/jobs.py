@@ -13,7 +13,7 @@ from twinrun.tables.table import Table
 from twinrun.training.config.grid import SweepPlan
 from twinrun.training.config.single import RunPlan, run_single
 from twinrun.training.config.stored import code_in_hydra, sets_launcher
-from twinrun.training.config.sweep import Sweep, claim_folder, run_sweep
+from twinrun.training.config.sweep import Sweep, prepare_folder, run_sweep
 from twinrun.training.config.sweep_report import describe_sweep, save_sweep
 from twinrun.training.report import describe_table, summarise_run
 from twinrun.training.runs import RunListener
@@ -37,7 +37,7 @@ def train_sweep(plan: SweepPlan) -> int:
         save_sweep(sweep)
         print(describe_sweep(sweep))
 
-    folder = claim_folder(plan)
+    folder = prepare_folder(plan)
     listener = RunListener(sys.stderr.isatty(), _print_table, on_job=_announce)
     needs_trust = any(foreign_code(job.settings) for job in plan.jobs) or bool(code_in_hydra(plan.jobs[0].hydra))
     overrides = [*filter(sets_launcher, plan.overrides), *["trust=true"] * needs_trust]

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -19,6 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 from twinrun.errors import TwinrunError, shortage
 
 T = TypeVar("T")
+_LOCK = ".lock"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -117,18 +119,27 @@ def output_folder(chosen: str | os.PathLike[str] | None, command: str) -> Path:
     return make_folder(Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{command}"), numbered=True)
 
 
-def require_empty(folder: Path, *own: str) -> None:
-    """The lock does not count, nor do the names in `own`."""
-    if taken := [path.name for path in folder.iterdir() if path.name not in (".lock", *own)]:
+def require_empty(folder: Path, *ignored: str) -> None:
+    if taken := [path.name for path in folder.iterdir() if path.name not in (_LOCK, *ignored)]:
         raise TwinrunError(
             f"{folder} is not empty: it holds {taken[0]}, and nothing is overwritten. Choose another folder with --out."
         )
 
 
+def require_absent(folder: Path, patterns: Sequence[str], option: str = "--out") -> None:
+    """Refuse a folder that holds what a command is about to write. `option` is how the user chooses another."""
+    if taken := [path.name for pattern in patterns for path in folder.glob(pattern)]:
+        raise TwinrunError(f"{folder} already holds {taken[0]}, which this would overwrite. Choose another {option}.")
+
+
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Keep other twinrun processes out of a folder. The system frees the lock if this one is killed."""
-    lock = FileLock(folder / ".lock", timeout=0)
+def claim(folder: Path, check: Callable[[Path], None] | None = require_empty) -> Iterator[Path]:
+    """Create a command's output folder if need be, and keep other twinrun processes out of it during the block.
+
+    `check` runs under the lock, and raises if the command would overwrite something. It is None for a folder that
+    is being continued. The system frees the lock if this process is killed.
+    """
+    lock = FileLock(make_folder(folder) / _LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -136,9 +147,27 @@ def exclusive(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(folder, error) from None
     try:
-        yield
+        if check:
+            check(folder)
+        yield folder
     finally:
         lock.release()
+
+
+@contextmanager
+def discarded_if_interrupted(folder: Path, *patterns: str) -> Iterator[None]:
+    """After Ctrl-C, remove the matching subfolders that the block made, so that the same command can be run again.
+
+    After an error they stay, for their logs.
+    """
+    before = set(folder.iterdir())
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            for path in {path for pattern in patterns for path in folder.glob(pattern)} - before:
+                shutil.rmtree(path, ignore_errors=True)
+        raise
 
 
 def _unwritable(folder: Path, error: OSError) -> TwinrunError:

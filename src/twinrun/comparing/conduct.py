@@ -13,7 +13,7 @@ from twinrun.checkout import scratch
 from twinrun.common.cluster.queue import Lost
 from twinrun.common.cluster.task import Task
 from twinrun.common.cores import available_cores
-from twinrun.common.files import exclusive, require_empty
+from twinrun.common.files import claim, require_empty
 from twinrun.common.progress import progress_bar
 from twinrun.common.signals import Terminated
 from twinrun.comparing.blocks import Tables, Worker
@@ -40,7 +40,7 @@ def conduct(
     """`say` is told about progress; without it, nothing is printed."""
     folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
     threads = threads or (1 if cluster else available_cores())
-    with exclusive(path), advice_to_continue(_resume_command(plan, path, cluster), "seeds", tell):
+    with claim(path, check=None), advice_to_continue(_resume_command(plan, path, cluster), "seeds", tell):
         plan = _claim(folder, plan)
         queue = cluster.queue(path, tell) if cluster else None
         plan = folder.read_plan() if queue else plan  # an earlier command's job may have tried the scripts

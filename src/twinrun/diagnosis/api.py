@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from twinrun.recording.options import Options
     from twinrun.training.runs import Run
 
+_WRITTEN = ("a", "b", "diff.json", "report.html")
+
 
 def diff(
     a: Run | StrPath,
@@ -40,8 +42,7 @@ def diff(
     """
     from twinrun.checkout.scratch import scratch_copy
     from twinrun.checkout.variant import VariantSource, at_revisions
-    from twinrun.common.files import exclusive, output_folder
-    from twinrun.diagnosis.investigate import claimed
+    from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
     from twinrun.diagnosis.page import save_diff
     from twinrun.diagnosis.sources import parse_source
 
@@ -52,7 +53,11 @@ def diff(
     sides: list[Source] = [] if variants else [parse_source(text, trust) for text in texts]
     if len(sides) == 1 and not sides[0].command:
         raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
-    with exclusive(folder := output_folder(out, "diff")), claimed(folder), ExitStack() as copies:
+    with (
+        claim(output_folder(out, "diff"), lambda folder: require_absent(folder, _WRITTEN)) as folder,
+        discarded_if_interrupted(folder, "[ab]", "[ab]-*"),
+        ExitStack() as copies,
+    ):
         if variants:
             scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
             sides = [VariantSource(variant, scratch) for variant in variants]

@@ -1,8 +1,7 @@
 """The course of a diff: record both sides, judge, and rerun as little as the open questions need."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -46,21 +45,6 @@ class Findings:
 def investigate(a: Source, b: Source | None, folder: Path, options: Options, say: Callable[[str], None]) -> Findings:
     """Without `b`, compare `a` with its own rerun."""
     return _Investigation({"A": a, "B": b or a}, folder, options, say).conduct(alone=b is None)
-
-
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """After Ctrl-C the half-made traces go, so that the same command can be run again. After an error, logs stay."""
-    before = set(folder.iterdir())
-    if taken := [name for name in ("a", "b", "diff.json", "report.html") if (folder / name).exists()]:
-        raise TwinrunError(f"{folder} already holds {taken[0]}, and nothing is overwritten. Choose another --out.")
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception):
-            for path in {*folder.glob("[ab]"), *folder.glob("[ab]-*")} - before:
-                shutil.rmtree(path, ignore_errors=True)
-        raise
 
 
 class _Investigation:

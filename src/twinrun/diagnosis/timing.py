@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from twinrun.common.files import claim
 from twinrun.diagnosis.findings import TimedLine, Timing
 from twinrun.recording.command import Command
-from twinrun.recording.launch import empty_folder, run
+from twinrun.recording.launch import run
 from twinrun.recording.options import PROFILE, Options
 from twinrun.recording.trace import Trace
 
@@ -33,7 +34,7 @@ def profiled(timing: Timing, command: Command, folder: Path, options: Options) -
     """Run a command under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
     spec = importlib.util.find_spec("pyinstrument")
     assert spec is not None
-    with empty_folder(folder):
+    with claim(folder):
         run(command, folder, Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin))
     if not (folder / PROFILE).exists():
         return timing

@@ -7,8 +7,9 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
+from twinrun.common.files import claim
 from twinrun.errors import TwinrunError
-from twinrun.recording.launch import conclude, empty_folder
+from twinrun.recording.launch import conclude
 from twinrun.recording.options import Assignment, Options
 from twinrun.recording.recorder.session import Session
 
@@ -18,7 +19,7 @@ def recording(folder: Path) -> Iterator[None]:
     if Session.current:
         raise TwinrunError("This process is being recorded already. Remove the inner twinrun.record().")
     with (
-        empty_folder(folder),
+        claim(folder),
         (folder / "stdout.log").open("w", errors="backslashreplace") as out,
         (folder / "stderr.log").open("w", errors="backslashreplace") as err,
     ):

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from twinrun.common.files import exclusive, make_folder, require_empty
+from twinrun.common.files import claim
 from twinrun.common.signals import child_process
 from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
@@ -50,17 +50,10 @@ def record(
     starter: Starter = cold_start,
 ) -> Trace:
     """Run the command once, into a new or empty folder."""
-    with empty_folder(folder):
+    with claim(folder):
         status = run(command, folder, options, cancel, starter)
         conclude(command.text, folder, status)
     return load(folder)
-
-
-@contextmanager
-def empty_folder(folder: Path) -> Iterator[None]:
-    with exclusive(make_folder(folder)):
-        require_empty(folder)
-        yield
 
 
 def run(

@@ -55,7 +55,7 @@ def sweep(
     """Run a sweep, as `twinrun train -m` does: sweep("optimizer.lr=0.001,0.01"). A failed job raises no error."""
     from twinrun.training.config.command import plan_command
     from twinrun.training.config.grid import SweepPlan
-    from twinrun.training.config.sweep import claim_folder, run_sweep
+    from twinrun.training.config.sweep import prepare_folder, run_sweep
     from twinrun.training.config.sweep_report import save_sweep
     from twinrun.training.runs import RunListener
 
@@ -64,7 +64,7 @@ def sweep(
             hydra_app(config_dir, config_name), [*texts, *_folder_override("hydra.sweep.dir", out)], True
         )
         assert isinstance(plan, SweepPlan)
-        return run_sweep(plan, claim_folder(plan), RunListener(show_bar=progress), save_sweep)
+        return run_sweep(plan, prepare_folder(plan), RunListener(show_bar=progress), save_sweep)
 
 
 def predict(

@@ -16,6 +16,7 @@ from twinrun.tables.sources import STORED_FRAME
 from twinrun.training import result
 
 FORMAT = 1
+LOGS = ("events.out.tfevents.*", "hparams.yaml")  # what TensorBoard's logger writes
 _PACKAGES = ("twinrun", "torch", "lightning", "torchmetrics", "numpy", "scikit-learn", "pandas", "hydra-core")
 
 
@@ -85,11 +86,8 @@ class RunFolder:
             return settings
         return settings.changed({"data.path": str((self.path / STORED_FRAME).absolute())})
 
-    def logs(self) -> list[Path]:
-        return [*self.path.glob("events.out.tfevents.*"), *self.path.glob("hparams.yaml")]
-
     def clear_logs(self) -> None:
-        for file in self.logs():
+        for file in [file for pattern in LOGS for file in self.path.glob(pattern)]:
             file.unlink()
 
     def write_settings(self, settings: Settings) -> None:

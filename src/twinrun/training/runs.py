@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from twinrun.common.files import exclusive, make_folder
+from twinrun.common.files import claim, require_absent
 from twinrun.errors import TwinrunError, describe
 from twinrun.settings import Settings, spell
 from twinrun.tables.sources import load_table
@@ -20,7 +20,7 @@ from twinrun.training.consistency import (
     same_encoding,
 )
 from twinrun.training.devices import choose_device
-from twinrun.training.folder import RunFolder
+from twinrun.training.folder import LOGS, RunFolder
 from twinrun.training.rereading import reread_table
 from twinrun.training.result import LOSS, Result
 
@@ -52,9 +52,8 @@ def start_run(settings: Settings, path: Path, listener: RunListener, result: Res
     split = make_split(table, settings)
     listener.on_table(table)
     check_run(settings, table, split)
-    folder, result = RunFolder(make_folder(path)), result or Result()
-    with exclusive(folder.path):
-        refuse_to_overwrite(folder)
+    folder, result = RunFolder(path), result or Result()
+    with claim(path, refuse_to_overwrite):
         result.describe(table, split)
         settings = folder.keep_frame(settings)
         folder.write_settings(settings)  # from here on, the folder can be resumed
@@ -72,7 +71,7 @@ def resume_run(
 ) -> Run:
     """With `copy_to`, a copy continues, and takes its place in a sweep from `place`."""
     folder, stored = open_run(path, trust, "add trust=true")
-    with exclusive(folder.path):
+    with claim(path, check=None):
         settings = _settings_to_resume(stored, changes)
         choose_device(settings.trainer)
         settings, table = reread_table(folder, settings)
@@ -94,9 +93,8 @@ def resume_run(
             folder.write_settings(settings)
             return _train(folder, settings, split, result, listener)
 
-        copy = RunFolder(make_folder(copy_to))
-        with exclusive(copy.path):
-            refuse_to_overwrite(copy)
+        copy = RunFolder(copy_to)
+        with claim(copy_to, refuse_to_overwrite):
             for file in path.iterdir():
                 if file.is_file() and not file.name.startswith("."):
                     shutil.copyfile(file, copy.path / file.name)
@@ -155,14 +153,12 @@ def _plot(folder: RunFolder, result: Result) -> None:
     save_png(figure, folder.path / "curve.png")
 
 
-def refuse_to_overwrite(folder: RunFolder) -> None:
-    if folder.holds_run or any(path.exists() for path in (folder.best, folder.last, folder.path / "result.json")):
+def refuse_to_overwrite(path: Path) -> None:
+    if any((path / name).exists() for name in ("settings.yaml", "best.ckpt", "last.ckpt", "result.json")):
         raise TwinrunError(
-            f"{folder.path} already holds a run. Choose another hydra.run.dir, or continue it with resume={folder.path}"
+            f"{path} already holds a run. Choose another hydra.run.dir, or continue it with resume={path}"
         )
-    others = (folder.path / name for name in ("encoder.json", "environment.json", "metrics.csv", "curve.png"))
-    if taken := [*folder.logs(), *filter(Path.exists, others)]:
-        raise TwinrunError(f"A run would overwrite {taken[0]}. Choose another hydra.run.dir.")
+    require_absent(path, [*LOGS, "encoder.json", "environment.json", "metrics.csv", "curve.png"], "hydra.run.dir")
 
 
 def _settings_to_resume(stored: Settings, changes: Mapping[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ import numpy as np
 
 from twinrun.common.cluster.queue import Queue
 from twinrun.common.cluster.task import Task
-from twinrun.common.files import exclusive, require_empty
+from twinrun.common.files import claim, require_empty
 from twinrun.common.progress import progress_bar
 from twinrun.comparing.conduct import advice_to_continue
 from twinrun.comparing.memory import check_memory
@@ -55,7 +55,7 @@ def conduct(
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
     resume = ["twinrun", "tune", "--resume", str(path), *["--trust"] * bool(foreign_code(search.start))]
-    with exclusive(path), advice_to_continue(resume + (cluster.flags if cluster else []), "trials", tell):
+    with claim(path, check=None), advice_to_continue(resume + (cluster.flags if cluster else []), "trials", tell):
         search = _claim(folder, search)
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)

@@ -75,7 +75,7 @@ def _claimed(plan: RunPlan) -> Iterator[Path]:
     new_parents = [parent for parent in plan.folder.parents if not parent.exists()]
     is_new = not (plan.folder_chosen and plan.folder.exists())
     folder = make_folder(plan.folder, numbered=not plan.folder_chosen)
-    refuse_to_overwrite(RunFolder(folder))
+    refuse_to_overwrite(folder)
     try:
         yield folder
     except BaseException:

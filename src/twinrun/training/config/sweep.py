@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
-from twinrun.common.files import exclusive, make_folder
+from twinrun.common.files import claim, make_folder
 from twinrun.errors import TwinrunError, describe
 from twinrun.training.config.compose import task_overrides
 from twinrun.training.config.grid import SweepPlan, job_name, varied_values
@@ -49,7 +49,7 @@ class Sweep:
         return best[0] if len(best) == 1 else None
 
 
-def claim_folder(plan: SweepPlan) -> Path:
+def prepare_folder(plan: SweepPlan) -> Path:
     """Make the last checks, which compare's arms have no need of, and then the folder."""
     from twinrun.training.trainer import check_settings
 
@@ -87,7 +87,7 @@ def run_sweep(plan: SweepPlan, folder: Path, listener: RunListener, on_end: Call
         on_end(sweep := Sweep(folder, _collect(plan, folder, lost), plan.jobs[0].request.metric))
         return sweep
 
-    with exclusive(folder):
+    with claim(folder, check=None):
         try:
             plan.composer.app.run(arguments, partial(_run_job, plan.fixed, listener, without_gpu))
         except TwinrunError:  # from the launcher, which could not submit the jobs
