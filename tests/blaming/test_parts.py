@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from twinrun.blaming.changes import Changes
 from twinrun.blaming.search import minimise
+from twinrun.checkout.changes import Changes
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import of_commands
 

@@ -31,8 +31,8 @@ def blame(
     say: Callable[[str], None] | None = None,
 ) -> Blame:
     """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
-    from twinrun.blaming.inquiry import inquire
     from twinrun.blaming.report import save_blame
+    from twinrun.blaming.run import inquire
     from twinrun.checkout.variant import at_revisions, of_commands
     from twinrun.common.files import claim, output_folder
     from twinrun.comparing.design import StudyOptions, check_pattern

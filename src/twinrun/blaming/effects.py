@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun.blaming.changes import Changes
 from twinrun.blaming.findings import Blame
 from twinrun.blaming.proof import Guilty
 from twinrun.blaming.trials import Undone
+from twinrun.checkout.changes import Changes
 from twinrun.comparing.design import StudyOptions
 from twinrun.comparing.statistics import Comparison
 from twinrun.comparing.variants import compare_variants

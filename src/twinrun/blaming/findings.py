@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from twinrun.blaming.edits import ChangeKind
+from twinrun.checkout.edits import ChangeKind
 from twinrun.comparing.statistics import Comparison, Scale
 
 FORMAT = 1

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinrun.blaming.edits import Change, Edit
 from twinrun.blaming.findings import Role
 from twinrun.blaming.search import minimise
 from twinrun.blaming.trials import Outcome, Trials, Undone
+from twinrun.checkout.edits import Change, Edit
 from twinrun.diagnosis.findings import Cause
 from twinrun.recording.records import own_line
 

@@ -8,8 +8,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.blaming.changes import Changes
-from twinrun.blaming.edits import Edit
+from twinrun.checkout.changes import Changes
+from twinrun.checkout.edits import Edit
 from twinrun.checkout.variant import Variant
 from twinrun.diagnosis.findings import Cause, Diagnosis
 from twinrun.diagnosis.sources import Source, TraceSource

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from twinrun.blaming.changes import Changes
-from twinrun.blaming.edits import Change
 from twinrun.blaming.effects import with_effects
 from twinrun.blaming.findings import FORMAT, Blame, Culprit, Verdict
 from twinrun.blaming.proof import Guilty, NotAmongTheChanges, prove
 from twinrun.blaming.trials import Diagnose, Outcome, Trials, Undone
+from twinrun.checkout.changes import Changes
+from twinrun.checkout.edits import Change
 from twinrun.checkout.git import commit_that_removed, commit_that_wrote
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant, VariantSource

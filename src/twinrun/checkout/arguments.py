@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from twinrun.blaming.edits import Edit, Part
+from twinrun.checkout.edits import Edit, Part
 from twinrun.checkout.variant import SCRIPTS
 
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")

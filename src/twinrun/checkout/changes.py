@@ -7,8 +7,8 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinrun.blaming.arguments import argument_parts
-from twinrun.blaming.edits import Change, Edit, Part, changes_in, line_parts, mixture
+from twinrun.checkout.arguments import argument_parts
+from twinrun.checkout.edits import Change, Edit, Part, changes_in, line_parts, mixture
 from twinrun.checkout.git import top_level
 from twinrun.checkout.source import CODE, CONFIGURATION, is_source
 from twinrun.checkout.variant import Variant
