@@ -18,8 +18,8 @@ from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_fo
 from twinrun.common.files import make_folder
 from twinrun.comparing.blocks import Tables, Worker
 from twinrun.comparing.design import StudyOptions, plan_settings
+from twinrun.comparing.parallel import run_seeds
 from twinrun.comparing.plan import Arm
-from twinrun.comparing.running import run_seeds
 from twinrun.comparing.store import StudyFolder
 from twinrun.settings import Settings
 from twinrun.tables.sizes import count_weights, layer_sizes

@@ -10,11 +10,11 @@ from twinrun.cli.options import say
 from twinrun.common.streams import outlive_readers
 from twinrun.errors import TwinrunError
 from twinrun.tables.table import Table
-from twinrun.training.config.grid import SweepPlan
 from twinrun.training.config.single import RunPlan, run_single
-from twinrun.training.config.stored import code_in_hydra, sets_launcher
 from twinrun.training.config.sweep import Sweep, prepare_folder, run_sweep
+from twinrun.training.config.sweep_plan import SweepPlan
 from twinrun.training.config.sweep_report import describe_sweep, save_sweep
+from twinrun.training.config.sweep_resume import code_in_hydra, sets_launcher
 from twinrun.training.report import describe_table, summarise_run
 from twinrun.training.runs import RunListener
 from twinrun.training.trust import foreign_code

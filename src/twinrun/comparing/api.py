@@ -45,11 +45,11 @@ def compare(
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import output_folder
     from twinrun.comparing.blocks import Tables
-    from twinrun.comparing.conduct import conduct
     from twinrun.comparing.design import StudyOptions, plan_to_resume
     from twinrun.comparing.page import save_study
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.store import StudyFolder
+    from twinrun.comparing.study import conduct
     from twinrun.comparing.variants import compare_variants
 
     cluster = Cluster.of(launcher, shards, submitit, threads)
@@ -99,7 +99,7 @@ def _plan(
             "scripts or quoted commands."
         )
     from twinrun.training.config.compose import Composer
-    from twinrun.training.config.grid import plan_arms
+    from twinrun.training.config.sweep_plan import plan_arms
     from twinrun.training.report import describe_table
 
     jobs = plan_arms(Composer(app), texts)

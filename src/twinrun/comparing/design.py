@@ -25,7 +25,7 @@ from twinrun.tables.partition import partition_rows
 from twinrun.tables.split import make_split
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
-from twinrun.training.rereading import reread_table
+from twinrun.training.migration import reread_table
 from twinrun.training.result import HIGHER_IS_BETTER, METRICS
 from twinrun.training.runs import check_run
 from twinrun.training.trust import require_trust

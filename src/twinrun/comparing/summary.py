@@ -14,7 +14,7 @@ from twinrun.errors import listing
 from twinrun.settings import DataSettings, Settings
 from twinrun.tables.partition import partition_rows
 from twinrun.tables.split import encode_split
-from twinrun.tables.suspicions import split_hints
+from twinrun.tables.warnings import split_hints
 from twinrun.training.result import METRICS
 
 _SEEDS_FOR_BASELINE = 20  # each costs the encoding of a split

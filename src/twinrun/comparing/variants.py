@@ -10,11 +10,11 @@ from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant
 from twinrun.common.files import make_folder
 from twinrun.comparing.blocks import Tables
-from twinrun.comparing.conduct import conduct
 from twinrun.comparing.design import StudyOptions, plan_scripts
 from twinrun.comparing.plan import Arm
 from twinrun.comparing.shards import Cluster
 from twinrun.comparing.store import Scores
+from twinrun.comparing.study import conduct
 from twinrun.comparing.summary import Study
 
 

@@ -9,8 +9,8 @@ from twinrun.settings import DataSettings
 from twinrun.tables.binary import read_parquet, read_workbook
 from twinrun.tables.frames import read_frame
 from twinrun.tables.sheet import Hints, Sheet
-from twinrun.tables.summaries import drop_notes, drop_totals
 from twinrun.tables.text import read_text
+from twinrun.tables.totals import drop_notes, drop_totals
 
 
 def read_sheet(source: Path | pd.DataFrame, settings: DataSettings, hints: Hints) -> Sheet:

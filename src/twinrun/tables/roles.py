@@ -14,8 +14,8 @@ from twinrun.settings import DataSettings
 from twinrun.tables.columns import RawColumn
 from twinrun.tables.reader import read_sheet
 from twinrun.tables.sheet import Hints, Sheet
-from twinrun.tables.suspicions import find_warnings
 from twinrun.tables.table import Column, Conventions, Kind, Table
+from twinrun.tables.warnings import find_warnings
 
 FEWEST_ROWS = 4
 MOST_NUMBERED_CLASSES = 10

@@ -54,8 +54,8 @@ def sweep(
 ) -> Sweep:
     """Run a sweep, as `twinrun train -m` does: sweep("optimizer.lr=0.001,0.01"). A failed job raises no error."""
     from twinrun.training.config.command import plan_command
-    from twinrun.training.config.grid import SweepPlan
     from twinrun.training.config.sweep import prepare_folder, run_sweep
+    from twinrun.training.config.sweep_plan import SweepPlan
     from twinrun.training.config.sweep_report import save_sweep
     from twinrun.training.runs import RunListener
 

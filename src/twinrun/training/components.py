@@ -14,9 +14,9 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from twinrun.errors import TwinrunError, shortage, suggest_key
 from twinrun.settings import Component, Settings
-from twinrun.training.home import working_folder
 from twinrun.training.model import build_mlp, build_update_rule
 from twinrun.training.trust import named_code
+from twinrun.training.workdir import working_folder
 
 
 def build_network(inputs: int, outputs: int, settings: Settings) -> nn.Module:

@@ -15,8 +15,8 @@ from twinrun.common.streams import outlive_readers
 from twinrun.tables.sources import load_table
 from twinrun.tables.split import make_split
 from twinrun.training.folder import RunFolder
-from twinrun.training.home import working_folder
 from twinrun.training.result import Result
+from twinrun.training.workdir import working_folder
 
 _PLACE_IN_ANOTHER_JOB = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE"),

@@ -12,7 +12,7 @@ from twinrun.settings import MAX_SEED
 from twinrun.tables.split import make_split
 from twinrun.training.fit import fit_in_memory
 from twinrun.training.folder import RunFolder
-from twinrun.training.rereading import reread_table
+from twinrun.training.migration import reread_table
 from twinrun.training.result import Result
 
 

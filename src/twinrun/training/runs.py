@@ -21,7 +21,7 @@ from twinrun.training.consistency import (
 )
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import LOGS, RunFolder
-from twinrun.training.rereading import reread_table
+from twinrun.training.migration import reread_table
 from twinrun.training.result import LOSS, Result
 
 

@@ -40,9 +40,9 @@ def tune(
     from twinrun.common.files import output_folder
     from twinrun.comparing.shards import Cluster
     from twinrun.training.report import describe_table
-    from twinrun.tuning.conduct import conduct
     from twinrun.tuning.design import check_limit, plan_search, plan_to_resume
     from twinrun.tuning.report import save_tuning
+    from twinrun.tuning.search import conduct
 
     check_limit(seconds, trials)
     cluster = Cluster.of(launcher, shards, submitit, threads)

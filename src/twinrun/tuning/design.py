@@ -11,7 +11,7 @@ from twinrun.errors import TwinrunError
 from twinrun.tables.split import checked_partition, make_split
 from twinrun.tables.table import Table
 from twinrun.training.config.app import App
-from twinrun.training.config.stored import search_path
+from twinrun.training.config.sweep_resume import search_path
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import LOSS
 from twinrun.training.runs import check_run

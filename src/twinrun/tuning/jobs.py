@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from twinrun.common.files import to_json
 from twinrun.comparing.blocks import fast_engine
-from twinrun.comparing.running import run_each
+from twinrun.comparing.parallel import run_each
 from twinrun.comparing.store import Scores, stack_curves
 from twinrun.kernel.problems import Outcomes, Problems, Stack
 from twinrun.settings import Settings

@@ -12,8 +12,8 @@ from twinrun.errors import TwinrunError
 from twinrun.settings import ModelSettings, OptimizerSettings, Settings
 from twinrun.training.config.app import App
 from twinrun.training.config.compose import DIRECTIONS, Composer, as_job, settings_from
-from twinrun.training.config.grid import first_values
 from twinrun.training.config.overrides import key_of, protect
+from twinrun.training.config.sweep_plan import first_values
 
 TEST_SIZE = 0.2
 MOST_CHOICES = 100

@@ -17,10 +17,10 @@ from twinrun.training.ensemble import Members, StoredEnsemble
 from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
 from twinrun.tuning.jobs import encoded_as
-from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Trial, Tuning
 from twinrun.tuning.sampling import importance
 from twinrun.tuning.space import Space
+from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
 from twinrun.tuning.store import FORMAT, START, Search, SearchFolder
 
 _LATE = 1.1  # of the time limit

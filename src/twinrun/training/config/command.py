@@ -6,14 +6,14 @@ from pathlib import Path
 from hydra.types import RunMode
 
 from twinrun.errors import TwinrunError
-from twinrun.training.config.advice import advice
 from twinrun.training.config.app import App
 from twinrun.training.config.compose import Composer, read_values
-from twinrun.training.config.grid import SweepPlan, plan_sweep
+from twinrun.training.config.messages import advice
 from twinrun.training.config.overrides import key_of, protect
 from twinrun.training.config.request import is_trusted
 from twinrun.training.config.single import RunPlan, plan_run
-from twinrun.training.config.stored import holds_sweep, plan_stored_sweep, sets_launcher
+from twinrun.training.config.sweep_plan import SweepPlan, plan_sweep
+from twinrun.training.config.sweep_resume import holds_sweep, plan_stored_sweep, sets_launcher
 
 
 def plan_command(app: App, typed: Sequence[str], multirun: bool) -> RunPlan | SweepPlan:

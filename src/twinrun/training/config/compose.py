@@ -13,10 +13,10 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
-from twinrun.training.config.advice import advice
 from twinrun.training.config.app import App, own_hydra
+from twinrun.training.config.messages import advice
 from twinrun.training.config.overrides import protect
-from twinrun.training.home import working_folder
+from twinrun.training.workdir import working_folder
 
 # Keys that direct a command, and are no part of the run that it makes.
 DIRECTIONS = ("resume", "trust", "optimized_metric")

@@ -16,9 +16,9 @@ from twinrun.settings import Settings
 from twinrun.tables.table import Table
 from twinrun.training.config.compose import settings_from, settings_tree, task_overrides
 from twinrun.training.config.overrides import key_of
-from twinrun.training.home import working_folder
 from twinrun.training.result import HIGHER_IS_BETTER, LOSS, METRICS, Result
 from twinrun.training.runs import Run, RunListener, resume_run, start_run
+from twinrun.training.workdir import working_folder
 
 _OF_THE_POSTS_EXPERIMENTS = ("data.loader", "data.shuffle", "data.passes_per_epoch")
 

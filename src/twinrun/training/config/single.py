@@ -9,8 +9,8 @@ from omegaconf import DictConfig
 
 from twinrun.common.files import make_folder
 from twinrun.errors import TwinrunError
-from twinrun.training.config.advice import advice
 from twinrun.training.config.compose import Composer, as_job
+from twinrun.training.config.messages import advice
 from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.request import Request, score_of
 from twinrun.training.folder import RunFolder

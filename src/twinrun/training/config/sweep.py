@@ -14,9 +14,9 @@ from omegaconf import DictConfig
 from twinrun.common.files import claim, make_folder
 from twinrun.errors import TwinrunError, describe
 from twinrun.training.config.compose import task_overrides
-from twinrun.training.config.grid import SweepPlan, job_name, varied_values
 from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.request import Request, score_of
+from twinrun.training.config.sweep_plan import SweepPlan, job_name, varied_values
 from twinrun.training.devices import MissingDevice
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import HIGHER_IS_BETTER, Result, Status

@@ -2,9 +2,9 @@
 
 from twinrun.common.files import save_csv
 from twinrun.common.text import columns, paragraph
-from twinrun.training.config.grid import job_name
 from twinrun.training.config.request import score_of
 from twinrun.training.config.sweep import Sweep
+from twinrun.training.config.sweep_plan import job_name
 from twinrun.training.report import NAMES
 from twinrun.training.result import LOSS, METRICS
 

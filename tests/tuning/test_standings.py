@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twinrun.tuning.race import Standings, losses_at_others_best_epoch
+from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
 
 
 def test_noise_in_a_curve_earns_nothing():

@@ -13,8 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings, spell
-from twinrun.training.config.advice import advice
 from twinrun.training.config.compose import DIRECTIONS, Composer, as_job, sweep_folder
+from twinrun.training.config.messages import advice
 from twinrun.training.config.overrides import key_of, literal, protect
 from twinrun.training.config.request import Request
 

@@ -18,8 +18,8 @@ from twinrun.common.progress import progress_bar
 from twinrun.common.signals import Terminated
 from twinrun.comparing.blocks import Tables, Worker
 from twinrun.comparing.engines.script_scores import names_a_loss
+from twinrun.comparing.parallel import run_seeds
 from twinrun.comparing.plan import Plan
-from twinrun.comparing.running import run_seeds
 from twinrun.comparing.shards import Cluster, Shardable, run_shards
 from twinrun.comparing.store import Scores, StudyFolder
 from twinrun.comparing.summary import Study, summarise

@@ -12,8 +12,8 @@ from twinrun.errors import TwinrunError
 from twinrun.tables.sources import STORED_FRAME
 from twinrun.training.config.app import App
 from twinrun.training.config.compose import Composer
-from twinrun.training.config.grid import SweepPlan, plan_sweep
 from twinrun.training.config.overrides import key_of, literal
+from twinrun.training.config.sweep_plan import SweepPlan, plan_sweep
 from twinrun.training.consistency import contradiction, first_change, open_run
 from twinrun.training.folder import RunFolder
 from twinrun.training.trust import foreign_code, refuse_code

@@ -15,9 +15,9 @@ from twinrun.common.cluster.queue import Queue
 from twinrun.common.cluster.task import Task
 from twinrun.common.files import claim, require_empty
 from twinrun.common.progress import progress_bar
-from twinrun.comparing.conduct import advice_to_continue
 from twinrun.comparing.memory import check_memory
 from twinrun.comparing.shards import Cluster, Shardable, run_shards
+from twinrun.comparing.study import advice_to_continue
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.tables.partition import Partition, partition_rows
@@ -30,10 +30,10 @@ from twinrun.training.trust import foreign_code
 from twinrun.tuning.budget import Budget
 from twinrun.tuning.design import with_limit
 from twinrun.tuning.jobs import Job, Runner, encoded_as
-from twinrun.tuning.race import Standings, losses_at_others_best_epoch
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
 from twinrun.tuning.space import Point, Space
+from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
 from twinrun.tuning.store import START, Search, SearchFolder
 from twinrun.tuning.summary import summarise
 
