@@ -15,6 +15,7 @@ import twinrun
         ("twinrun.data.encoder.Encoder", "twinrun.tables.encoder.Encoder"),
         ("twinrun.study.statistics.Comparison", "twinrun.Comparison"),
         ("twinrun.config.sweep.Sweep", "twinrun.Sweep"),
+        ("twinrun.training.checkpointing.OneFileCheckpoint", "twinrun.training.callbacks.OneFileCheckpoint"),
         ("twinrun.api.train", "twinrun.train"),
         ("twinrun.training.module.TabularModule", "twinrun.TabularModule"),
     ],

@@ -11,6 +11,7 @@ _MOVED = {
     "api": "",
     "cluster": ".common.cluster",
     "config": ".training.config",
+    "config.grid": ".training.config.sweep_plan",
     "config.space": ".tuning.space",
     "data": ".tables",
     "model": ".training.model",
@@ -18,6 +19,7 @@ _MOVED = {
     "study.kernel": ".kernel",
     "trace": ".recording",
     "trace.recording": ".recording.recorder",
+    "training.checkpointing": ".training.callbacks",
     **{name: f".common.{name}" for name in ("cores", "files", "plots", "progress", "signals", "streams", "trees")},
 }
 

@@ -1,5 +1,7 @@
 """Read a pandas DataFrame, and store one so that it reads the same again."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 from twinrun.tables.cells import clean
 from twinrun.tables.sheet import Hints, Sheet, check_size, unique_names
+
+# What pandas would make of a file's column. A code such as 007 stays text.
+_SPELLINGS = {"bool": r"(?i:true|false)", "int64": r"-?(0|[1-9]\d{0,17})", "float64": r"-?(0|[1-9]\d{0,14})(\.\d+)?"}
 
 
 def read_frame(frame: pd.DataFrame, settings: DataSettings, hints: Hints) -> Sheet:
@@ -46,6 +51,15 @@ def frame_sheet(frame: pd.DataFrame, path: Path, hints: Hints) -> Sheet:
     dtypes = {name: _dtype(column) for name, column in zip(names, columns, strict=True)}
     lines = np.arange(1, len(frame) + 1)
     return Sheet(path, names, list(map(_cells, columns)), lines, decimal=hints.decimal, dtypes=dtypes)
+
+
+def typed_labels(labels: Sequence[str], dtype: str) -> NDArray[Any]:
+    """`dtype` is that of the target's column. A text file has none, and then the labels' spelling decides."""
+    fitting = (name for name, spelling in _SPELLINGS.items() if all(re.fullmatch(spelling, own) for own in labels))
+    dtype = dtype or next(fitting, "str")
+    if dtype == "bool":
+        return np.array([label.casefold() == "true" for label in labels])
+    return np.array(labels, object) if dtype == "str" else np.array(labels).astype(dtype)
 
 
 def _storable(frame: pd.DataFrame) -> pd.DataFrame:

@@ -16,8 +16,7 @@ from twinrun.common.signals import deferred_signals
 from twinrun.errors import TwinrunError, describe
 from twinrun.settings import Settings
 from twinrun.tables.split import Split
-from twinrun.training.callbacks import Diverged, ExactResume, History, StopWhenDue
-from twinrun.training.checkpointing import best_checkpoint, last_checkpoint
+from twinrun.training.callbacks import Diverged, ExactResume, History, StopWhenDue, best_checkpoint, last_checkpoint
 from twinrun.training.checkpoints import read_checkpoint
 from twinrun.training.consistency import origin_of
 from twinrun.training.datamodule import TabularDataModule

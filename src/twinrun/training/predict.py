@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import FILE_SETTINGS, Settings
 from twinrun.tables.encoder import ColumnEncoder, Encoder, label_key
-from twinrun.tables.labels import typed_labels
+from twinrun.tables.frames import typed_labels
 from twinrun.tables.matching import MatchedSheet
 from twinrun.tables.table import Column
 from twinrun.training.checkpoints import read_checkpoint

@@ -22,8 +22,7 @@ from twinrun.errors import TwinrunError, suggest
 from twinrun.settings import Settings, Task
 from twinrun.tables.split import Split
 from twinrun.training import components
-from twinrun.training.callbacks import RunProgressBar
-from twinrun.training.checkpointing import AtomicCheckpointIO
+from twinrun.training.callbacks import AtomicCheckpointIO, RunProgressBar
 from twinrun.training.devices import choose_device
 from twinrun.training.logs import build_loggers
 from twinrun.training.result import LOSS, METRICS
