@@ -16,16 +16,16 @@ from twinrun.comparing.blocks import Tables
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.comparing.engines.script_scores import compile_metric, names_a_gain
 from twinrun.comparing.engines.scripts import is_run
-from twinrun.comparing.plan import Arm, Plan, Score, same_input
+from twinrun.comparing.migration import same_input
+from twinrun.comparing.plan import Arm, Plan, Score
 from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
 from twinrun.settings import MAX_SEED
 from twinrun.tables.partition import partition_rows
 from twinrun.tables.split import make_split
-from twinrun.training.consistency import open_run
+from twinrun.training.consistency import open_run, reread_table
 from twinrun.training.folder import RunFolder
-from twinrun.training.migration import reread_table
 from twinrun.training.result import HIGHER_IS_BETTER, METRICS
 from twinrun.training.runs import check_run
 from twinrun.training.trust import require_trust

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from twinrun.comparing.migration import same_input
 from twinrun.recording.command import Command
 from twinrun.settings import Settings
 
@@ -49,8 +50,3 @@ class Plan:
         free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu", "digests")
         aligned = replace(earlier, **{name: getattr(self, name) for name in free})
         return aligned == self and all(map(same_input, earlier.digests, self.digests))
-
-
-def same_input(then: str, now: str) -> bool:
-    """A command has one digest for each of its scripts, with colons between. twinrun 0.1 stored only the first."""
-    return then in (now, now.partition(":")[0])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.common.files import atomic, from_json, read_document, to_json, write_text
+from twinrun.comparing.migration import upgraded_part
 from twinrun.comparing.plan import FORMAT, Plan
 from twinrun.errors import TwinrunError
 
@@ -33,9 +34,6 @@ class Scores:
         columns = {name: getattr(self, name)[:, wanted] for name in BY_ARM_AND_SEED}
         curves = [own[: wanted.sum()] for own in self.curves]
         return Scores(self.seeds[wanted], curves=curves, **columns) if wanted.any() else None
-
-    def could_be_of(self, plan: Plan) -> bool:
-        return len(self.final) == len(plan.arms) and int(self.seeds[0]) >= plan.first_seed
 
     @staticmethod
     def join(parts: list["Scores"]) -> "Scores":
@@ -75,8 +73,8 @@ class StudyFolder:
         for origin, part in self.origins().items():
             if origin:
                 agrees &= (earlier := from_json(origin, Plan)) is not None and plan.continues(earlier)
-            else:  # a part of twinrun 0.1 does not say where it came from
-                agrees &= part.could_be_of(plan)
+            else:  # only its shape can be checked
+                agrees &= len(part.final) == len(plan.arms) and int(part.seeds[0]) >= plan.first_seed
         if not agrees:
             raise TwinrunError(
                 f"{path} was edited, or is another study's: it does not fit the rest of its folder. "
@@ -117,7 +115,7 @@ class StudyFolder:
 def _read_part(path: Path) -> tuple[str, Scores]:
     try:
         with np.load(path, allow_pickle=False) as part:
-            stored = {"test": np.full_like(part["final"], np.nan), "origin": np.bytes_(), **part}  # new since 0.1
+            stored = upgraded_part(part)
         columns = {name: stored[name] for name in BY_ARM_AND_SEED}
         curves = [stored[f"curves{arm}"] for arm in range(len(stored["final"]))]
         return stored["origin"].item().decode(), Scores(stored["seeds"], curves=curves, **columns)

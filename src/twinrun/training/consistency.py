@@ -4,6 +4,8 @@ The checkpoints are the witnesses: they have checksums, and record the settings 
 """
 
 import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,14 @@ from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings, spell
 from twinrun.tables.encoder import Encoder
+from twinrun.tables.sources import load_table
+from twinrun.tables.table import Table
 from twinrun.training.folder import RunFolder
+from twinrun.training.migration import REREADING, fits_format_1, older_readings, recorded_origin
 from twinrun.training.result import Result
 from twinrun.training.trust import require_trust
 
 CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path", "data.num_workers")
-# Resuming may change these too, to read a table as an older twinrun did. The table's digest guards them.
-REREADING = ("data.totals", "data.sheet", "data.numeric", "data.categorical", "data.dates")
 
 
 def open_run(path: Path, trust: bool, how: str) -> tuple[RunFolder, Settings]:
@@ -30,23 +33,43 @@ def open_run(path: Path, trust: bool, how: str) -> tuple[RunFolder, Settings]:
     settings = folder.read_settings()
     require_trust(settings, trust, path, how)
     folder.read_environment()
-    result = folder.read_result() if (path / "result.json").exists() else Result()
-    encoder = folder.read_encoder() if (path / "encoder.json").exists() else None
+    result = folder.result_so_far()
+    encoder = folder.read_encoder() if folder.has_encoder else None
     checkpoints = {file: read_checkpoint(file, trust) for file in (folder.last, folder.best) if file.exists()}
     for file, checkpoint in checkpoints.items():
-        own = checkpoint.get("hyper_parameters")
-        if own is None:
+        if "hyper_parameters" not in checkpoint:
             raise TwinrunError(f"{file} is no run's checkpoint. Restore it from a copy, or train again.")
-        origin = checkpoint.get("origin") or own  # format 1 has the settings among its hyperparameters
+        origin = recorded_origin(checkpoint)
         if "settings" in origin and (change := first_change(Settings.parse(origin["settings"]), settings)):
             raise contradiction(path / "settings.yaml", file, change)
-        if encoder and not _made_with(encoder, own, origin.get("encoding")):
+        if encoder and not made_with(encoder, origin, checkpoint["hyper_parameters"]):
             raise contradiction(path / "encoder.json", file, "The columns are encoded differently")
     if encoder and result.data.digest and not _describes(result, encoder):
         raise contradiction(path / "encoder.json", path / "result.json", "They name other columns or classes")
     if result.status == "completed":
         _check_result(folder, result, settings, checkpoints)
     return folder, settings
+
+
+def reread_table(
+    folder: RunFolder, settings: Settings, read: Callable[[Settings], Table] = lambda own: load_table(own.data)
+) -> tuple[Settings, Table]:
+    """Read a stored run's table to the values that it trained on, and return it with the settings that did so."""
+    digest = folder.result_so_far().data.digest
+    try:
+        table = read(settings)
+        if digest in ("", table.digest):
+            return settings, table
+        raise TwinrunError(
+            f"The table {settings.data.path} has changed since the run began. "
+            "Restore the original, point data.path at a copy of it, or start a new run."
+        )
+    except TwinrunError:
+        for older in older_readings(settings, folder.read_encoder()) if folder.has_encoder else ():
+            with suppress(TwinrunError):
+                if (table := read(older)).digest == digest:
+                    return older, table
+        raise
 
 
 def origin_of(settings: Settings, encoder: Encoder) -> dict[str, Any]:
@@ -65,6 +88,12 @@ def same_encoding(encoder: Encoder, recorded: list[dict[str, Any]]) -> bool:
     own = encoding_of(encoder)
     pairs = zip(own, recorded, strict=True)
     return len(own) == len(recorded) and all(_close(now.get(key), then[key]) for now, then in pairs for key in then)
+
+
+def made_with(encoder: Encoder, origin: Mapping[str, Any], hyperparameters: Mapping[str, Any]) -> bool:
+    """Whether the model with this origin and these hyperparameters was trained with this encoder."""
+    recorded = origin.get("encoding")
+    return same_encoding(encoder, recorded) if recorded else fits_format_1(encoder, hyperparameters)
 
 
 def first_change(then: Settings, now: Settings, free: tuple[str, ...] = ()) -> str | None:
@@ -86,13 +115,6 @@ def _close(a: object, b: object) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_close, a, b))
     return math.isclose(a, b, abs_tol=1e-12) if isinstance(a, float) and isinstance(b, float) else a == b
-
-
-def _made_with(encoder: Encoder, hyperparameters: dict[str, Any], encoding: list[dict[str, Any]] | None) -> bool:
-    if encoding:
-        return same_encoding(encoder, encoding)
-    recorded = [hyperparameters[key] for key in ("inputs", "outputs", "target_scale")]
-    return _close([encoder.inputs, encoder.outputs, encoder.target.scale], recorded)
 
 
 def _describes(result: Result, encoder: Encoder) -> bool:

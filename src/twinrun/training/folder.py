@@ -5,8 +5,10 @@ import shutil
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from typing import Annotated, Any
 
 import yaml
+from pydantic import BeforeValidator
 
 from twinrun.common.files import atomic, plain, read_document, to_json, write_text
 from twinrun.errors import TwinrunError
@@ -20,10 +22,17 @@ LOGS = ("events.out.tfevents.*", "hparams.yaml")  # what TensorBoard's logger wr
 _PACKAGES = ("twinrun", "torch", "lightning", "torchmetrics", "numpy", "scikit-learn", "pandas", "hydra-core")
 
 
+def _whole(settings: Any) -> Any:
+    """A file that is cut short lacks its last key: `format` today, and trainer.devices in twinrun 0.1."""
+    if "devices" not in settings["trainer"]:
+        raise TwinrunError("The settings are cut short.")
+    return settings
+
+
 @dataclass(frozen=True)
 class _StoredSettings:
-    settings: Settings
-    format: int = FORMAT  # it comes last, so that a file which is cut short lacks it
+    settings: Annotated[Settings, BeforeValidator(_whole)]
+    format: int = FORMAT
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,10 @@ class RunFolder:
         return (self.path / "settings.yaml").is_file()
 
     @property
+    def has_encoder(self) -> bool:
+        return (self.path / "encoder.json").exists()
+
+    @property
     def best(self) -> Path:
         return self.path / "best.ckpt"
 
@@ -66,11 +79,7 @@ class RunFolder:
         return self.path / "last.ckpt"
 
     def read_settings(self) -> Settings:
-        file = self.path / "settings.yaml"
-        settings = read_document(file, _StoredSettings, FORMAT).settings
-        # twinrun 0.1 has `format` first, and trainer.devices last.
-        if "devices" not in yaml.safe_load(file.read_text(encoding="utf-8"))["settings"].get("trainer", {}):
-            raise TwinrunError(f"{file} is damaged (it is cut short). Restore it from a copy, or run again.")
+        settings = read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
         return self.with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
 
     def keep_frame(self, settings: Settings) -> Settings:
@@ -96,6 +105,10 @@ class RunFolder:
 
     def read_result(self) -> result.Result:
         return read_document(self.path / "result.json", result.Result, result.FORMAT)
+
+    def result_so_far(self) -> result.Result:
+        """Return an empty Result for a run that has written none yet."""
+        return self.read_result() if (self.path / "result.json").exists() else result.Result()
 
     def write_result(self, outcome: result.Result) -> None:
         write_text(self.path / "result.json", to_json(outcome))

@@ -1,51 +1,44 @@
-"""Read a stored run's table to the very values that it trained on."""
+"""Open the runs of twinrun 0.1, whose checkpoints have format 1 and whose table reader made other guesses."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import math
+from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
-from twinrun.tables.sources import load_table
-from twinrun.tables.table import Table
-from twinrun.training.folder import RunFolder
+from twinrun.tables.encoder import Encoder
 
-_NAMES_OF_KIND = {"numeric": "numeric", "categorical": "categorical", "date": "dates"}
-
-
-def reread_table(
-    folder: RunFolder, settings: Settings, read: Callable[[Settings], Table] = lambda own: load_table(own.data)
-) -> tuple[Settings, Table]:
-    """Return the table, with the settings that read it so. The run's digest shows which those are."""
-    digest = folder.read_result().data.digest if (folder.path / "result.json").exists() else ""
-    try:
-        table = read(settings)
-        if digest in ("", table.digest):
-            return settings, table
-        raise TwinrunError(
-            f"The table {settings.data.path} has changed since the run began. "
-            "Restore the original, point data.path at a copy of it, or start a new run."
-        )
-    except TwinrunError:
-        for older in _older_readings(folder, settings):
-            with suppress(TwinrunError):
-                if (table := read(older)).digest == digest:
-                    return older, table
-        raise
+_SETTING_OF_KIND = {"numeric": "data.numeric", "categorical": "data.categorical", "date": "data.dates"}
+# The settings that `older_readings` changes. Resuming stores them, so settings.yaml may differ from a checkpoint there.
+REREADING = ("data.totals", "data.sheet", *_SETTING_OF_KIND.values())
 
 
-def _older_readings(folder: RunFolder, settings: Settings) -> Iterator[Settings]:
-    """twinrun 0.1 missed some totals, took a Parquet file's index for a feature, and could choose a hidden sheet."""
+def older_readings(settings: Settings, encoder: Encoder) -> Iterator[Settings]:
+    """Yield settings with which today's reader may read the table as twinrun 0.1 did.
+
+    That version missed some totals, took a Parquet file's index for a feature, and could choose a hidden sheet.
+    """
     from twinrun.tables.binary import sheet_names
 
-    if settings.data.path is None or not (folder.path / "encoder.json").exists():
+    if settings.data.path is None:
         return
-    named: dict[str, Any] = {f"data.{key}": [] for key in _NAMES_OF_KIND.values()}
-    for feature in folder.read_encoder().features:
-        named[f"data.{_NAMES_OF_KIND[feature.kind]}"].append(feature.name)
+    named: dict[str, Any] = {key: [] for key in _SETTING_OF_KIND.values()}
+    for feature in encoder.features:
+        named[_SETTING_OF_KIND[feature.kind]].append(feature.name)
     sheets = [{"data.sheet": name} for name in sheet_names(Path(settings.data.path))]
     for totals, columns in product(({}, {"data.totals": "keep"}), ({}, *(sheets or [named]))):
         if changes := totals | columns:
             yield settings.changed(changes)
+
+
+def recorded_origin(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a checkpoint's `origin`. Format 1 has none, but has the `settings` among its hyperparameters."""
+    origin: Mapping[str, Any] = checkpoint.get("origin") or checkpoint["hyper_parameters"]
+    return origin
+
+
+def fits_format_1(encoder: Encoder, hyperparameters: Mapping[str, Any]) -> bool:
+    """Whether an encoder agrees with all that format 1 records of one: the model's sizes and the target's scale."""
+    same_sizes = (encoder.inputs, encoder.outputs) == (hyperparameters["inputs"], hyperparameters["outputs"])
+    return same_sizes and math.isclose(encoder.target.scale, hyperparameters["target_scale"], abs_tol=1e-12)

@@ -1,6 +1,5 @@
 """The LightningModule: a network, its loss, its scores and its optimizer."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,7 +13,7 @@ from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.tables.encoder import Encoder
 from twinrun.training.components import build_network, build_optimizer, build_scheduler
-from twinrun.training.consistency import encoding_of, same_encoding
+from twinrun.training.consistency import encoding_of, made_with
 from twinrun.training.datamodule import TabularDataModule
 from twinrun.training.loaders import Batch
 from twinrun.training.metrics import MeanLoss, scores_for, set_scale
@@ -83,7 +82,7 @@ class TabularModule(LightningModule):
                 raise TwinrunError(f"This table needs TabularModule(inputs={data.inputs}, outputs={data.outputs}).")
             if stage == "fit":
                 self.origin = self.origin | {"encoding": encoding_of(data.split.encoder)}
-            elif not self._was_trained_with(data.split.encoder):
+            elif not self._accepts(data.split.encoder):
                 raise TwinrunError(
                     "This DataModule scales or encodes the columns otherwise than the one that the model was trained "
                     "with. Give it the same table, seed and settings; for new rows, use twinrun.predict."
@@ -93,11 +92,9 @@ class TabularModule(LightningModule):
             self.class_weights = self.train_loss.class_weights = self.val_loss.class_weights = data.class_weights
         set_scale(self, self.hparams["target_scale"])
 
-    def _was_trained_with(self, encoder: Encoder) -> bool:
-        if "encoding" in self.origin:
-            return same_encoding(encoder, self.origin["encoding"])
-        scale = self.hparams["target_scale"]  # all that format 1 records. It is 1 for a new model
-        return bool(scale == 1 or math.isclose(scale, encoder.target.scale))
+    def _accepts(self, encoder: Encoder) -> bool:
+        is_new = "encoding" not in self.origin and self.hparams["target_scale"] == 1
+        return is_new or made_with(encoder, self.origin, self.hparams)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.mlp(x)

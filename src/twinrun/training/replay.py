@@ -10,9 +10,9 @@ from pathlib import Path
 
 from twinrun.settings import MAX_SEED
 from twinrun.tables.split import make_split
+from twinrun.training.consistency import reread_table
 from twinrun.training.fit import fit_in_memory
 from twinrun.training.folder import RunFolder
-from twinrun.training.migration import reread_table
 from twinrun.training.result import Result
 
 

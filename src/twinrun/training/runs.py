@@ -17,11 +17,11 @@ from twinrun.training.consistency import (
     contradiction,
     encoding_of,
     open_run,
+    reread_table,
     same_encoding,
 )
 from twinrun.training.devices import choose_device
 from twinrun.training.folder import LOGS, RunFolder
-from twinrun.training.migration import reread_table
 from twinrun.training.result import LOSS, Result
 
 
@@ -76,10 +76,9 @@ def resume_run(
         choose_device(settings.trainer)
         settings, table = reread_table(folder, settings)
         split = make_split(table, settings)
-        result = folder.read_result() if (path / "result.json").exists() else Result()
-        file = path / "encoder.json"
-        if file.exists() and not same_encoding(folder.read_encoder(), encoding_of(split.encoder)):
-            raise contradiction(file, Path(table.name), "The columns are encoded differently")
+        result = folder.result_so_far()
+        if folder.has_encoder and not same_encoding(folder.read_encoder(), encoding_of(split.encoder)):
+            raise contradiction(path / "encoder.json", Path(table.name), "The columns are encoded differently")
         _check_checkpoints(folder, result, settings, trust)
         in_place = copy_to is None or copy_to.resolve() == path.resolve()
         if in_place and result.status == "completed" and settings == stored and (path / "curve.png").exists():
