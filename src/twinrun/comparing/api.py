@@ -49,7 +49,7 @@ def compare(
     from twinrun.comparing.page import save_study
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.store import StudyFolder
-    from twinrun.comparing.study import conduct
+    from twinrun.comparing.study import run_study
     from twinrun.comparing.variants import compare_variants
 
     cluster = Cluster.of(launcher, shards, submitit, threads)
@@ -71,7 +71,7 @@ def compare(
             plan, out = plan_to_resume(Path(resume), options, tables), resume
         require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
         with single_precision():
-            study, scores = conduct(plan, output_folder(out, "compare"), tables, threads, cluster, say)
+            study, scores = run_study(plan, output_folder(out, "compare"), tables, threads, cluster, say)
     save_study(study, scores)
     return study
 

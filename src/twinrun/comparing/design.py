@@ -139,9 +139,9 @@ def check_pattern(options: StudyOptions) -> None:
 
 def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
     """The earlier seeds must have seen the same tables and scripts as the later ones will."""
-    if not StudyFolder(path).holds_study:
-        raise TwinrunError(f"{path} holds no study. Give the folder that `twinrun compare` printed.")
-    plan = StudyFolder(path).read_plan()
+    folder = StudyFolder(path)
+    folder.require_plan()
+    plan = folder.read_plan()
     if options.engine not in ("auto", plan.engine) or options.metric not in (None, plan.metric):
         raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
     if options.higher_is_better and not plan.higher_is_better:
@@ -159,8 +159,7 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
             require_trust(settings, options.trust, path, "add --trust")
         now = tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")
         if not same_input(digest, now):
-            what = arm.settings.data.path if arm.settings else arm.command
-            raise TwinrunError(f"{what} has changed since the study began. Restore it, or start a new study.")
+            raise folder.changed_input(arm.settings.data.path if arm.settings else arm.command)
     changes: dict[str, Any] = {"seed_count": options.seeds, "score": options.score, "margin": options.margin}
     return _check_auc(replace(plan, **{name: value for name, value in changes.items() if value}), tables)
 

@@ -2,16 +2,18 @@
 
 import uuid
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.common.files import atomic, from_json, read_document, to_json, write_text
+from twinrun.checkout import scratch
+from twinrun.common.files import atomic, from_json, read_document, require_empty
 from twinrun.comparing.migration import upgraded_part
 from twinrun.comparing.plan import FORMAT, Plan
+from twinrun.comparing.resuming import ResumableFolder
 from twinrun.errors import TwinrunError
 
 SEEDS_WITH_CURVES = 1000  # enough for smooth bands; curves of all seeds would be most of a large study's size
@@ -52,23 +54,30 @@ def stack_curves(blocks: Any) -> NDArray[np.float32]:
         return np.concatenate(padded).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class StudyFolder:
-    path: Path
+class StudyFolder(ResumableFolder[Plan]):
+    command, noun, unit = "compare", "study", "seeds"
 
-    @property
-    def holds_study(self) -> bool:
-        return (self.path / "study.json").exists()
+    def begin(self, plan: Plan) -> Plan:
+        require_empty(self.path, scratch.NAME)
+        self.write_plan(plan)
+        return plan
+
+    def continued(self, plan: Plan) -> Plan | None:
+        if self._parts():  # without scores there is nothing to lose, and the new plan replaces the stored one
+            if not plan.continues(earlier := self.read_plan()):
+                return None
+            plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time, on_gpu=earlier.on_gpu)
+        self.write_plan(plan)
+        return plan
 
     @property
     def began_with_lightning(self) -> bool:
-        """Such a study goes on with it, even where a faster engine has since learnt its settings."""
-        return self.holds_study and bool(self._parts()) and self.read_plan().engine == "lightning"
+        """Such a study goes on with Lightning, even if a later version's faster engine could run its settings."""
+        return self.plan_file.exists() and bool(self._parts()) and self.read_plan().engine == "lightning"
 
     def read_plan(self) -> Plan:
         """Refuse a plan that is not the one under which the stored scores were made."""
-        path = self.path / "study.json"
-        plan = read_document(path, Plan, FORMAT)
+        plan = read_document(self.plan_file, Plan, FORMAT)
         agrees = len(plan.arms) == len(plan.digests) and len(plan.seeds) > 0
         for origin, part in self.origins().items():
             if origin:
@@ -77,7 +86,7 @@ class StudyFolder:
                 agrees &= len(part.final) == len(plan.arms) and int(part.seeds[0]) >= plan.first_seed
         if not agrees:
             raise TwinrunError(
-                f"{path} was edited, or is another study's: it does not fit the rest of its folder. "
+                f"{self.plan_file} was edited, or is another study's: it does not fit the rest of its folder. "
                 "Restore it from a copy, or start a new study."
             )
         return plan
@@ -86,16 +95,13 @@ class StudyFolder:
         """Return what the stored parts were made from, as it was given to `save`, each with one such part."""
         return dict(map(_read_part, self._parts()))
 
-    def write_plan(self, plan: Plan) -> None:
-        write_text(self.path / "study.json", to_json(plan))
-
     def save(self, scores: Scores, origin: str | None = None) -> None:
         """`origin` says what the scores were made from. By default it is the text of study.json."""
         # A shard that was given up for lost may still write the same seeds as its replacement.
         path = self.path / "parts" / f"{scores.seeds[0]}-{uuid.uuid4().hex[:8]}.npz"
         arrays: dict[str, Any] = {f"curves{arm}": curves for arm, curves in enumerate(scores.curves)}
         arrays |= {name: getattr(scores, name) for name in ("seeds", *BY_ARM_AND_SEED)}
-        arrays["origin"] = np.bytes_(origin.encode() if origin else (self.path / "study.json").read_bytes())
+        arrays["origin"] = np.bytes_(origin.encode() if origin else self.plan_file.read_bytes())
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, **arrays)

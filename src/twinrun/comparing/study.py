@@ -1,7 +1,6 @@
 """The course of a study: claim or continue its folder, run what is missing, and sum up."""
 
 import os
-import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir, closing, contextmanager
@@ -9,13 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from twinrun.checkout import scratch
-from twinrun.common.cluster.queue import Lost
 from twinrun.common.cluster.task import Task
 from twinrun.common.cores import available_cores
-from twinrun.common.files import claim, require_empty
 from twinrun.common.progress import progress_bar
-from twinrun.common.signals import Terminated
 from twinrun.comparing.blocks import Tables, Worker
 from twinrun.comparing.engines.script_scores import names_a_loss
 from twinrun.comparing.parallel import run_seeds
@@ -29,7 +24,7 @@ from twinrun.training.trust import foreign_code
 _MOST_FILES_WATCHED = 20_000
 
 
-def conduct(
+def run_study(
     plan: Plan,
     path: Path,
     tables: Tables,
@@ -40,8 +35,7 @@ def conduct(
     """`say` is told about progress; without it, nothing is printed."""
     folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
     threads = threads or (1 if cluster else available_cores())
-    with claim(path, check=None), advice_to_continue(_resume_command(plan, path, cluster), "seeds", tell):
-        plan = _claim(folder, plan)
+    with folder.opened(plan, _resume_flags(plan, cluster), tell) as plan:
         queue = cluster.queue(path, tell) if cluster else None
         plan = folder.read_plan() if queue else plan  # an earlier command's job may have tried the scripts
         missing = folder.missing(plan.seeds)
@@ -62,23 +56,11 @@ def conduct(
     return summarise(plan, scores, tables, time.perf_counter() - started, str(path)), scores
 
 
-@contextmanager
-def advice_to_continue(command: list[str] | None, kept: str, say: Callable[[str], None]) -> Iterator[None]:
-    advice = f"The finished {kept} are kept. To continue: {shlex.join(command)}" if command else ""
-    try:
-        yield
-    except Lost as error:
-        raise TwinrunError(f"{error}. {advice}".strip()) from None
-    except (KeyboardInterrupt, Terminated):
-        say(f"Interrupted. {advice}".strip())
-        raise
-
-
-def _resume_command(plan: Plan, path: Path, cluster: Cluster | None) -> list[str] | None:
-    if plan.arms[0].relocated:  # the copies are gone
+def _resume_flags(plan: Plan, cluster: Cluster | None) -> list[str] | None:
+    if plan.arms[0].relocated:  # its scratch copies are gone once the command ends
         return None
     trust = ["--trust"] * any(arm.settings and foreign_code(arm.settings) for arm in plan.arms)
-    return ["twinrun", "compare", "--resume", str(path), *trust, *(cluster.flags if cluster else [])]
+    return [*trust, *(cluster.flags if cluster else [])]
 
 
 def _in_shards(plan: Plan, path: Path, threads: int) -> Shardable[int]:
@@ -102,20 +84,6 @@ def _worker_in_job(path: Path) -> Iterator[Worker]:
     worker = Worker(StudyFolder(path).read_plan(), path)
     with chdir(worker.plan.directory or "."), closing(worker.starter):
         yield worker
-
-
-def _claim(folder: StudyFolder, plan: Plan) -> Plan:
-    if folder.holds_study and any((folder.path / "parts").glob("*.npz")):
-        earlier = folder.read_plan()
-        if not plan.continues(earlier):
-            raise TwinrunError(
-                f"{folder.path} holds another study, or its input has changed. Choose another folder with --out."
-            )
-        plan = replace(plan, notes=earlier.notes, one_at_a_time=earlier.one_at_a_time, on_gpu=earlier.on_gpu)
-    elif not folder.holds_study:
-        require_empty(folder.path, scratch.NAME)
-    folder.write_plan(plan)
-    return plan
 
 
 def _try_scripts(worker: Worker) -> Plan:

@@ -14,7 +14,7 @@ from twinrun.comparing.design import StudyOptions, plan_scripts
 from twinrun.comparing.plan import Arm
 from twinrun.comparing.shards import Cluster
 from twinrun.comparing.store import Scores
-from twinrun.comparing.study import conduct
+from twinrun.comparing.study import run_study
 from twinrun.comparing.summary import Study
 
 
@@ -37,7 +37,7 @@ def compare_variants(
             replace(arm, relocated=variant.lay_out(copies.enter_context(scratch_copy(roots, out, str(number)))))
             for number, (arm, variant) in enumerate(zip(plan.arms, variants.values(), strict=True))
         ]
-        return conduct(replace(plan, arms=tuple(arms)), make_folder(folder), Tables(), threads, cluster, say)
+        return run_study(replace(plan, arms=tuple(arms)), make_folder(folder), Tables(), threads, cluster, say)
 
 
 def _digest(variant: Variant, files: list[Path]) -> str:

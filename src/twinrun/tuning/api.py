@@ -42,7 +42,7 @@ def tune(
     from twinrun.training.report import describe_table
     from twinrun.tuning.design import check_limit, plan_search, plan_to_resume
     from twinrun.tuning.report import save_tuning
-    from twinrun.tuning.search import conduct
+    from twinrun.tuning.search import run_search
 
     check_limit(seconds, trials)
     cluster = Cluster.of(launcher, shards, submitit, threads)
@@ -57,6 +57,6 @@ def tune(
         require_devices([search.start], cluster)
         if say and table.scaled:
             say(describe_table(table))
-        tuning = conduct(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
+        tuning = run_search(search, space, table, output_folder(out, "tune"), threads, cluster, began, say)
     save_tuning(tuning)
     return tuning

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from twinrun.comparing.blocks import Tables, without_batching
@@ -17,7 +16,7 @@ from twinrun.training.result import LOSS
 from twinrun.training.runs import check_run
 from twinrun.training.trust import refuse_code, require_trust
 from twinrun.tuning.space import Space
-from twinrun.tuning.store import FINAL_BLOCKS, Search, SearchFolder
+from twinrun.tuning.store import Search, SearchFolder
 
 SECONDS = 60.0
 
@@ -61,7 +60,9 @@ def plan_search(
 
 
 def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust: bool) -> tuple[Search, Space, Table]:
-    search = SearchFolder(path).read()
+    folder = SearchFolder(path)
+    folder.require_plan()
+    search = folder.read_plan()
     app = App(Path(search.config_dir) if search.config_dir else None, search.config_name)
     if not trust:  # composing would already import a package on the search path
         refuse_code(search_path(app, search.overrides), path, "add --trust")
@@ -75,14 +76,5 @@ def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust:
         )
     table = Tables().of(search.start)
     if table.digest != search.digest:
-        raise TwinrunError(
-            f"{search.start.data.path} has changed since the search began. Restore it, or start a new one."
-        )
-    return with_limit(search, seconds, trials), space, table
-
-
-def with_limit(search: Search, seconds: float | None, trials: int | None) -> Search:
-    """A new limit counts from the search's beginning, and reopens a finished one."""
-    if (seconds, trials) in ((None, None), (search.seconds, search.trials)):
-        return search
-    return replace(search, seconds=seconds, trials=trials, finished=False, final_blocks=FINAL_BLOCKS)
+        raise folder.changed_input(search.start.data.path)
+    return search.with_limit(seconds, trials), space, table

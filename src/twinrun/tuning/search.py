@@ -13,11 +13,9 @@ import numpy as np
 
 from twinrun.common.cluster.queue import Queue
 from twinrun.common.cluster.task import Task
-from twinrun.common.files import claim, require_empty
 from twinrun.common.progress import progress_bar
 from twinrun.comparing.memory import check_memory
 from twinrun.comparing.shards import Cluster, Shardable, run_shards
-from twinrun.comparing.study import advice_to_continue
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.tables.partition import Partition, partition_rows
@@ -25,10 +23,8 @@ from twinrun.tables.sizes import check_cells
 from twinrun.tables.table import Table
 from twinrun.training.config.overrides import key_of
 from twinrun.training.devices import choose_device
-from twinrun.training.folder import RunFolder
 from twinrun.training.trust import foreign_code
 from twinrun.tuning.budget import Budget
-from twinrun.tuning.design import with_limit
 from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
@@ -42,7 +38,7 @@ _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}{postfix}"
 _WORTH_PROCESSES = 30  # seconds; below this, importing Lightning again takes longer than it saves
 
 
-def conduct(
+def run_search(
     search: Search,
     space: Space,
     table: Table,
@@ -54,9 +50,8 @@ def conduct(
 ) -> Tuning:
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
-    resume = ["twinrun", "tune", "--resume", str(path), *["--trust"] * bool(foreign_code(search.start))]
-    with claim(path, check=None), advice_to_continue(resume + (cluster.flags if cluster else []), "trials", tell):
-        search = _claim(folder, search)
+    flags = [*["--trust"] * bool(foreign_code(search.start)), *(cluster.flags if cluster else [])]
+    with SearchFolder(path).opened(search, flags, tell) as search:
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
         folder.check(search, space)
@@ -204,7 +199,7 @@ class Race:
 
     def _save(self) -> None:
         self.search.spent = self.budget.spent
-        self.runner.folder.write(self.search)
+        self.runner.folder.write_plan(self.search)
 
     def _show(self) -> None:
         trials = len(self.standings.results)
@@ -212,30 +207,6 @@ class Race:
             loss = np.exp(self.standings.score(self.standings.leaders[0]))
             self.bar.set_postfix({"trials": trials, "best loss": f"{loss:.4g}"}, refresh=False)
         self.bar.update(min(trials if self.search.trials else int(self.budget.spent), self.bar.total) - self.bar.n)
-
-
-def _claim(folder: SearchFolder, search: Search) -> Search:
-    """Return the search to run: this one, or the same one as far as it has come."""
-    if not folder.holds_search:
-        require_empty(folder.path)
-        search.start = RunFolder(folder.path).keep_frame(search.start)
-        folder.write(search)
-        return search
-    earlier = folder.read()
-    if _identity(earlier) != _identity(search):
-        raise TwinrunError(
-            f"{folder.path} holds another search, or its input has changed. Choose another folder with --out."
-        )
-    earlier.start = earlier.start.changed({"data.path": RunFolder(folder.path).with_own_frame(search.start).data.path})
-    return with_limit(earlier, search.seconds, search.trials)
-
-
-def _identity(search: Search) -> tuple[object, ...]:
-    """The table goes by its content, and the number of epochs may have been cut."""
-    start = search.start.flat()
-    free = ("data.path", "trainer.max_epochs", "scheduler.T_max")
-    overrides = [text for text in search.overrides if key_of(text) != "data.path"]
-    return search.digest, search.engine, overrides, {key: start[key] for key in start if key not in free}
 
 
 def _set_test_rows_aside(table: Table, settings: Settings) -> Partition:

@@ -1,18 +1,21 @@
 """A search's folder. search.json says what was tried, and each trial keeps its scores as a study does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from twinrun.common.files import from_json, read_document, to_json, write_text
+from twinrun.common.files import from_json, read_document, require_empty
 from twinrun.comparing.plan import Engine
+from twinrun.comparing.resuming import ResumableFolder
 from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
+from twinrun.training.config.overrides import key_of
 from twinrun.training.ensemble import Members, read_members
+from twinrun.training.folder import RunFolder
 from twinrun.tuning.space import Point, Space
 
 FORMAT = 1
@@ -66,26 +69,34 @@ class Search:
         """The table goes by its digest, as its file may move with the folder."""
         return Origin(settings.changed({"data.path": settings.data.path and "table"}), self.digest, self.engine)
 
+    def with_limit(self, seconds: float | None, trials: int | None) -> "Search":
+        """A new limit counts from the search's beginning, and reopens a finished search."""
+        if (seconds, trials) in ((None, None), (self.seconds, self.trials)):
+            return self
+        return replace(self, seconds=seconds, trials=trials, finished=False, final_blocks=FINAL_BLOCKS)
+
     def _seeds(self, block: int) -> range:
         first = self.start.seed % 2**31 + block * self.block  # leaves room below the largest seed
         return range(first, first + self.block)
 
 
-@dataclass(frozen=True)
-class SearchFolder:
-    path: Path
+class SearchFolder(ResumableFolder[Search]):
+    command, noun, unit = "tune", "search", "trials"
 
-    @property
-    def holds_search(self) -> bool:
-        return (self.path / "search.json").exists()
+    def begin(self, plan: Search) -> Search:
+        require_empty(self.path)
+        plan.start = RunFolder(self.path).keep_frame(plan.start)
+        self.write_plan(plan)
+        return plan
 
-    def read(self) -> Search:
-        if not self.holds_search:
-            raise TwinrunError(f"{self.path} holds no search. Give the folder that `twinrun tune` printed.")
-        return read_document(self.path / "search.json", Search, FORMAT)
+    def continued(self, plan: Search) -> Search | None:
+        if _identity(earlier := self.read_plan()) != _identity(plan):
+            return None
+        earlier.start = earlier.start.changed({"data.path": RunFolder(self.path).with_own_frame(plan.start).data.path})
+        return earlier.with_limit(plan.seconds, plan.trials)
 
-    def write(self, search: Search) -> None:
-        write_text(self.path / "search.json", to_json(search))
+    def read_plan(self) -> Search:
+        return read_document(self.plan_file, Search, FORMAT)
 
     def trial(self, number: int) -> StudyFolder:
         return StudyFolder(self.path / "trials" / ("start" if number == START else str(number)))
@@ -108,6 +119,14 @@ class SearchFolder:
             agrees &= all(path in expected and from_json(text, Origin) == expected[path] for text in origins)
         if not agrees:
             raise TwinrunError(
-                f"{self.path / 'search.json'} does not fit the trials beside it: it was edited, or they are another "
+                f"{self.plan_file} does not fit the trials beside it: it was edited, or they are another "
                 "search's, or the configs have changed. Restore it from a copy, or start a new search."
             )
+
+
+def _identity(search: Search) -> tuple[object, ...]:
+    """The table goes by its content, and the number of epochs may have been cut."""
+    start = search.start.flat()
+    free = ("data.path", "trainer.max_epochs", "scheduler.T_max")
+    overrides = [text for text in search.overrides if key_of(text) != "data.path"]
+    return search.digest, search.engine, overrides, {key: start[key] for key in start if key not in free}
