@@ -16,17 +16,18 @@ import torch
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
 from twinrun.common.files import make_folder
-from twinrun.comparing.blocks import Tables, Worker
+from twinrun.comparing.blocks import Worker
 from twinrun.comparing.design import StudyOptions, plan_settings
 from twinrun.comparing.parallel import run_seeds
 from twinrun.comparing.plan import Arm
 from twinrun.comparing.store import StudyFolder
 from twinrun.settings import Settings
 from twinrun.tables.sizes import count_weights, layer_sizes
+from twinrun.tables.sources import TableCache
 from twinrun.tables.table import Table
 from twinrun.training.config.compose import read_settings
 
-numbers, tables = count(), Tables()
+numbers, tables = count(), TableCache()
 COMMAND = ["compare", "data.shuffle=false,true", "--seeds"]
 on_one_core = partial(medians, clock=time.process_time)
 

@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from twinrun.common.text import printable
+
 
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -49,6 +51,4 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 def say(text: str) -> None:
     """Progress goes to standard error, so that standard output holds only the answer."""
-    from twinrun.common.text import printable
-
     print(printable(text), file=sys.stderr, flush=True)

@@ -1,13 +1,12 @@
 """What all of twinrun's plots share. They use no pyplot, so they never open a window."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
-
-from twinrun.common.files import atomic
 
 Curve = tuple[Sequence[float], Sequence[float]]
 
@@ -46,6 +45,8 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], xlabel: str, ylabel: st
         axes.legend(frameon=False, fontsize="small", loc="upper right")
 
 
-def save_png(figure: Figure, path: Path) -> None:
-    with atomic(path) as draft:
-        figure.savefig(draft, format="png", dpi=100)
+def png(figure: Figure, dpi: int = 120) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # about letters in the user's names that the font lacks
+        figure.savefig(picture, format="png", dpi=dpi)
+    return picture.getvalue()

@@ -11,12 +11,12 @@ from twinrun.errors import TwinrunError
 from twinrun.training.arguments import hydra_app, single_precision
 
 if TYPE_CHECKING:
-    from twinrun.comparing.blocks import Tables
     from twinrun.comparing.design import StudyOptions
     from twinrun.comparing.plan import Plan
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.summary import Study
     from twinrun.settings import Settings
+    from twinrun.tables.sources import TableCache
     from twinrun.training.config.app import App
     from twinrun.training.runs import Run
 
@@ -44,18 +44,18 @@ def compare(
     """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import output_folder
-    from twinrun.comparing.blocks import Tables
     from twinrun.comparing.design import StudyOptions, plan_to_resume
     from twinrun.comparing.page import save_study
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.store import StudyFolder
     from twinrun.comparing.study import run_study
     from twinrun.comparing.variants import compare_variants
+    from twinrun.tables.sources import TableCache
 
     cluster = Cluster.of(launcher, shards, submitit, threads)
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
-    options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), Tables()
+    options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), TableCache()
     if resume is not None and (arguments or out or rev is not None):
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     if rev is not None:
@@ -85,7 +85,7 @@ def require_devices(runs: Sequence[Settings], cluster: Cluster | None) -> None:
 
 
 def _plan(
-    app: App, texts: Sequence[str], options: StudyOptions, tables: Tables, say: Callable[[str], None] | None
+    app: App, texts: Sequence[str], options: StudyOptions, tables: TableCache, say: Callable[[str], None] | None
 ) -> Plan:
     from twinrun.comparing.design import plan_pair, plan_settings
     from twinrun.comparing.plan import Arm

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun.comparing.blocks import Tables
 from twinrun.comparing.plan import Arm
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings, name_of
-from twinrun.tables.sources import STORED_FRAME
+from twinrun.tables.sources import STORED_FRAME, TableCache
 
 
-def attribution_arms(names: tuple[str, str], a: Settings, b: Settings, tables: Tables) -> tuple[list[Arm], list[str]]:
+def attribution_arms(
+    names: tuple[str, str], a: Settings, b: Settings, tables: TableCache
+) -> tuple[list[Arm], list[str]]:
     """Return A, B, A with each of B's settings alone, and B at A's number of updates; and notes."""
     notes = []
     if a.seed != b.seed:
@@ -45,7 +46,7 @@ def _same_frame(a: Settings, b: Settings) -> bool:
     return all(path.name == STORED_FRAME for path in paths) and filecmp.cmp(paths[0], paths[1], shallow=False)
 
 
-def _alone(a: Settings, b: Settings, key: str, tables: Tables) -> tuple[str, ...]:
+def _alone(a: Settings, b: Settings, key: str, tables: TableCache) -> tuple[str, ...]:
     """Some changes cannot stand alone: momentum needs SGD. They bring along the fewest others that they need."""
     others = [other for other in a.differences(b) if other != key]
     group = [other for other in others if other.partition(".")[0] == key.partition(".")[0]]

@@ -18,43 +18,13 @@ from twinrun.kernel.problems import Outcomes, Problems, at_best_epoch, stack_pro
 from twinrun.recording.warm import WarmStarts
 from twinrun.settings import DataSettings, Settings
 from twinrun.tables.sizes import count_weights, layer_sizes
-from twinrun.tables.sources import load_table
-from twinrun.tables.split import checked_partition
+from twinrun.tables.sources import TableCache, without_batching
 from twinrun.tables.table import Table
 from twinrun.training.devices import choose_device
 
 _TO_FEED_A_GPU = 2_000_000_000  # bytes of encoded rows in a block
 _BLOCK_WORK = 3e9  # multiply-adds: a second or less, so that progress shows and little is lost
 _BATCHED_WORK = 3e10  # torch's calls cost more, so they need more seeds to share them
-_OF_BATCHING = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "passes_per_epoch")
-
-
-class Tables:
-    """Arms that differ only in how they train share one reading of the file."""
-
-    def __init__(self) -> None:
-        self._read: dict[DataSettings, Table] = {}
-
-    def of(self, settings: Settings) -> Table:
-        key = _without(settings.data, *_OF_BATCHING, "train_size", "test_size", "class_weight")
-        if key not in self._read:
-            bins = key.bins
-            self._read[key] = (
-                replace(self.of(settings.changed({"data.bins": 0})), bins=bins) if bins else load_table(key)
-            )
-        return self._read[key]
-
-    def training_rows(self, settings: Settings) -> int:
-        """Count them at the settings' own seed, and check that the settings fit the table."""
-        return len(checked_partition(self.of(settings), settings).train)
-
-
-def _without(settings: DataSettings, *names: str) -> DataSettings:
-    return replace(settings, **{name: getattr(DataSettings(), name) for name in names})
-
-
-def without_batching(settings: Settings) -> Settings:
-    return replace(settings, data=_without(settings.data, *_OF_BATCHING))
 
 
 def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_], bool], Outcomes]:
@@ -67,8 +37,8 @@ def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_]
 
 
 class Worker:
-    def __init__(self, plan: Plan, folder: Path, tables: Tables | None = None) -> None:
-        self.plan, self.folder, self.tables = plan, folder, tables or Tables()
+    def __init__(self, plan: Plan, folder: Path, tables: TableCache | None = None) -> None:
+        self.plan, self.folder, self.tables = plan, folder, tables or TableCache()
         self.first_scores: dict[int, ScriptScore] = {}  # for scripts: by arm
         self.starter = WarmStarts()
         self._stop, self._cancel = np.zeros(1, np.bool_), threading.Event()

@@ -12,7 +12,6 @@ import numpy as np
 
 from twinrun.checkout.variant import SCRIPTS
 from twinrun.comparing.attribution import attribution_arms
-from twinrun.comparing.blocks import Tables
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.comparing.engines.script_scores import compile_metric, names_a_gain
 from twinrun.comparing.engines.scripts import is_run
@@ -23,6 +22,7 @@ from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
 from twinrun.settings import MAX_SEED
 from twinrun.tables.partition import partition_rows
+from twinrun.tables.sources import TableCache
 from twinrun.tables.split import make_split
 from twinrun.training.consistency import open_run, reread_table
 from twinrun.training.folder import RunFolder
@@ -56,7 +56,7 @@ class StudyOptions:
             raise TwinrunError("The score must be final, best or test.")
 
 
-def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, notes: Sequence[str] = ()) -> Plan:
+def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: TableCache, notes: Sequence[str] = ()) -> Plan:
     loaded = [(arm.settings, tables.of(arm.settings)) for arm in arms if arm.settings]
     for settings, _ in loaded:
         tables.training_rows(settings)
@@ -96,7 +96,7 @@ def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: Tables, no
     return _check_auc(plan, tables)
 
 
-def plan_pair(a: str, b: str, options: StudyOptions, tables: Tables) -> Plan:
+def plan_pair(a: str, b: str, options: StudyOptions, tables: TableCache) -> Plan:
     """Two run folders make an attribution. Anything else is run as scripts."""
     folders = [Path(text) for text in (a, b) if Path(text[:255]).is_dir()]
     for path in folders:
@@ -137,7 +137,7 @@ def check_pattern(options: StudyOptions) -> None:
         raise TwinrunError("--higher-is-better needs --metric, to say which number in the output is the score.")
 
 
-def plan_to_resume(path: Path, options: StudyOptions, tables: Tables) -> Plan:
+def plan_to_resume(path: Path, options: StudyOptions, tables: TableCache) -> Plan:
     """The earlier seeds must have seen the same tables and scripts as the later ones will."""
     folder = StudyFolder(path)
     folder.require_plan()
@@ -171,7 +171,7 @@ def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
         )
 
 
-def _check_auc(plan: Plan, tables: Tables) -> Plan:
+def _check_auc(plan: Plan, tables: TableCache) -> Plan:
     """A seed without a score would count as one that diverged."""
     runs = (arm.settings for arm in plan.arms if arm.settings and plan.metric == "auc")
     for settings, seed in product(runs, plan.seeds):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from twinrun.common.files import atomic, save_csv, to_json, write_text
-from twinrun.common.page import png, save_page
+from twinrun.common.files import save_csv, to_json, write_bytes, write_text
+from twinrun.common.page import save_page
+from twinrun.common.plots import png
 from twinrun.comparing import figures, report
 from twinrun.comparing.store import Scores
 from twinrun.comparing.summary import Study
@@ -21,8 +22,7 @@ def save_study(found: Study, scores: Scores) -> None:
     save_csv(folder / "scores.csv", ["seed", *(arm.name for arm in found.arms)], rows)
     _save_events(found, scores, folder / "tensorboard")
     picture = png(figures.study_figure(found, scores))
-    with atomic(folder / "plot.png") as draft:
-        draft.write_bytes(picture)
+    write_bytes(folder / "plot.png", picture)
     shown = found.comparisons[:1] if found.attribution is not None else found.comparisons
     updates = len(found.seeds) * sum(arm.updates for arm in found.arms)
     save_page(

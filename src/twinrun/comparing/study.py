@@ -11,7 +11,7 @@ from pathlib import Path
 from twinrun.common.cluster.task import Task
 from twinrun.common.cores import available_cores
 from twinrun.common.progress import progress_bar
-from twinrun.comparing.blocks import Tables, Worker
+from twinrun.comparing.blocks import Worker
 from twinrun.comparing.engines.script_scores import names_a_loss
 from twinrun.comparing.parallel import run_seeds
 from twinrun.comparing.plan import Plan
@@ -19,6 +19,7 @@ from twinrun.comparing.shards import Cluster, Shardable, run_shards
 from twinrun.comparing.store import Scores, StudyFolder
 from twinrun.comparing.summary import Study, summarise
 from twinrun.errors import TwinrunError, listing
+from twinrun.tables.sources import TableCache
 from twinrun.training.trust import foreign_code
 
 _MOST_FILES_WATCHED = 20_000
@@ -27,7 +28,7 @@ _MOST_FILES_WATCHED = 20_000
 def run_study(
     plan: Plan,
     path: Path,
-    tables: Tables,
+    tables: TableCache,
     threads: int | None,
     cluster: Cluster | None,
     say: Callable[[str], None] | None,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.comparing.blocks import Tables
 from twinrun.comparing.engines.script_scores import names_a_loss
 from twinrun.comparing.plan import FORMAT, Engine, Plan, Score
 from twinrun.comparing.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
@@ -13,6 +12,7 @@ from twinrun.comparing.store import Scores
 from twinrun.errors import listing
 from twinrun.settings import DataSettings, Settings
 from twinrun.tables.partition import partition_rows
+from twinrun.tables.sources import TableCache
 from twinrun.tables.split import encode_split
 from twinrun.tables.warnings import split_hints
 from twinrun.training.result import METRICS
@@ -51,7 +51,7 @@ class Study:
     split_hints: dict[str, str] = field(default_factory=dict)  # data.group or data.order_by -> a column that suits it
 
 
-def summarise(plan: Plan, stored: Scores, tables: Tables, seconds: float, folder: str) -> Study:
+def summarise(plan: Plan, stored: Scores, tables: TableCache, seconds: float, folder: str) -> Study:
     scores = getattr(stored, plan.score)
     scale = Scale.of(scores, plan.higher_is_better, plan.margin)
     first = plan.arms[0].settings
@@ -125,7 +125,7 @@ def _incomparable(comparison: Comparison) -> Comparison:
     return replace(comparison, verdict="inconclusive", seeds_needed=None, new_data_interval=None, comparable=False)
 
 
-def _beats_baseline(plan: Plan, settings: Settings, tables: Tables, scores: Floats, scale: Scale) -> bool | None:
+def _beats_baseline(plan: Plan, settings: Settings, tables: TableCache, scores: Floats, scale: Scale) -> bool | None:
     """Hold an arm's first finished runs against the model that ignores its inputs, on the same rows."""
     table, finished = tables.of(settings), np.flatnonzero(np.isfinite(scores))[:_SEEDS_FOR_BASELINE]
     if not len(finished):

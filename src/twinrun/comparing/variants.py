@@ -9,13 +9,13 @@ from pathlib import Path
 from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant
 from twinrun.common.files import make_folder
-from twinrun.comparing.blocks import Tables
 from twinrun.comparing.design import StudyOptions, plan_scripts
 from twinrun.comparing.plan import Arm
 from twinrun.comparing.shards import Cluster
 from twinrun.comparing.store import Scores
 from twinrun.comparing.study import run_study
 from twinrun.comparing.summary import Study
+from twinrun.tables.sources import TableCache
 
 
 def compare_variants(
@@ -37,7 +37,7 @@ def compare_variants(
             replace(arm, relocated=variant.lay_out(copies.enter_context(scratch_copy(roots, out, str(number)))))
             for number, (arm, variant) in enumerate(zip(plan.arms, variants.values(), strict=True))
         ]
-        return run_study(replace(plan, arms=tuple(arms)), make_folder(folder), Tables(), threads, cluster, say)
+        return run_study(replace(plan, arms=tuple(arms)), make_folder(folder), TableCache(), threads, cluster, say)
 
 
 def _digest(variant: Variant, files: list[Path]) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from twinrun.common.files import to_json, write_text
-from twinrun.common.page import png, save_page
-from twinrun.common.plots import draw_curves, new_figure
+from twinrun.common.page import save_page
+from twinrun.common.plots import draw_curves, new_figure, png
 from twinrun.diagnosis.causes.length import scores_by_step
 from twinrun.diagnosis.findings import Diagnosis
 from twinrun.diagnosis.pair import Pair

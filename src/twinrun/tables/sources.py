@@ -1,13 +1,16 @@
 """From data settings to a Table."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from twinrun.settings import DataSettings
+from twinrun.settings import DataSettings, Settings
+from twinrun.tables.split import checked_partition
 from twinrun.tables.table import Column, Conventions, Table
 
 STORED_FRAME = "DataFrame.parquet"  # the file in which a run or a sweep keeps the DataFrame that it was given
+_BATCHING = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "passes_per_epoch")
 
 
 def load_table(settings: DataSettings) -> Table:
@@ -18,6 +21,34 @@ def load_table(settings: DataSettings) -> Table:
 
     path = Path(settings.path)
     return read_table(load_frame(path) if path.name == STORED_FRAME else path, settings)
+
+
+class TableCache:
+    """Arms that differ only in how they train share one reading of the file."""
+
+    def __init__(self) -> None:
+        self._read: dict[DataSettings, Table] = {}
+
+    def of(self, settings: Settings) -> Table:
+        key = _without(settings.data, *_BATCHING, "train_size", "test_size", "class_weight")
+        if key not in self._read:
+            bins = key.bins
+            self._read[key] = (
+                replace(self.of(settings.changed({"data.bins": 0})), bins=bins) if bins else load_table(key)
+            )
+        return self._read[key]
+
+    def training_rows(self, settings: Settings) -> int:
+        """Count them at the settings' own seed, and check that the settings fit the table."""
+        return len(checked_partition(self.of(settings), settings).train)
+
+
+def _without(settings: DataSettings, *names: str) -> DataSettings:
+    return replace(settings, **{name: getattr(DataSettings(), name) for name in names})
+
+
+def without_batching(settings: Settings) -> Settings:
+    return replace(settings, data=_without(settings.data, *_BATCHING))
 
 
 def _iris() -> Table:

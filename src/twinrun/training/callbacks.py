@@ -1,4 +1,4 @@
-"""What `twinrun train` adds to a Trainer: the history, exact resuming, early stops, the progress bar and checkpoints."""
+"""What `twinrun train` adds to a Trainer: the history, exact resuming, stopping, the bar and the checkpoints."""
 
 import math
 import random

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from twinrun.common.files import claim, require_absent
+from twinrun.common.files import claim, require_absent, write_bytes
 from twinrun.errors import TwinrunError, describe
 from twinrun.settings import Settings, spell
 from twinrun.tables.sources import load_table
@@ -136,7 +136,7 @@ def _train(folder: RunFolder, settings: Settings, split: Split, result: Result, 
 
 
 def _plot(folder: RunFolder, result: Result) -> None:
-    from twinrun.common.plots import draw_curves, new_figure, save_png
+    from twinrun.common.plots import draw_curves, new_figure, png
 
     if result.best_epoch is None:
         return
@@ -149,7 +149,7 @@ def _plot(folder: RunFolder, result: Result) -> None:
     draw_curves(axes, curves, "epoch", loss)
     axes.plot(result.best_epoch, result.best[loss], "o", color="C1")
     axes.set_title(f"best {loss} {result.best[loss]:.4g} at epoch {result.best_epoch}")
-    save_png(figure, folder.path / "curve.png")
+    write_bytes(folder.path / "curve.png", png(figure, dpi=100))
 
 
 def refuse_to_overwrite(path: Path) -> None:

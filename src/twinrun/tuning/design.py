@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from twinrun.comparing.blocks import Tables, without_batching
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.errors import TwinrunError
+from twinrun.tables.sources import TableCache, without_batching
 from twinrun.tables.split import checked_partition, make_split
 from twinrun.tables.table import Table
 from twinrun.training.config.app import App
@@ -42,7 +42,7 @@ def plan_search(
             )
         if settings.trainer.fast_dev_run or settings.trainer.distributed:
             raise TwinrunError("tune makes whole runs on one device. Remove trainer.fast_dev_run, or the DDP settings.")
-    table = Tables().of(start)
+    table = TableCache().of(start)
     checked_partition(table, start)
     distinct = list(dict.fromkeys([start, *samples]))
     engine = choose_engine("auto", [(settings, table) for settings in distinct], LOSS[table.task])
@@ -74,7 +74,7 @@ def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust:
         raise TwinrunError(
             f"The configs have changed {min(changed)} since the search began. Restore them, or start a new search."
         )
-    table = Tables().of(search.start)
+    table = TableCache().of(search.start)
     if table.digest != search.digest:
         raise folder.changed_input(search.start.data.path)
     return search.with_limit(seconds, trials), space, table

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from twinrun.common.files import atomic, save_csv, to_json, write_text
-from twinrun.common.page import png, save_page
-from twinrun.common.plots import fit_scale, literal, new_figure
+from twinrun.common.files import save_csv, to_json, write_bytes, write_text
+from twinrun.common.page import save_page
+from twinrun.common.plots import fit_scale, literal, new_figure, png
 from twinrun.common.text import columns, paragraph, printable
 from twinrun.settings import spell
 from twinrun.training.report import NAMES, describe_scores
@@ -133,8 +133,7 @@ def save_tuning(found: Tuning) -> None:
     write_text(folder / "tune.json", to_json(found))
     save_csv(folder / "trials.csv", header, trials)
     picture = png(tuning_figure(found))
-    with atomic(folder / "plot.png") as draft:
-        draft.write_bytes(picture)
+    write_bytes(folder / "plot.png", picture)
     save_page(
         folder,
         picture,

@@ -1,6 +1,6 @@
 """A sweep's table, as text and as sweep.csv, and its plot."""
 
-from twinrun.common.files import save_csv
+from twinrun.common.files import save_csv, write_bytes
 from twinrun.common.text import columns, paragraph
 from twinrun.training.config.request import score_of
 from twinrun.training.config.sweep import Sweep
@@ -55,11 +55,11 @@ def _table(sweep: Sweep) -> tuple[list[str], list[list[object]]]:
 
 
 def _plot(sweep: Sweep) -> None:
-    from twinrun.common.plots import draw_curves, new_figure, save_png
+    from twinrun.common.plots import draw_curves, new_figure, png
 
     results = {f"{r.job} {job_name(r.varied)}": r for r in (run.result for run in sweep.runs) if r.losses}
     loss = "validation " + " / ".join(sorted({LOSS[result.task] for result in results.values()}))
     figure, (left, right) = new_figure(2)
     draw_curves(left, {name: (r.epochs, r.losses) for name, r in results.items()}, "epoch", loss)
     draw_curves(right, {name: (r.history["updates"], r.losses) for name, r in results.items()}, "update", loss)
-    save_png(figure, sweep.folder / "sweep.png")
+    write_bytes(sweep.folder / "sweep.png", png(figure, dpi=100))
