@@ -8,9 +8,9 @@ from sklearn.linear_model import LinearRegression
 
 import twinrun
 from benchmarks.measure import scratch_folder, show
+from benchmarks.settings import read_settings
 from twinrun.tables.sources import load_table
 from twinrun.tables.split import make_split
-from twinrun.training.config.compose import read_settings
 
 # The set-up of Hernandez-Lobato and Adams (2015), Table 1.
 PAPER = ("model.hidden=[50]", "optimizer.lr=0.01", "data.batch_size=32", "trainer.max_epochs=40", "data.train_size=0.9")

@@ -15,6 +15,7 @@ import torch
 
 from benchmarks import peers
 from benchmarks.measure import ROOT, medians, peak_megabytes, python, scratch_folder, seconds, show
+from benchmarks.settings import read_settings
 from twinrun.common.files import make_folder
 from twinrun.comparing.blocks import Worker
 from twinrun.comparing.design import StudyOptions, plan_settings
@@ -25,7 +26,6 @@ from twinrun.settings import Settings
 from twinrun.tables.sizes import count_weights, layer_sizes
 from twinrun.tables.sources import TableCache
 from twinrun.tables.table import Table
-from twinrun.training.config.compose import read_settings
 
 numbers, tables = count(), TableCache()
 COMMAND = ["compare", "data.shuffle=false,true", "--seeds"]

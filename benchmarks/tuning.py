@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 import twinrun
 from benchmarks.measure import scratch_folder, show
+from benchmarks.settings import read_settings
 from twinrun.tables.sources import load_table
 from twinrun.tables.table import Table
-from twinrun.training.config.compose import read_settings
 
 _MOST_CATEGORIES = 255  # boosting takes a column with more as numbers
 

@@ -1,4 +1,4 @@
-"""The one error that twinrun reports without a traceback."""
+"""TwinrunError, which twinrun reports without a traceback, and helpers for the wording of messages."""
 
 import difflib
 import errno
@@ -17,7 +17,7 @@ class TwinrunError(Exception):
 
 
 def shortage(error: BaseException | None) -> str | None:
-    """Return what to say if memory or the disk ran out, behind whatever error a library has made of that."""
+    """Return a message if an error, or any of its causes, means that memory or the disk ran out."""
     while error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             place = f" at {error.filename}" if error.filename else ""
@@ -45,7 +45,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def suggest_key(key: str, keys: Iterable[str]) -> str:
-    """The same for a dotted key. Only its last name is compared, as all the keys of a group begin alike."""
+    """Like `suggest`, for a dotted key. Only its last name is compared, as all the keys of a group begin alike."""
     group, _, name = key.rpartition(".")
     keys = list(keys)
     siblings = [own for own in keys if own.rpartition(".")[0] == group and not own.endswith("_target_")]
@@ -56,7 +56,7 @@ def suggest_key(key: str, keys: Iterable[str]) -> str:
 
 
 def _likely(word: str, choices: Iterable[str]) -> str | None:
-    """A slip of a letter or two is likely. Words that merely share some letters are not."""
+    """Return the choice that `word` misspells by a letter or two, if there is one."""
     by_case = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), by_case, n=1, cutoff=0.75)
     return by_case[close[0]] if close else None

@@ -130,7 +130,7 @@ class TrainerSettings:
     gradient_clip_val: Annotated[float, Field(strict=True, ge=0)] | None = None
     accumulate_grad_batches: Count = 1
     fast_dev_run: StrictBool | Annotated[int, Field(strict=True, ge=0)] = False
-    # The Trainer's other arguments. Written out, they stand beside the ones above.
+    # The Trainer's other arguments. In a config or a file, they are keys beside the ones above.
     extra: dict[str, JsonValue] = field(default_factory=dict)
 
     @property
@@ -139,7 +139,7 @@ class TrainerSettings:
 
     @property
     def gpus(self) -> int:
-        """How many it cannot do without."""
+        """The number of GPUs that the run requires. With accelerator=auto it requires none."""
         return self.devices if self.accelerator == "gpu" else 0
 
     @model_validator(mode="before")
@@ -189,7 +189,7 @@ class Settings:
     @field_validator("callbacks", "logger", mode="before")
     @classmethod
     def _by_name(cls, group: Any) -> Any:
-        """A group holds components by name, and null removes one. A `_target_` at its top is one more, `custom`."""
+        """Return a group's components by name, less those set to null. A `_target_` at its top is named `custom`."""
         if not isinstance(group, Mapping):
             return group or {}
         named = {name: node for name, node in group.items() if node is not None}
@@ -215,13 +215,13 @@ class Settings:
 
     @property
     def mlp(self) -> ModelSettings:
-        """The model, for code that has ruled out a custom one."""
+        """The built-in model's settings. The caller must know that the model is no custom one."""
         assert isinstance(self.model, ModelSettings)
         return self.model
 
     @property
     def update_rule(self) -> OptimizerSettings:
-        """The optimizer, for code that has ruled out a custom one."""
+        """The built-in optimizer's settings. The caller must know that the optimizer is no custom one."""
         assert isinstance(self.optimizer, OptimizerSettings)
         return self.optimizer
 
@@ -246,15 +246,15 @@ class Settings:
         return Settings.parse(tree)
 
     def adopting(self, other: "Settings", keys: Iterable[str]) -> "Settings":
-        """Take over some of the `differences` from other settings. A key that they lack is removed."""
-        ours, theirs = plain(self), plain(other)
+        """Return these settings with the values that `other` has for `keys`. A key that it lacks is removed."""
+        tree, other_tree = plain(self), plain(other)
         for key in keys:
-            (group, name), (source, _) = trees.locate(ours, key), trees.locate(theirs, key)
+            (group, name), (source, _) = trees.locate(tree, key), trees.locate(other_tree, key)
             if name in source:
                 group[name] = source[name]
             else:
                 del group[name]
-        return Settings.parse(ours)
+        return Settings.parse(tree)
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         return trees.differences(plain(self), plain(other))
@@ -285,7 +285,7 @@ def spell(value: object) -> str:
 
 
 def name_of(value: object) -> str:
-    """The same, but a component goes by its class's name."""
+    """Like `spell`, but write a component as the name of its class."""
     return (
         str(value["_target_"]).rpartition(".")[2] if isinstance(value, dict) and is_component(value) else spell(value)
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from twinrun.cli.options import say
-from twinrun.common.streams import outlive_readers
+from twinrun.common.streams import ignore_broken_pipes
 from twinrun.errors import TwinrunError
 from twinrun.tables.table import Table
 from twinrun.training.config.single import RunPlan, run_single
@@ -17,12 +17,12 @@ from twinrun.training.config.sweep_report import describe_sweep, save_sweep
 from twinrun.training.config.sweep_resume import code_in_hydra, sets_launcher
 from twinrun.training.report import describe_table, summarise_run
 from twinrun.training.runs import RunListener
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 
 
 def train_one(plan: RunPlan) -> int:
     folders: list[Path] = []
-    needs_trust = plan.request.trust or bool(foreign_code(plan.request.settings))
+    needs_trust = plan.request.trust or bool(custom_code(plan.request.settings))
     with _advice_if_interrupted(folders, ["trust=true"] * needs_trust):
         run = run_single(plan, RunListener(True, _print_table, folders.append))
     print(summarise_run(run))
@@ -39,7 +39,7 @@ def train_sweep(plan: SweepPlan) -> int:
 
     folder = prepare_folder(plan)
     listener = RunListener(sys.stderr.isatty(), _print_table, on_job=_announce)
-    needs_trust = any(foreign_code(job.settings) for job in plan.jobs) or bool(code_in_hydra(plan.jobs[0].hydra))
+    needs_trust = any(custom_code(job.settings) for job in plan.jobs) or bool(code_in_hydra(plan.jobs[0].hydra))
     overrides = [*filter(sets_launcher, plan.overrides), *["trust=true"] * needs_trust]
     with _advice_if_interrupted([folder] * plan.is_grid, overrides):
         sweep = run_sweep(plan, folder, listener, report)
@@ -58,7 +58,7 @@ def _advice_if_interrupted(folders: list[Path], overrides: list[str]) -> Iterato
 
 
 def _announce(number: int, text: str) -> None:
-    outlive_readers()  # a launcher may run the job in another process
+    ignore_broken_pipes()  # a launcher may run the job in another process
     say(f"job {number}: {text}")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from twinrun import __version__
 from twinrun.common.signals import Terminated, raise_on_signals
-from twinrun.common.streams import outlive_readers
+from twinrun.common.streams import ignore_broken_pipes
 from twinrun.common.text import printable
 from twinrun.errors import TwinrunError, shortage
 
@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    outlive_readers()
+    ignore_broken_pipes()
     parser = argparse.ArgumentParser(
         prog="twinrun",
         description="Train small PyTorch models, learn why two runs differ, and whether the difference is real.",
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = 'Quote a script with its arguments: "train.py --lr 0.1".' if for_script else "Settings are KEY=VALUE."
         parser.error(f"unrecognized arguments: {' '.join(unknown)}. {advice}")
 
-    _tune_process()
+    _prepare_process()
     try:
         status: int = command.run(arguments)
         sys.stdout.flush()
@@ -78,7 +78,7 @@ def _fail(message: str) -> int:
     return 2
 
 
-def _tune_process() -> None:
+def _prepare_process() -> None:
     raise_on_signals()
     # TensorBoard's thread would print a traceback for a full disk, which the main thread then reports too.
     threading.excepthook = lambda death: shortage(death.exc_value) or threading.__excepthook__(death)

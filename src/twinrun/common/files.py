@@ -1,4 +1,4 @@
-"""Files and folders that are never half-written, overwritten or shared."""
+"""Write files atomically, read versioned documents, and claim output folders."""
 
 import csv
 import itertools

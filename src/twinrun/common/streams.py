@@ -1,4 +1,4 @@
-"""Standard output and error that go on when their reader has gone, as in `twinrun train | head -1`."""
+"""Keep running when the reader of standard output or error has gone, as in `twinrun train | head -1`."""
 
 import io
 import os
@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 
-class _Outlet(io.FileIO):
+class _BrokenPipeTolerant(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -18,13 +18,13 @@ class _Outlet(io.FileIO):
             return super().write(data)
 
 
-def outlive_readers() -> None:
+def ignore_broken_pipes() -> None:
     """From now on, drop what nobody reads. Every process that prints during a run calls this."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper) and stream is getattr(sys, f"__{name}__"):
             stream.flush()
-            outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+            outlet = io.BufferedWriter(_BrokenPipeTolerant(stream.fileno(), "w", closefd=False))
             by_line = stream.line_buffering or stream.write_through
             # Column names must not crash an ASCII terminal.
             setattr(sys, name, io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=by_line))

@@ -1,4 +1,4 @@
-"""Nested dicts whose values go by dotted keys, as settings do on the command line."""
+"""Flatten, search and compare nested dicts by dotted keys, such as `optimizer.lr`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -40,9 +40,9 @@ def differences(a: Tree, b: Tree, prefix: str = "") -> dict[str, tuple[Any, Any]
     """
     found: dict[str, tuple[Any, Any]] = {}
     for name in {**a, **b}:
-        ours, theirs = a.get(name), b.get(name)
-        if isinstance(ours, Mapping) and isinstance(theirs, Mapping) and ours.get("_target_") == theirs.get("_target_"):
-            found |= differences(ours, theirs, f"{prefix}{name}.")
-        elif ours != theirs or (name in a) != (name in b):
-            found[f"{prefix}{name}"] = ours, theirs
+        in_a, in_b = a.get(name), b.get(name)
+        if isinstance(in_a, Mapping) and isinstance(in_b, Mapping) and in_a.get("_target_") == in_b.get("_target_"):
+            found |= differences(in_a, in_b, f"{prefix}{name}.")
+        elif in_a != in_b or (name in a) != (name in b):
+            found[f"{prefix}{name}"] = in_a, in_b
     return found

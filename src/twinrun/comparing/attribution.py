@@ -1,4 +1,4 @@
-"""From two runs to the arms that show which of their differences matter."""
+"""Make the arms that show which of two runs' differing settings matter."""
 
 import filecmp
 import math
@@ -27,7 +27,7 @@ def attribution_arms(
     changes = {key: new for key, (_, new) in a.differences(b).items()}
     arms = [Arm(names[0], a), Arm(names[1], b)]
     for key in changes:
-        keys = _alone(a, b, key, tables)
+        keys = _smallest_valid_change(a, b, key, tables)
         name = " ".join(f"{own}={name_of(changes[own])}" for own in keys)
         arms.append(Arm(name, a.adopting(b, keys), keys=keys))
 
@@ -41,13 +41,13 @@ def attribution_arms(
 
 
 def _same_frame(a: Settings, b: Settings) -> bool:
-    """Each run has its own copy of a DataFrame."""
+    """Whether both runs trained on the same DataFrame, of which each keeps its own copy."""
     paths = [Path(settings.data.path or "") for settings in (a, b)]
     return all(path.name == STORED_FRAME for path in paths) and filecmp.cmp(paths[0], paths[1], shallow=False)
 
 
-def _alone(a: Settings, b: Settings, key: str, tables: TableCache) -> tuple[str, ...]:
-    """Some changes cannot stand alone: momentum needs SGD. They bring along the fewest others that they need."""
+def _smallest_valid_change(a: Settings, b: Settings, key: str, tables: TableCache) -> tuple[str, ...]:
+    """Return `key`, with the fewest other keys that A must take from B along with it, as momentum needs SGD."""
     others = [other for other in a.differences(b) if other != key]
     group = [other for other in others if other.partition(".")[0] == key.partition(".")[0]]
     for companions in ([], *([other] for other in group), group):

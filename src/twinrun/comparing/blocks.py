@@ -22,13 +22,13 @@ from twinrun.tables.sources import TableCache, without_batching
 from twinrun.tables.table import Table
 from twinrun.training.devices import choose_device
 
-_TO_FEED_A_GPU = 2_000_000_000  # bytes of encoded rows in a block
+_GPU_BLOCK_BYTES = 2_000_000_000  # of encoded rows
 _BLOCK_WORK = 3e9  # multiply-adds: a second or less, so that progress shows and little is lost
 _BATCHED_WORK = 3e10  # torch's calls cost more, so they need more seeds to share them
 
 
 def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_], bool], Outcomes]:
-    """Each is imported only when it is needed: one brings Numba, and the other torch as well."""
+    """Return an engine's `train_seeds`. The import waits until now, as Numba and torch take seconds to load."""
     if name == "kernel":
         from twinrun.comparing.engines.kernel import train_seeds
     else:
@@ -58,7 +58,7 @@ class Worker:
             return 1
         # A block holds each seed's encoding of the table. The engines divide it further, as their memory demands.
         on_gpu = any(choose_device(settings.trainer) == "cuda" for settings, _ in self.arms)
-        fits = max(1, (_TO_FEED_A_GPU if on_gpu else CPU_BUDGET) // max(12 * t.rows * t.width for _, t in self.arms))
+        fits = max(1, (_GPU_BLOCK_BYTES if on_gpu else CPU_BUDGET) // max(12 * t.rows * t.width for _, t in self.arms))
         work = 0
         for settings, table in self.arms:
             rows = self.tables.training_rows(settings)
@@ -93,7 +93,7 @@ class Worker:
         return [fast_engine(self.plan.engine)(group, settings, self._stop, False) for group in problems[key]]
 
     def _in_metric(self, groups: list[Outcomes]) -> Scores:
-        """Return one arm's scores, in the order of the seeds."""
+        """Return one arm's scores in the plan's metric, in the order of the seeds."""
         metric, seeds = self.plan.metric, np.concatenate([group.seeds for group in groups])
         parts = [
             (

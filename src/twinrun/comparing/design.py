@@ -1,4 +1,4 @@
-"""Check what the user asked for, and make a Plan of it. Nothing trains until this has passed."""
+"""Check the arguments of `twinrun compare`, and make a Plan of them, before anything trains."""
 
 import hashlib
 import os
@@ -97,7 +97,7 @@ def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: TableCache
 
 
 def plan_pair(a: str, b: str, options: StudyOptions, tables: TableCache) -> Plan:
-    """Two run folders make an attribution. Anything else is run as scripts."""
+    """Plan two run folders as an attribution, which also tries each differing setting alone; else as scripts."""
     folders = [Path(text) for text in (a, b) if Path(text[:255]).is_dir()]
     for path in folders:
         if (path / "trace.json").exists():
@@ -138,7 +138,7 @@ def check_pattern(options: StudyOptions) -> None:
 
 
 def plan_to_resume(path: Path, options: StudyOptions, tables: TableCache) -> Plan:
-    """The earlier seeds must have seen the same tables and scripts as the later ones will."""
+    """Return the stored plan with any new options, unless its tables or scripts have changed."""
     folder = StudyFolder(path)
     folder.require_plan()
     plan = folder.read_plan()
@@ -172,7 +172,7 @@ def _check_score(score: Score | None, arms: Sequence[Arm]) -> None:
 
 
 def _check_auc(plan: Plan, tables: TableCache) -> Plan:
-    """A seed without a score would count as one that diverged."""
+    """Refuse a seed whose scored rows have one class. Having no AUC, it would count as diverged."""
     runs = (arm.settings for arm in plan.arms if arm.settings and plan.metric == "auc")
     for settings, seed in product(runs, plan.seeds):
         rows = partition_rows(table := tables.of(settings), settings.data, seed)
@@ -184,7 +184,7 @@ def _check_auc(plan: Plan, tables: TableCache) -> Plan:
 
 
 def _script_digest(text: str) -> str:
-    """Of the program, and of the scripts and the module that its arguments name."""
+    """Hash a command's program, and the scripts and the module that its arguments name."""
     if is_run(text):
         return ""
     arguments = Command.parse(text).arguments

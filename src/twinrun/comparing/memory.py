@@ -23,7 +23,7 @@ def seed_bytes(sizes: Sequence[int], batch_size: int, training_rows: int, held_o
 
 
 def seeds_at_once(each: int, free_on_gpu: int | None) -> int:
-    """`each` is a seed's bytes. On the CPU, the answer is whole groups, or else one seed."""
+    """Return how many seeds of `each` bytes fit. On the CPU that is a multiple of GROUP, or else one."""
     if free_on_gpu is None:
         return CPU_BUDGET // each // GROUP * GROUP or 1
     if each > free_on_gpu:

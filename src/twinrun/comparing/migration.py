@@ -11,6 +11,6 @@ def upgraded_part(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {"test": np.full_like(arrays["final"], np.nan), "origin": np.bytes_(), **arrays}
 
 
-def same_input(then: str, now: str) -> bool:
+def same_input(stored: str, current: str) -> bool:
     """Compare two digests. A command's joins those of its scripts with colons, where 0.1 stored only the first."""
-    return then in (now, now.partition(":")[0])
+    return stored in (current, current.partition(":")[0])

@@ -37,7 +37,7 @@ def save_study(found: Study, scores: Scores) -> None:
         times=[["arm", "updates per run", "share of all updates"]]
         + [[a.name, f"{a.updates:,}", f"{len(found.seeds) * a.updates / (updates or 1):.0%}"] for a in found.arms],
         cautions=found.warnings,
-        notes=report.small_print(found),
+        notes=report.footnotes(found),
     )
 
 

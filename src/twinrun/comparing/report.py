@@ -31,7 +31,7 @@ def span(interval: tuple[float, float], study: Study) -> str:
 
 
 def answer(study: Study) -> list[str]:
-    """Sentences that a newcomer can act on, the weightiest first."""
+    """Return the verdict in sentences, the most important first."""
     baseline, sentences = study.arms[0], []
     unequal = [
         arm for arm in study.arms[1 : 2 if study.attribution is not None else None] if arm.updates != baseline.updates
@@ -67,7 +67,7 @@ def answer(study: Study) -> list[str]:
 
 
 def _changed(comparison: Comparison) -> str:
-    """Name the setting, and those that it could not stand without."""
+    """Name the setting, and those that had to change with it."""
     companions = re.findall(r" ([a-z]+\.[a-z_]+)=", comparison.arm)
     return " with ".join([str(comparison.key), *companions])
 
@@ -118,7 +118,7 @@ def table(study: Study) -> list[list[str]]:
     return rows
 
 
-def small_print(study: Study) -> list[str]:
+def footnotes(study: Study) -> list[str]:
     source = {"final": "the last evaluation", "best": "the best evaluation", "test": "the best epoch, on the test rows"}
     engine = "" if study.engine == "scripts" else f", {study.engine} engine"
     facts = f"{len(study.seeds):,} paired seeds{engine}, {study.seconds:.1f} s. Scores are from {source[study.score]}; "
@@ -147,5 +147,5 @@ def _margin(scale: Scale, study: Study) -> str:
 
 def describe_study(study: Study) -> str:
     warnings = [paragraph(warning, "warning: ") for warning in study.warnings]
-    footer = "\n".join([*map(paragraph, small_print(study)), f"Report, plot and scores: {study.folder}"])
+    footer = "\n".join([*map(paragraph, footnotes(study)), f"Report, plot and scores: {study.folder}"])
     return "\n\n".join([*warnings, "\n".join(map(paragraph, answer(study))), columns(table(study)), footer])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
-from twinrun.common.cluster.queue import Lost
+from twinrun.common.cluster.queue import JobLost
 from twinrun.common.files import claim, to_json, write_text
 from twinrun.common.signals import Terminated
 from twinrun.errors import TwinrunError
@@ -68,7 +68,7 @@ class ResumableFolder(ABC, Generic[_Plan]):
                         "Choose another folder with --out."
                     )
                 yield current
-            except Lost as error:
+            except JobLost as error:
                 raise TwinrunError(f"{error}.{advice}") from None
             except (KeyboardInterrupt, Terminated):
                 say(f"Interrupted.{advice}")

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from twinrun.common.cluster.queue import Executor, Lost, Queue
+from twinrun.common.cluster.queue import Executor, JobLost, Queue
 from twinrun.common.cluster.task import Task
 from twinrun.errors import TwinrunError
 from twinrun.settings import spell
@@ -27,7 +27,7 @@ class Cluster:
     def of(
         launcher: str, shards: int | None, submitit: Mapping[str, Any] | None, threads: int | None
     ) -> "Cluster | None":
-        """Check the flags that say where work runs. None stands for this machine."""
+        """Check the flags that say where work runs. Return None for this machine."""
         if any(count is not None and count < 1 for count in (threads, shards)):
             raise TwinrunError("threads and shards must be at least 1.")
         if launcher in ("slurm", "submitit_local"):
@@ -40,7 +40,7 @@ class Cluster:
 
     @property
     def flags(self) -> list[str]:
-        """For the command that continues the work on the same cluster."""
+        """The command-line flags that choose this cluster again."""
         flags = ["--launcher", self.launcher, "--shards", str(self.shards)]
         flags += ["--threads", str(self.threads)] * (self.threads > 1)
         for key, value in self.parameters.items():
@@ -56,40 +56,40 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Shardable(Generic[_Item]):
+class ShardedWork(Generic[_Item]):
     """Work that stores the result of each item. Both functions go to the cluster, so they must pickle."""
 
     run: Callable[[list[_Item]], None]
-    undone: Callable[[list[_Item]], list[_Item]]  # picks the items that have no result yet
+    unfinished: Callable[[list[_Item]], list[_Item]]  # picks the items that have no result yet
     gpus: int = 0
 
     def task(self, items: list[_Item]) -> Task:
-        return Task(partial(self._run_undone, items), partial(self._count_undone, items), self.gpus)
+        return Task(partial(self._run_unfinished, items), partial(self._count_unfinished, items), self.gpus)
 
-    def _run_undone(self, items: list[_Item]) -> None:
-        self.run(self.undone(items))
+    def _run_unfinished(self, items: list[_Item]) -> None:
+        self.run(self.unfinished(items))
 
-    def _count_undone(self, items: list[_Item]) -> int:
-        return len(self.undone(items))
+    def _count_unfinished(self, items: list[_Item]) -> int:
+        return len(self.unfinished(items))
 
 
 def run_shards(
-    queue: Queue, shards: int, work: Shardable[_Item], items: list[_Item], on_done: Callable[[int], object]
+    queue: Queue, shards: int, work: ShardedWork[_Item], items: list[_Item], on_done: Callable[[int], object]
 ) -> None:
-    """What a lost shard leaves undone is submitted once more. If that is lost too, raise Lost."""
+    """What a lost shard leaves undone is submitted once more. If that is lost too, raise JobLost."""
     lost = None
     for _ in range(2):
-        if not (items := work.undone(items)):
+        if not (items := work.unfinished(items)):
             return
         if lost:
             queue.say(f"A shard was lost; submitting its unfinished work again. {lost}")
         parts = [[items[at] for at in part] for part in np.array_split(range(len(items)), min(shards, len(items)))]
         with queue.submitted(list(map(work.task, parts))) as outcomes:
             for number, outcome in outcomes:
-                if isinstance(outcome, Lost):
+                if isinstance(outcome, JobLost):
                     lost = outcome
                 elif isinstance(outcome, TwinrunError):
                     raise outcome
-                on_done(len(parts[number]) - len(work.undone(parts[number])))
-    if lost and work.undone(items):
-        raise Lost(f"A shard was lost twice. {lost}")
+                on_done(len(parts[number]) - len(work.unfinished(parts[number])))
+    if lost and work.unfinished(items):
+        raise JobLost(f"A shard was lost twice. {lost}")

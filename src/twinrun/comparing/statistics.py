@@ -12,7 +12,7 @@ Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 Floats = NDArray[np.float64]
 CONFIDENCE = 0.95
 # Where seeds tie, those that were not run are taken to differ by up to this many margins.
-_REACH_OF_UNSEEN = 20
+_UNSEEN_MARGINS = 20
 _SAME = 1e-4  # of a margin: differences that are this close are one value, but for rounding
 
 
@@ -88,7 +88,7 @@ def _half_width(paired: Floats, seeds: int, scale: Scale, comparisons: int, extr
     values, counts = np.unique(np.round(paired / ((margin or 1) * _SAME)), return_counts=True)
     tied = (counts.max() - 1) / (len(paired) - 1)
     usual = abs(values[counts.argmax()]) * margin * _SAME
-    reach = 2 * usual if usual > margin else _REACH_OF_UNSEEN * margin  # a clear gain could as well be a loss
+    reach = 2 * usual if usual > margin else _UNSEEN_MARGINS * margin  # a clear gain could as well be a loss
     return math.hypot(spread, (1 - tail ** (1 / seeds)) * reach * tied / math.sqrt(1 + (1 - tied) * seeds))
 
 

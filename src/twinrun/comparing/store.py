@@ -22,7 +22,7 @@ BY_ARM_AND_SEED = ("final", "best", "test", "updates")
 
 @dataclass(frozen=True)
 class Scores:
-    """NaN stands for a failed run."""
+    """The scores of some seeds in every arm. NaN stands for a failed run."""
 
     seeds: NDArray[np.int64]
     final: NDArray[np.float64]  # (arms, seeds)
@@ -76,7 +76,7 @@ class StudyFolder(ResumableFolder[Plan]):
         return self.plan_file.exists() and bool(self._parts()) and self.read_plan().engine == "lightning"
 
     def read_plan(self) -> Plan:
-        """Refuse a plan that is not the one under which the stored scores were made."""
+        """Return the plan, after checking that the stored scores were made under it."""
         plan = read_document(self.plan_file, Plan, FORMAT)
         agrees = len(plan.arms) == len(plan.digests) and len(plan.seeds) > 0
         for origin, part in self.origins().items():
@@ -92,11 +92,11 @@ class StudyFolder(ResumableFolder[Plan]):
         return plan
 
     def origins(self) -> dict[str, Scores]:
-        """Return what the stored parts were made from, as it was given to `save`, each with one such part."""
+        """Return each distinct `origin` among the stored parts, with one part that has it."""
         return dict(map(_read_part, self._parts()))
 
     def save(self, scores: Scores, origin: str | None = None) -> None:
-        """`origin` says what the scores were made from. By default it is the text of study.json."""
+        """Store a block as a part. `origin` says what it was made from; by default it is the text of study.json."""
         # A shard that was given up for lost may still write the same seeds as its replacement.
         path = self.path / "parts" / f"{scores.seeds[0]}-{uuid.uuid4().hex[:8]}.npz"
         arrays: dict[str, Any] = {f"curves{arm}": curves for arm, curves in enumerate(scores.curves)}

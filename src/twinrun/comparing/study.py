@@ -1,4 +1,4 @@
-"""The course of a study: claim or continue its folder, run what is missing, and sum up."""
+"""Run a study: open its folder, score the seeds that are missing, and summarise."""
 
 import os
 import time
@@ -15,12 +15,12 @@ from twinrun.comparing.blocks import Worker
 from twinrun.comparing.engines.script_scores import names_a_loss
 from twinrun.comparing.parallel import run_seeds
 from twinrun.comparing.plan import Plan
-from twinrun.comparing.shards import Cluster, Shardable, run_shards
+from twinrun.comparing.shards import Cluster, ShardedWork, run_shards
 from twinrun.comparing.store import Scores, StudyFolder
 from twinrun.comparing.summary import Study, summarise
 from twinrun.errors import TwinrunError, listing
 from twinrun.tables.sources import TableCache
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 
 _MOST_FILES_WATCHED = 20_000
 
@@ -33,7 +33,7 @@ def run_study(
     cluster: Cluster | None,
     say: Callable[[str], None] | None,
 ) -> tuple[Study, Scores]:
-    """`say` is told about progress; without it, nothing is printed."""
+    """Return the findings and the scores. `say` is told about progress; without it, nothing is printed."""
     folder, started, tell = StudyFolder(path), time.perf_counter(), say or (lambda text: None)
     threads = threads or (1 if cluster else available_cores())
     with folder.opened(plan, _resume_flags(plan, cluster), tell) as plan:
@@ -60,19 +60,19 @@ def run_study(
 def _resume_flags(plan: Plan, cluster: Cluster | None) -> list[str] | None:
     if plan.arms[0].relocated:  # its scratch copies are gone once the command ends
         return None
-    trust = ["--trust"] * any(arm.settings and foreign_code(arm.settings) for arm in plan.arms)
+    trust = ["--trust"] * any(arm.settings and custom_code(arm.settings) for arm in plan.arms)
     return [*trust, *(cluster.flags if cluster else [])]
 
 
-def _in_shards(plan: Plan, path: Path, threads: int) -> Shardable[int]:
+def _in_shards(plan: Plan, path: Path, threads: int) -> ShardedWork[int]:
     def run(seeds: list[int]) -> None:
         with _worker_in_job(path) as worker:
             run_seeds(worker, seeds, threads, lambda count: None)
 
-    def undone(seeds: list[int]) -> list[int]:
+    def unfinished(seeds: list[int]) -> list[int]:
         return sorted(set(seeds).intersection(StudyFolder(path).missing(plan.seeds)))
 
-    return Shardable(run, undone, max(arm.settings.trainer.gpus if arm.settings else 0 for arm in plan.arms))
+    return ShardedWork(run, unfinished, max(arm.settings.trainer.gpus if arm.settings else 0 for arm in plan.arms))
 
 
 def _try_in_job(path: Path) -> Plan:

@@ -126,7 +126,7 @@ def _incomparable(comparison: Comparison) -> Comparison:
 
 
 def _beats_baseline(plan: Plan, settings: Settings, tables: TableCache, scores: Floats, scale: Scale) -> bool | None:
-    """Hold an arm's first finished runs against the model that ignores its inputs, on the same rows."""
+    """Compare an arm's first finished runs with the model that ignores its inputs, on the same rows."""
     table, finished = tables.of(settings), np.flatnonzero(np.isfinite(scores))[:_SEEDS_FOR_BASELINE]
     if not len(finished):
         return None
@@ -161,7 +161,7 @@ def _past_their_best(plan: Plan, stored: Scores, scale: Scale) -> list[str]:
 
 
 def _adds_up(plan: Plan, scores: Floats, scale: Scale) -> bool | None:
-    """They do not if what is left of B's change, after the single ones, is both clear and beyond the margin."""
+    """Whether the single changes explain B's: the remainder is within the margin, or cannot be told from zero."""
     singles = {arm.settings: own for arm, own in zip(plan.arms, scores, strict=True) if arm.keys}
     if not singles:
         return None

@@ -1,7 +1,7 @@
 """torch's random numbers, for many seeds at once: the same initial weights, order of rows and dropout masks.
 
 torch's CPU generator is the Mersenne Twister MT19937. Asking torch for a run's shuffles would take
-longer than training it. tests/study/test_engines.py holds these functions to torch's own results.
+longer than training it. tests/comparing/test_engines.py holds these functions to torch's own results.
 """
 
 from typing import NamedTuple

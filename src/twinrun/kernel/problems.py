@@ -35,7 +35,7 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True)
 class Problems:
-    """Seeds whose splits have one shape. A rare category may be missing from the training rows, and groups vary."""
+    """The splits of seeds that can train together, as they have the same numbers of inputs and of rows."""
 
     seeds: NDArray[np.uint32]
     outputs: int
@@ -64,18 +64,18 @@ class Outcomes:
         problems: Problems,
         updates: int,
         sums: NDArray[np.floating],
-        sound: NDArray[np.bool_],
+        finite: NDArray[np.bool_],
         weights: Sequence[Weights],
     ) -> "Outcomes":
         """`sums` is (4, seeds, epochs): the validation rows' loss and hits, and the test rows', in scaled units."""
-        spoilt = np.where(sound & np.isfinite(sums[0]).all(axis=1), 0, np.nan)[:, None]
+        nan_if_diverged = np.where(finite & np.isfinite(sums[0]).all(axis=1), 0, np.nan)[:, None]
 
         def scores(loss: NDArray[np.floating], hits: NDArray[np.floating], rows: int) -> dict[str, NDArray[np.float64]]:
             with np.errstate(invalid="ignore"):
-                mean = loss.astype(np.float64) / rows * problems.scales[:, None] ** 2 + spoilt
+                mean = loss.astype(np.float64) / rows * problems.scales[:, None] ** 2 + nan_if_diverged
             if problems.outputs == 1:
                 return {"mse": mean, "rmse": np.sqrt(mean)}
-            return {"log_loss": mean, "accuracy": hits.astype(np.float64) / rows + spoilt}
+            return {"log_loss": mean, "accuracy": hits.astype(np.float64) / rows + nan_if_diverged}
 
         val = scores(sums[0], sums[1], problems.val.length)
         losses, test_rows = val["mse" if problems.outputs == 1 else "log_loss"], problems.test.length

@@ -21,12 +21,12 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-            page, notes = _choose_page(book, path, settings, hints)
+            worksheet, notes = _choose_worksheet(book, path, settings, hints)
     except CalamineError as error:
         raise TwinrunError(f"{path.name} is not a readable workbook ({error}). Save it again as xlsx.") from None
-    check_size(path, page.height * page.width, settings)
-    top = (page.start or (0, 0))[0]
-    rows = [(top + number, row) for number, row in enumerate(_cells(page), start=1)]
+    check_size(path, worksheet.height * worksheet.width, settings)
+    top = (worksheet.start or (0, 0))[0]
+    rows = [(top + number, row) for number, row in enumerate(_cells(worksheet), start=1)]
     layout = find_layout([(n, _texts(row)) for n, row in rows[:SAMPLE_ROWS]], path.name, settings, hints)
     notes += layout.notes
 
@@ -38,7 +38,7 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
         return bool(texts) and not layout.repeats_header(texts) and not (is_remark(texts) and len(texts) == 1)
 
     rows = [(number, row) for number, row in rows if number >= layout.first_line and is_data(row)]
-    columns = [_narrow([row[index] for _, row in rows]) for index in range(layout.width)]
+    columns = [_typed_column([row[index] for _, row in rows]) for index in range(layout.width)]
     lines = np.array([number for number, _ in rows], np.int64)
     decimal = settings.decimal if settings.decimal != "auto" else None
     if decimal is None:  # numbers may be stored as text
@@ -49,7 +49,7 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
 
 
 def sheet_names(path: Path) -> list[str]:
-    """Empty for a file that is no workbook."""
+    """Return a workbook's sheet names, or none for any other file."""
     try:
         with path.open("rb") as file:
             return CalamineWorkbook.from_filelike(file).sheet_names
@@ -57,20 +57,21 @@ def sheet_names(path: Path) -> list[str]:
         return []
 
 
-def _cells(page: CalamineSheet) -> list[list[Any]]:
-    """A cell that is merged over several rows holds for each of them."""
-    rows: list[list[Any]] = page.to_python()
-    top, left = page.start or (0, 0)
-    for (first, column), (last, _) in page.merged_cell_ranges or []:
-        if 0 <= first - top < len(rows) and 0 <= column - left < page.width:
+def _cells(worksheet: CalamineSheet) -> list[list[Any]]:
+    """Return a worksheet's rows, with a vertically merged cell's value copied into each of its rows."""
+    rows: list[list[Any]] = worksheet.to_python()
+    top, left = worksheet.start or (0, 0)
+    for (first, column), (last, _) in worksheet.merged_cell_ranges or []:
+        if 0 <= first - top < len(rows) and 0 <= column - left < worksheet.width:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
     return rows
 
 
-def _choose_page(
+def _choose_worksheet(
     book: CalamineWorkbook, path: Path, settings: DataSettings, hints: Hints
 ) -> tuple[CalamineSheet, list[str]]:
+    """Return the one that data.sheet names, or else the largest visible one with the wanted columns; and notes."""
     names = book.sheet_names
     if settings.sheet != "auto":
         if settings.sheet in names:
@@ -80,19 +81,19 @@ def _choose_page(
         raise TwinrunError(f"{path.name} has no sheet {settings.sheet!r}. {suggest(settings.sheet, names)}")
 
     wanted = set(map(name_key, hints.names))
-    hidden = {page.name for page in book.sheets_metadata if page.visible != SheetVisibleEnum.Visible}
-    filled = [page for name in names if name not in hidden and (page := book.get_sheet_by_name(name)).height]
+    hidden = {worksheet.name for worksheet in book.sheets_metadata if worksheet.visible != SheetVisibleEnum.Visible}
+    filled = [worksheet for name in names if name not in hidden and (worksheet := book.get_sheet_by_name(name)).height]
     if not filled:
         raise TwinrunError(
             f"{path.name} is empty, or its table is hidden. Choose one of {listing(names)} with data.sheet."
         )
-    tables = [page for page in filled if page.height > 1 and page.width > 1] or filled
-    naming = [p for p in tables if any(wanted & {*map(name_key, _texts(row))} for row in p.to_python(nrows=50))]
-    largest, *others = sorted(naming or tables, key=lambda page: -page.height * page.width)
-    if rivals := [page for page in others if page.width == largest.width]:
+    tables = [worksheet for worksheet in filled if worksheet.height > 1 and worksheet.width > 1] or filled
+    with_target = [t for t in tables if any(wanted & {*map(name_key, _texts(row))} for row in t.to_python(nrows=50))]
+    largest, *others = sorted(with_target or tables, key=lambda worksheet: -worksheet.height * worksheet.width)
+    if same_width := [worksheet for worksheet in others if worksheet.width == largest.width]:
         raise TwinrunError(
             f"{path.name} has several sheets that could be the table: "
-            f"{listing(repr(page.name) for page in (largest, *rivals))}. Choose one with data.sheet=NAME."
+            f"{listing(repr(own.name) for own in (largest, *same_width))}. Choose one with data.sheet=NAME."
         )
     note = f"read the sheet {largest.name!r}; data.sheet chooses another{', or a hidden one' * bool(hidden)}"
     return largest, [note] if len(filled) > 1 or hidden else []
@@ -102,7 +103,8 @@ def _texts(row: list[Any]) -> list[str]:
     return [clean(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)) for cell in row]
 
 
-def _narrow(cells: list[Any]) -> NDArray[Any]:
+def _typed_column(cells: list[Any]) -> NDArray[Any]:
+    """Return floats or datetimes if all cells are such, and otherwise a mix of text and numbers."""
     kinds = {type(cell) for cell in cells if cell != ""}
     cells = [None if cell == "" else cell for cell in cells]
     if kinds <= {int, float}:

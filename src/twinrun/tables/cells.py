@@ -16,7 +16,7 @@ MISSING_NUMBER = MISSING | DASHES | {"none", "nil", "unknown", "n.d.", "nd", "..
 
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")
 _CURRENCY = "[$€£¥₹]"
-_DRESSED = re.compile(
+_WITH_SYMBOLS = re.compile(
     rf"(\()?([-+]?) ?{_CURRENCY}? ?([-+]?[\d.,' ’]*\d[.,]?(?:[eE][-+]?\d+)?) ?(?:%|{_CURRENCY})?(?(1)\))"
 )
 
@@ -58,10 +58,10 @@ def to_number(text: str, decimal: Decimal) -> float | None:
     if not _NUMBER[decimal].fullmatch(text):
         if text.lstrip("+-").casefold() in ("inf", "infinity", "∞"):
             return float("inf")
-        dressed = _DRESSED.fullmatch(text)
-        if dressed is None:
+        with_symbols = _WITH_SYMBOLS.fullmatch(text)
+        if with_symbols is None:
             return None
-        text = ("-" if dressed[1] else dressed[2]) + dressed[3]  # accountants write -5 as (5)
+        text = ("-" if with_symbols[1] else with_symbols[2]) + with_symbols[3]  # accountants write -5 as (5)
         if not _NUMBER[decimal].fullmatch(text):
             return None
     return float(text.translate(_TO_PYTHON[decimal]))

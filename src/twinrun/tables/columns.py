@@ -21,11 +21,13 @@ _SAMPLE = 2000
 
 @dataclass
 class RawColumn:
+    """One column of a Sheet. `guess_kind` says what it seems to hold, and `read` parses it as any kind."""
+
     sheet: Sheet
     index: int
     settings: DataSettings
-    date_order: DateOrder | None = None  # for dates that do not show theirs; reading them sets it
-    unit: str = ""  # may stand beside its numbers; guessing the kind sets it
+    date_order: DateOrder | None = None  # the default for ambiguous dates; `read` sets it to what it used
+    unit: str = ""  # such as kg, to strip from its numbers; `guess_kind` sets it
 
     @property
     def name(self) -> str:
@@ -41,29 +43,28 @@ class RawColumn:
         return Column(self.name, kind, self._numbers() if kind == "numeric" else self._dates())
 
     def guess_kind(self) -> Kind:
-        """Numbers with a few stray words are still numbers, and reading them then names the words."""
+        """Guess from a sample of the distinct cells. Numbers with a few typos are numeric, so `read` reports those."""
         if self.name in self.sheet.categorical:
             return "categorical"
         if self.raw.dtype.kind != "O":
             return "date" if self.raw.dtype.kind == "M" else "numeric"
         counts = np.bincount(self._codes + 1)[1:]
-        picks = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
-        texts = [(_text(self._distinct[pick]), int(counts[pick])) for pick in picks]
+        sample = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
+        texts = [(_text(self._distinct[code]), int(counts[code])) for code in sample]
         texts = [(text, count) for text, count in texts if not self._is_missing(text, cells.MISSING_NUMBER)]
         self.unit = _usual_unit([text for text, _ in texts])
         found: dict[str, list[int]] = {"numeric": [], "date": [], "word": []}
         for text, count in texts:
-            kind = "date" if cells.DATE.fullmatch(text) else "numeric" if cells.is_number(self._bare(text)) else "word"
-            found[kind].append(count)
-        best: Kind = "date" if sum(found["date"]) > sum(found["numeric"]) else "numeric"
-        values, others = found.pop(best), [count for counts in found.values() for count in counts]
+            found[self._kind_of_cell(text)].append(count)
+        majority: Kind = "date" if sum(found["date"]) > sum(found["numeric"]) else "numeric"
+        values, others = found.pop(majority), [count for counts in found.values() for count in counts]
         if not others:
-            return best if values else "categorical"
+            return majority if values else "categorical"
         if len(values) <= 10 and min(others) >= 3 and sum(values) >= 2 * len(values):  # 1, 2, 3, "4 or more"
             return "categorical"
-        measured = sum(values) > sum(others) and len(values) > 3 and cells.decimal_votes(text for text, _ in texts)
-        stray = measured or sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
-        return best if stray else "categorical"
+        has_decimals = sum(values) > sum(others) and len(values) > 3 and cells.decimal_votes(text for text, _ in texts)
+        few_words = sum(values) >= 9 * sum(others) or (len(others) <= 3 and len(values) > 2 * len(others))
+        return majority if has_decimals or few_words else "categorical"
 
     def as_written(self) -> list[str]:
         texts = [cell if isinstance(cell, str) else _text(cell) for cell in self._distinct]
@@ -81,6 +82,7 @@ class RawColumn:
 
     @cached_property
     def _factorized(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        """Each row's index into the distinct cells, or -1 if it is empty; and those cells."""
         codes, distinct = pd.factorize(self.raw)
         return codes, np.asarray(distinct)
 
@@ -101,7 +103,12 @@ class RawColumn:
             bool(self._declared_missing) and label_key(text) in self._declared_missing
         )
 
-    def _bare(self, text: str) -> str:
+    def _kind_of_cell(self, text: str) -> str:
+        if cells.DATE.fullmatch(text):
+            return "date"
+        return "numeric" if cells.is_number(self._without_unit(text)) else "word"
+
+    def _without_unit(self, text: str) -> str:
         number, unit = cells.split_unit(text) if self.unit else (text, "")
         return number if unit == self.unit else text
 
@@ -111,12 +118,14 @@ class RawColumn:
         if self.raw.dtype.kind != "O":
             values = np.asarray(self.raw, np.float64)
         else:
-            bare = [self._bare(cells.clean(cell)) if isinstance(cell, str) else cell for cell in self._distinct]
-            decimal = self._decimal([cell for cell in bare if isinstance(cell, str)])
-            parsed = [cells.to_number(cell, decimal) if isinstance(cell, str) else cell for cell in bare]
+            cleaned = [
+                self._without_unit(cells.clean(cell)) if isinstance(cell, str) else cell for cell in self._distinct
+            ]
+            decimal = self._decimal([cell for cell in cleaned if isinstance(cell, str)])
+            parsed = [cells.to_number(cell, decimal) if isinstance(cell, str) else cell for cell in cleaned]
             unread = (code for code, number in enumerate(parsed) if number is None)
-            if strays := [code for code in unread if not self._is_missing(bare[code], cells.MISSING_NUMBER)]:
-                raise self._stray(strays, f"a number in {self.unit}" if self.unit else "a number")
+            if unreadable := [code for code in unread if not self._is_missing(cleaned[code], cells.MISSING_NUMBER)]:
+                raise self._unreadable(unreadable, f"a number in {self.unit}" if self.unit else "a number")
             values = np.array([*parsed, None], np.float64)[self._codes]  # the last entry is for the code -1
         if markers := [n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None]:
             values = np.where(np.isin(values, markers), np.nan, values)
@@ -149,11 +158,12 @@ class RawColumn:
         texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 2024 or 20240131
         days = dates.parse_dates(texts, self._order(texts))
         gaps = cells.MISSING_NUMBER | {"0000-00-00"}
-        if strays := [code for code in np.flatnonzero(np.isnan(days)) if not self._is_missing(texts[code], gaps)]:
-            raise self._stray(strays, "a date")
+        if unreadable := [code for code in np.flatnonzero(np.isnan(days)) if not self._is_missing(texts[code], gaps)]:
+            raise self._unreadable(unreadable, "a date")
         return np.append(days, np.nan)[self._codes]
 
     def _order(self, texts: list[str]) -> DateOrder | None:
+        """Decide whether the day, the month or the year comes first, or ask for data.date_order."""
         if self.settings.date_order != "auto":
             self.date_order = self.settings.date_order
             return self.date_order
@@ -197,7 +207,7 @@ class RawColumn:
         codes = np.array([*(-1 if key is None else places[key] for key in keys), -1], np.int32)[self._codes]
         return Column(self.name, "categorical", codes, tuple(spelling[key] for key in places))
 
-    def _stray(self, codes: list[Any], expected: str) -> TwinrunError:
+    def _unreadable(self, codes: list[Any], expected: str) -> TwinrunError:
         texts = list(dict.fromkeys(_text(self._distinct[code])[:40] for code in codes))
         line = self.sheet.lines[np.argmax(self._codes == codes[0])]
         others = f" Nor {'are' if texts[2:] else 'is'} {listing(map(repr, texts[1:]), 9)}." if texts[1:] else ""
@@ -216,7 +226,7 @@ def _text(cell: object) -> str:
 
 
 def _usual_unit(texts: list[str]) -> str:
-    """A few cells like 1a and 2a are codes, so a unit needs a space before it or many different numbers."""
+    """Return the unit that most cells have, if any. As 1a and 2a are codes, it takes a space or many numbers."""
     units = Counter(cells.split_unit(text)[1] for text in texts if len(texts) > 10 or " " in text)
     del units[""]
     return next((unit for unit, count in units.items() if count > len(texts) / 2), "")

@@ -18,7 +18,7 @@ _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\n]+)')
 
 
 def to_utf8(data: bytes, chosen: str) -> tuple[bytes, str]:
-    """Also return the encoding that it had. Statistical detectors are not used, as they mistake short UTF-8 files."""
+    """Return the text as UTF-8, and the encoding that it had. Statistical detectors would misread short files."""
     if chosen != "auto":
         return data.decode(chosen).encode(), chosen
     # The first is UTF-8, 16 or 32. The last takes any bytes at all, so it stands for none.

@@ -19,7 +19,7 @@ _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
 def label_key(label: str) -> str:
-    """Labels with one key are the same: ' Café.' and 'café', '7' and '7.0'. But 'a' and 'A' are codes."""
+    """Normalise a label, so that ' Café.' equals 'café' and '7.0' equals '7'. A single letter keeps its case."""
     key = " ".join(unicodedata.normalize("NFKC", label).split())
     key = key.casefold().removesuffix(".") if len(key) > 1 else key
     whole, point, fraction = key.partition(".")
@@ -65,7 +65,7 @@ class ColumnEncoder:
         return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods) + len(self.edges[1:])
 
     def places(self, column: Column) -> NDArray[np.intp]:
-        """Map a column's codes to our categories, or to -1. The last entry is for the code -1."""
+        """Map each of a column's codes to its index in `categories`, or to -1. The last entry is for the code -1."""
         if column.labels == self.categories:
             return np.array([*range(len(column.labels)), -1])
         known = {label_key(label): place for place, label in enumerate(self.categories)}

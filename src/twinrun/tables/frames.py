@@ -21,7 +21,7 @@ _SPELLINGS = {"bool": r"(?i:true|false)", "int64": r"-?(0|[1-9]\d{0,17})", "floa
 
 
 def read_frame(frame: pd.DataFrame, settings: DataSettings, hints: Hints) -> Sheet:
-    """Every row is an observation, and the index is no column."""
+    """Return a DataFrame as a Sheet, with all its rows and without its index."""
     frame, name = _storable(frame), Path("the DataFrame")
     check_size(name, frame.size, settings)
     sheet = frame_sheet(frame, name, hints)
@@ -54,7 +54,7 @@ def frame_sheet(frame: pd.DataFrame, path: Path, hints: Hints) -> Sheet:
 
 
 def typed_labels(labels: Sequence[str], dtype: str) -> NDArray[Any]:
-    """`dtype` is that of the target's column. A text file has none, and then the labels' spelling decides."""
+    """Give class labels, which a run keeps as text, the target's `dtype`. Without one, their spelling decides."""
     fitting = (name for name, spelling in _SPELLINGS.items() if all(re.fullmatch(spelling, own) for own in labels))
     dtype = dtype or next(fitting, "str")
     if dtype == "bool":
@@ -85,7 +85,7 @@ def _plain(column: "pd.Series[Any]") -> Any:
 
 
 def _without_decimals(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """As text, the decimal 1.250 could be taken for a thousand and more."""
+    """Turn decimal.Decimal cells into floats. As text, 1.250 could be misread as 1250."""
     return column.astype("Float64").astype(float) if infer_dtype(column) == "decimal" else column
 
 

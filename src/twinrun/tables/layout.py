@@ -38,7 +38,7 @@ class Layout:
 
 
 def is_remark(cells: Sequence[str]) -> bool:
-    """Whether a row is a comment or a code fence, were it not to fit the table."""
+    """Whether a row begins like a comment or a code fence."""
     first = cells[0] if cells else ""
     return first.startswith(("#", "//", "```")) and first.casefold() not in MISSING_NUMBER
 

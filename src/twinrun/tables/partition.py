@@ -69,7 +69,7 @@ def _stratified(classes: NDArray[np.int32], rows: Indices, size: int, seed: int)
 def _between_values(
     values: NDArray[np.generic], settings: DataSettings, rows: Indices, size: int, seed: int
 ) -> tuple[Indices, Indices]:
-    """Line the rows up by time, or by their group's random place, and cut where no equal values are parted."""
+    """Sort the rows by time, or by shuffled group, and cut near `size` without parting equal values."""
     distinct, places = np.unique(values, return_inverse=True)
     if len(distinct) < 2:
         setting, column = ("data.group", settings.group) if settings.group else ("data.order_by", settings.order_by)
@@ -86,7 +86,7 @@ def _between_values(
 
 
 def _generator(seed: int) -> np.random.RandomState:
-    """Seeding a RandomState is many times as quick as making one."""
+    """Return this thread's RandomState, reseeded, which is many times as quick as making a new one."""
     if not hasattr(_local, "generator"):
         _local.generator = np.random.RandomState()
     generator: np.random.RandomState = _local.generator

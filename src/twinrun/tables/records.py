@@ -1,4 +1,8 @@
-"""A text file's data rows. pyarrow splits them, and the few that may be no rows of the table are judged here."""
+"""Parse the data rows of a text file, below its header.
+
+A record is one row as the file has it, which may span lines within quotes. pyarrow splits all records. Those with the
+wrong number of cells ("ragged"), or that begin like a comment, a rule or the header, are then checked one by one.
+"""
 
 import csv
 import io
@@ -18,94 +22,97 @@ from twinrun.tables.cells import MISSING, clean, is_value
 from twinrun.tables.dialect import ALIGNED, LONGEST_LINE, SPACE, split_lines
 from twinrun.tables.layout import Layout, Row, is_remark, is_rule
 
-GAPS = [spelling for word in MISSING for spelling in (word, word.upper())] + ["NaN"]
+NULL_SPELLINGS = [spelling for word in MISSING for spelling in (word, word.upper())] + ["NaN"]
 
 
 @dataclass
 class Records:
     name: str
     data: bytes  # UTF-8
-    offsets: NDArray[np.int64]  # of each line, and of the end
+    offsets: NDArray[np.int64]  # where each line starts in `data`, and where the last one ends
     layout: Layout
     delimiter: str
     settings: DataSettings
     skipped: dict[str, list[int]] = field(default_factory=dict)  # reason -> lines
 
     def read(self, types: list[pa.DataType], mark: str) -> tuple[list[pa.ChunkedArray], NDArray[np.int64]]:
-        """Return the columns, as `types` with the decimal `mark` or else as text, and each row's line."""
-        table, misfits = self._parse([pa.string(), *types[1:]], mark)
-        fitting = np.delete(np.arange(len(table) + len(misfits)), list(misfits))  # the record of each of its rows
-        lines = self._first_lines(table, fitting, misfits)
+        """Return the columns and each row's line number. If any cell does not fit `types`, all columns are text."""
+        table, ragged = self._parse([pa.string(), *types[1:]], mark)
+        regular = np.delete(np.arange(len(table) + len(ragged)), list(ragged))  # each row's record index
+        lines = self._first_lines(table, regular, ragged)
         # A row of the right width may still be blank, a rule, a comment or the header again, or span lines.
         heading = (self.layout.header or ["#"])[0][:3].partition(" ")[0] or "#"
-        opener = rf"^[\s\pZ\pC]*($|[#/`=|:]|[-+][-+]|{re.escape(heading)})"
-        doubtful = pc.match_substring_regex(table[0], opener, ignore_case=True).to_numpy()
-        doubtful |= (np.diff(lines)[fitting] > 1) | (fitting == len(lines) - 2)  # the last may leave a quote open
+        suspect_start = rf"^[\s\pZ\pC]*($|[#/`=|:]|[-+][-+]|{re.escape(heading)})"
+        suspect = pc.match_substring_regex(table[0], suspect_start, ignore_case=True).to_numpy()
+        suspect |= (np.diff(lines)[regular] > 1) | (regular == len(lines) - 2)  # the last may leave a quote open
         source = np.full(len(lines) - 1, -1)  # each record's row in the table, if it is kept
-        source[fitting] = np.arange(len(table))
-        mended: list[list[str]] = []
-        footer: list[Row] = []  # lone words, which are footnotes if no data follows them
-        for at in sorted([*misfits, *fitting[doubtful].tolist()]):
-            if (row := self._inspect(self._cells(lines[at], lines[at + 1]), int(lines[at]), footer)) is None:
+        source[regular] = np.arange(len(table))
+        padded: list[list[str]] = []
+        footer: list[Row] = []  # one-cell sentences, which are footnotes if no data follows them
+        for at in sorted([*ragged, *regular[suspect].tolist()]):
+            if (row := self._as_row(self._cells(lines[at], lines[at + 1]), int(lines[at]), footer)) is None:
                 source[at] = -1
-            elif at in misfits:
-                source[at] = len(table) + len(mended)
-                mended.append(row)
+            elif at in ragged:
+                source[at] = len(table) + len(padded)
+                padded.append(row)
         source, lines = source[source >= 0], lines[:-1][source >= 0]
         if footer:
             if len(lines) and lines[-1] > footer[0][0]:
                 raise self._wrong_length(*footer[0])
             self.skipped["notes below the table"] = [number for number, _ in footer]
-        if mended:
-            table = pa.concat_tables([table, pa.table(list(zip(*mended, strict=True)), schema=table.schema)])
+        if padded:
+            table = pa.concat_tables([table, pa.table(list(zip(*padded, strict=True)), schema=table.schema)])
         in_order = (source == np.arange(len(source))).all()
         return (table[: len(source)] if in_order else table.take(source)).columns, lines
 
     def _parse(self, types: list[pa.DataType], mark: str) -> tuple[pa.Table, dict[int, int]]:
-        """Return the records of the table's width; and the others' places, each with its number of lines."""
+        """Return the records of the table's width, and for each ragged one its index and its number of lines."""
         separator, body = self.delimiter, memoryview(self.data)[self.offsets[self.layout.first_line - 1] :]
         quoted = b'"' in self.data
-        # pyarrow takes one byte between cells, and a quote only right after it.
-        padded = quoted and f'{separator} "'.encode() in self.data
-        if padded or separator in (SPACE, ALIGNED) or not separator.isascii():
+        # pyarrow needs a one-byte delimiter, with no space before a quote. Other files are rewritten with tabs.
+        spaced_quotes = quoted and f'{separator} "'.encode() in self.data
+        if spaced_quotes or separator in (SPACE, ALIGNED) or not separator.isascii():
             separator, rewritten = "\t", io.StringIO()
             records = split_lines(map(bytes.decode, io.BytesIO(body)), self.delimiter)
             csv.writer(rewritten, delimiter=separator, lineterminator="\n").writerows(records)
             body = memoryview(rewritten.getvalue().encode())
-        names, misfits, batches = [str(at) for at in range(len(types))], {}, []
+        names, ragged, batches = [str(at) for at in range(len(types))], {}, []
         reading = pyarrow.csv.ReadOptions(block_size=LONGEST_LINE + 1, column_names=names)
         parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False)
         typed = pyarrow.csv.ConvertOptions(
-            column_types=dict(zip(names, types, strict=True)), null_values=GAPS, decimal_point=mark
+            column_types=dict(zip(names, types, strict=True)), null_values=NULL_SPELLINGS, decimal_point=mark
         )
         with suppress(pa.ArrowInvalid):
             return pyarrow.csv.read_csv(pa.py_buffer(body), reading, parsing, typed), {}
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-            misfits[row.number - 1] = row.text.count("\n") + 1
+            ragged[row.number - 1] = row.text.count("\n") + 1
             return "skip"
 
         reading.use_threads, parsing.invalid_row_handler = False, set_aside  # threads do not know a row's number
         as_text = pa.schema((name, pa.string()) for name in names)
-        with suppress(pa.ArrowInvalid):  # an open quote has outgrown a block, which the count of lines will show
+        with suppress(pa.ArrowInvalid):  # a quote is never closed, which `_first_lines` reports
             untyped = pyarrow.csv.ConvertOptions(column_types=as_text)
             batches.extend(pyarrow.csv.open_csv(pa.py_buffer(body), reading, parsing, untyped))
-        return pa.Table.from_batches(batches, as_text), misfits
+        return pa.Table.from_batches(batches, as_text), ragged
 
-    def _first_lines(self, table: pa.Table, fitting: NDArray[np.int64], misfits: dict[int, int]) -> NDArray[np.int64]:
+    def _first_lines(self, table: pa.Table, regular: NDArray[np.int64], ragged: dict[int, int]) -> NDArray[np.int64]:
         """Return the line on which each record starts, and the one after the last."""
-        heights, total = np.ones(len(table) + len(misfits), np.int64), len(self.offsets) - self.layout.first_line
-        if len(heights) < total:
+        line_counts, total = np.ones(len(table) + len(ragged), np.int64), len(self.offsets) - self.layout.first_line
+        if len(line_counts) < total:
             texts = (column for column in table.columns if column.type == pa.string())
-            heights[fitting] += sum(pc.count_substring(column, "\n").to_numpy() for column in texts)
-            heights[list(misfits)] = list(misfits.values())
-        lines = np.append(0, heights.cumsum()) + self.layout.first_line
-        if heights.sum() < total:
+            line_counts[regular] += sum(pc.count_substring(column, "\n").to_numpy() for column in texts)
+            line_counts[list(ragged)] = list(ragged.values())
+        lines = np.append(0, line_counts.cumsum()) + self.layout.first_line
+        if line_counts.sum() < total:
             raise self._open_quote(lines[-1])
         return np.asarray(np.minimum(lines, len(self.offsets)))
 
     def _cells(self, first: int, end: int) -> list[str]:
-        """Split a record. Refuse one of several lines if each would be a row like it, were there no quotes."""
+        """Split the record on the lines from `first` up to `end`.
+
+        Refuse it if its quotes look like a mistake: they are never closed, or each line within them is a whole row.
+        """
         text = self.data[self.offsets[first - 1] : self.offsets[end - 1]].decode()
         (cells, *following), width = split_lines([text, "\n"], self.delimiter), self.layout.width
         if not following:
@@ -119,8 +126,8 @@ class Records:
                 )
         return cells
 
-    def _inspect(self, cells: list[str], number: int, footer: list[Row]) -> list[str] | None:
-        """Return a row's cells at the table's width, or None if it is no row of the table."""
+    def _as_row(self, cells: list[str], number: int, footer: list[Row]) -> list[str] | None:
+        """Return a record's cells, padded to the table's width, or None to skip it. A footnote joins `footer`."""
         width, first = self.layout.width, clean(cells[0]) if cells else ""
         if not first and not any(map(clean, cells)) and not len(cells) == width == 1:  # "" is one missing value
             if max(len(cells), 1) == width:

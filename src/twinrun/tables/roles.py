@@ -1,4 +1,4 @@
-"""Decide what each column of the user's table is for."""
+"""Decide which column of a Sheet is the target, which are features of what kind, and which are ignored."""
 
 import re
 from dataclasses import replace

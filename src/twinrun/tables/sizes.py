@@ -18,7 +18,7 @@ def count_weights(sizes: Sequence[int]) -> int:
 
 
 def check_weights(table: Table, settings: Settings, copies: int) -> None:
-    """Training holds `copies` of each. Linux grants more memory than it has, and then kills without a word."""
+    """Refuse a model whose weights do not fit in memory `copies` times. Linux would kill the process silently."""
     if not isinstance(settings.model, ModelSettings):
         return
     weights = count_weights(layer_sizes(settings, table))

@@ -24,7 +24,7 @@ def load_table(settings: DataSettings) -> Table:
 
 
 class TableCache:
-    """Arms that differ only in how they train share one reading of the file."""
+    """Read each table once, for all the settings that differ only in how they split it or train on it."""
 
     def __init__(self) -> None:
         self._read: dict[DataSettings, Table] = {}
@@ -39,7 +39,7 @@ class TableCache:
         return self._read[key]
 
     def training_rows(self, settings: Settings) -> int:
-        """Count them at the settings' own seed, and check that the settings fit the table."""
+        """Count the training rows at the settings' seed, and check that the settings fit the table."""
         return len(checked_partition(self.of(settings), settings).train)
 
 

@@ -73,7 +73,7 @@ def checked_partition(table: Table, settings: Settings) -> Partition:
 
 
 def _copies_of_a_weight(settings: Settings) -> int:
-    """In the main memory: itself, its gradient, and Adam's two averages."""
+    """Count those in the main memory: the weight, its gradient, and Adam's two averages."""
     is_adam = isinstance(settings.optimizer, OptimizerSettings) and settings.optimizer.name != "sgd"
     return 1 if settings.trainer.accelerator != "cpu" else 4 if is_adam else 2
 

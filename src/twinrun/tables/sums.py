@@ -20,10 +20,10 @@ def find_sums(numbers: Numbers) -> list[int]:
     steps, gaps = _in_steps(numbers), np.isnan(numbers)
     if not steps.size:
         return []
-    oddness = np.log((gaps * len(gaps) / np.maximum(gaps.sum(axis=0), 1)).max(axis=1, initial=1))  # its rarest gap
+    gap_rarity = np.log((gaps * len(gaps) / np.maximum(gaps.sum(axis=0), 1)).max(axis=1, initial=1))  # its rarest gap
 
     def totals_among(rows: NDArray[np.intp]) -> list[int]:
-        found = (order[_totals_below(steps[order], oddness[order])].tolist() for order in (rows, rows[::-1]))
+        found = (order[_totals_below(steps[order], gap_rarity[order])].tolist() for order in (rows, rows[::-1]))
         return next(filter(None, found), [])
 
     # Beside the totals, there may be a grand total at either end, or a mean at the bottom.
@@ -45,7 +45,7 @@ def first_sum(numbers: Numbers) -> int | None:
 
 
 def _in_steps(numbers: Numbers) -> Numbers:
-    """Count each column in the largest step that divides all its numbers, such as 0.01 or 500."""
+    """Express each column in whole multiples of its greatest common step, such as 0.01 or 500."""
     numbers = np.where(np.abs(numbers) < 1e100, numbers, 0)
     numbers = numbers[:, numbers.any(axis=0)][:, :_MOST_COLUMNS]
     if len(numbers) < 4 or not numbers.size:
@@ -57,7 +57,7 @@ def _in_steps(numbers: Numbers) -> Numbers:
     return np.asarray(whole / np.gcd.reduce(whole))
 
 
-def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
+def _totals_below(steps: Numbers, gap_rarity: Numbers) -> list[int]:
     """Go from total to total. Each sums up the rows since the last one, or, right after it, since an earlier one."""
     totals: list[int] = []
     start, certain, evidence = 0, 0, 0.0
@@ -77,7 +77,7 @@ def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
         elif best <= _PLAUSIBLE:
             break
         totals.append(row)
-        start, evidence = row + 1, evidence + (best + oddness[row] if best else 0)
+        start, evidence = row + 1, evidence + (best + gap_rarity[row] if best else 0)
         rest = len(steps) - start  # totals cover the table, but an average or two may follow them
         if (best > 2 * _CERTAIN and rest <= 3) or (evidence > _CERTAIN and not rest):
             certain = len(totals)
@@ -85,7 +85,7 @@ def _totals_below(steps: Numbers, oddness: Numbers) -> list[int]:
 
 
 def _log_odds_after_total(steps: Numbers, totals: list[int]) -> float:
-    """That the row after the last total is a total of several groups."""
+    """Return the log odds that the row after the last total is a total of several groups."""
     rows = np.delete(np.arange(totals[-1] + 2), totals)
     starts = np.searchsorted(rows, [0, *totals[:-1]])
     starts = starts[starts < len(rows) - 1]
@@ -95,10 +95,10 @@ def _log_odds_after_total(steps: Numbers, totals: list[int]) -> float:
 
 
 def _log_odds(group: Numbers, table: Numbers) -> Numbers:
-    """For each row of a group, that it is the sum of the rows before it.
+    """Return, for each row of a group, the log odds that it is the sum of the rows before it.
 
-    A number near N is N itself about once in N times. Its odds grow further by how rare numbers of that size are.
-    A total's column may also hold rounded sums, or no sum at all, as for a rate.
+    By chance, a number near N equals N about once in N times. The odds grow further with the rarity of numbers of that
+    size. A total's column may also hold rounded sums, or no sum at all, as for a rate.
     """
     sums, addends = np.cumsum(group, axis=0) - group, np.cumsum(group != 0, axis=0) - (group != 0)
     miss, slack = np.abs(group - sums), np.ceil(np.sqrt(addends))

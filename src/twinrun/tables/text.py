@@ -20,7 +20,7 @@ from twinrun.settings import DataSettings
 from twinrun.tables.cells import Decimal, clean, decimal_votes
 from twinrun.tables.dialect import LONGEST_LINE, find_delimiter, split_lines, to_utf8
 from twinrun.tables.layout import SAMPLE_ROWS, Row, find_layout
-from twinrun.tables.records import GAPS, Records
+from twinrun.tables.records import NULL_SPELLINGS, Records
 from twinrun.tables.sheet import Cells, Hints, Sheet, check_size, name_key
 
 MOST_COLUMNS = 200_000
@@ -100,7 +100,7 @@ def _to_cells(column: pa.ChunkedArray, kind: pa.DataType | None, mark: str) -> C
 
 def _without_gaps(text: pa.ChunkedArray) -> pa.ChunkedArray:
     text = pc.ascii_ltrim(text, " ")
-    return pc.if_else(pc.is_in(text, pa.array(GAPS)), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(NULL_SPELLINGS)), None, text)
 
 
 def _narrow(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:

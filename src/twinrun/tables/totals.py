@@ -70,7 +70,7 @@ def _numbers(column: Cells, start: int, sheet: Sheet) -> NDArray[np.float64]:
 
 
 def _named_summaries(sheet: Sheet, hints: Hints, start: int, numbers: NDArray[np.float64]) -> list[int]:
-    """A name is not enough, as Total is a company, Average a grade and Max a person."""
+    """Find summary rows by their label and their numbers. A label alone is not enough, as Total is also a company."""
     labels: dict[int, str] = {}  # row -> statistic
     found = set()
     for column in (column[start:] for column in sheet.columns[:3] if column.dtype.kind == "O"):

@@ -9,7 +9,7 @@ from twinrun.errors import list_setting, listing
 from twinrun.tables.table import Column, Table
 
 _SAMPLE = 5000
-_GIVEAWAY = 0.99  # the share of the target that one column must explain
+_LEAK = 0.99  # the share of the target that one column must explain
 _NAMES_A_TIME = re.compile(r"(?i:(.*[\s_.-])?(year|yr|time|timestamp))")
 _NAMES_A_GROUP = re.compile(r"(?i:(.*[\s_.-])?(id|group|subject|patient|user|customer|site))|.*[a-z](Id|ID)")
 
@@ -25,7 +25,7 @@ def find_warnings(features: list[Column], target: Column, missing: tuple[str, ..
             warnings.append(f"only one row has the class {listing(alone)}: a typo? It cannot be both learnt and scored")
 
     rows = np.arange(0, len(target.values), max(1, len(target.values) // _SAMPLE))
-    leaks = [column.name for column in features if _explains(column, target, rows) > _GIVEAWAY]
+    leaks = [column.name for column in features if _explains(column, target, rows) > _LEAK]
     warnings += [
         f"{name!r} all but equals the target; if it is not known beforehand, add it to data.ignore" for name in leaks
     ]

@@ -1,4 +1,4 @@
-"""What train, compare and tune do alike with their arguments and their caller."""
+"""Prepare the arguments that the Python functions train, sweep, compare and tune have in common."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def hydra_app(config_dir: StrPath | None, config_name: str) -> App:
 
 @contextmanager
 def table_overrides(frame: DataFrame | None, overrides: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the overrides, after those that make a DataFrame the table. A run or a sweep copies its file."""
+    """Yield the overrides. With a DataFrame, they also point to a temporary file that holds it."""
     texts = as_texts(overrides)
     if frame is None:
         yield texts
@@ -49,7 +49,7 @@ def table_overrides(frame: DataFrame | None, overrides: Sequence[str]) -> Iterat
 
 @contextmanager
 def single_precision() -> Iterator[None]:
-    """A caller may have changed torch's default type. One who has not imported torch need not wait for it here."""
+    """Make float32 torch's default type for the block. If torch is not imported yet, it already is the default."""
     torch = sys.modules.get("torch")
     if torch is None:
         yield

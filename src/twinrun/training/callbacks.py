@@ -24,7 +24,7 @@ SECONDS_BETWEEN_RESULTS = 0.5
 
 
 class History(Callback):
-    """Bring a Result up to date after each validation, for the callbacks that follow and for result.json."""
+    """Append each validation's scores to a Result, and write it to result.json now and then."""
 
     def __init__(self, result: Result, folder: RunFolder | None = None) -> None:
         self.result, self.folder = result, folder
@@ -132,7 +132,7 @@ class StopWhenDue(Callback):
 
 
 class RunProgressBar(ProgressBar):
-    """One bar for the whole run, on standard error. Lightning's start again for each epoch, which here is a blink."""
+    """One bar for the whole run, on standard error. Lightning's restarts each epoch, which here is too often."""
 
     def __init__(self, max_steps: int | None) -> None:
         super().__init__()
@@ -164,7 +164,7 @@ class RunProgressBar(ProgressBar):
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own write goes through TMPDIR, and is not atomic when that is another filesystem."""
+    """Write checkpoints atomically. Lightning goes through TMPDIR, which may be on another filesystem."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, Path(path))
@@ -183,12 +183,12 @@ class OneFileCheckpoint(ModelCheckpoint):
 
 
 def last_checkpoint(folder: RunFolder) -> ModelCheckpoint:
-    """It is a callback of its own, as a monitored one's `save_last` writes only when the score improves."""
+    """Write last.ckpt after every epoch. A monitored checkpoint's `save_last` would write only on improvement."""
     return OneFileCheckpoint(folder.last, save_on_train_epoch_end=True)
 
 
 def best_checkpoint(folder: RunFolder, settings: Settings, earlier_losses: list[float]) -> ModelCheckpoint:
-    """It saves right after the validation, so it never lags behind last.ckpt."""
+    """Write best.ckpt right after the validation, and so always before the same epoch's last.ckpt."""
     # A callback may swap in the weights that it validated, as WeightAveraging does, but only in a full checkpoint.
     slim = not settings.callbacks
     best = OneFileCheckpoint(folder.best, monitor="val/loss", save_weights_only=slim, save_on_train_epoch_end=False)

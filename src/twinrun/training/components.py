@@ -42,11 +42,11 @@ def build_scheduler(optimizer: Optimizer, component: Component) -> tuple[LRSched
 
 
 def build(key: str, component: Component, kind: type, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call the component that the settings have under `key`. It must make a `kind`."""
+    """Call the component that stands under `key` in the settings, and check that the result is a `kind`."""
     if taken := keywords.keys() & component.keys():
         raise TwinrunError(f"twinrun sets {key}.{min(taken)} itself. Remove it.")
     make = factory(key, component)
-    with blamed_on(f"Calling {component['_target_']}", key):
+    with as_bad_input(f"Calling {component['_target_']}", key):
         made = make(*arguments, **keywords)
     if not isinstance(made, kind):
         raise TwinrunError(
@@ -67,7 +67,7 @@ def instantiated(key: str, node: Component) -> Any:
     """Return a node with every `_target_` in it called. As with `python -m`, the working folder is importable."""
     if named_code(node) and (home := str(working_folder())) not in sys.path:
         sys.path.insert(0, home)
-    with blamed_on(f"Loading {node.get('_target_', 'a _target_')}", key):
+    with as_bad_input(f"Loading {node.get('_target_', 'a _target_')}", key):
         return instantiate(node, _convert_="all")
 
 
@@ -84,8 +84,8 @@ def check_keywords(key: str, function: Callable[..., Any], keywords: Mapping[str
 
 
 @contextmanager
-def blamed_on(action: str, key: str) -> Iterator[None]:
-    """Report an error in code that the settings name as bad input, by its first cause."""
+def as_bad_input(action: str, key: str) -> Iterator[None]:
+    """Turn an error in the user's own code into a TwinrunError that gives its root cause and the setting `key`."""
     try:
         yield
     except TwinrunError:

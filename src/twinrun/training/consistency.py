@@ -1,6 +1,6 @@
 """Open a stored run, and refuse one whose files contradict each other.
 
-The checkpoints are the witnesses: they have checksums, and record the settings and the encoder that made them.
+The checkpoints are the reference: they have checksums, and record the settings and the encoder that made them.
 """
 
 import math
@@ -26,7 +26,10 @@ CHANGEABLE_ON_RESUME = ("trainer.max_epochs", "trainer.accelerator", "data.path"
 
 
 def open_run(path: Path, trust: bool, how: str) -> tuple[RunFolder, Settings]:
-    """`how` is the way to trust the run, such as "add --trust". A missing file is left to whoever needs it."""
+    """Return a run's folder and its settings, after checking the files that are there.
+
+    `how` tells the user how to trust a run that names custom code, as in "add --trust".
+    """
     from twinrun.training.checkpoints import read_checkpoint
 
     folder = RunFolder.open(path)
@@ -73,21 +76,21 @@ def reread_table(
 
 
 def origin_of(settings: Settings, encoder: Encoder) -> dict[str, Any]:
-    """What a checkpoint records."""
+    """Return what a checkpoint stores as its `origin`."""
     return {"settings": plain(settings), "encoding": encoding_of(encoder)}
 
 
 def encoding_of(encoder: Encoder) -> list[dict[str, Any]]:
-    """Without the names, as a run may resume from a copy of its table that spells them differently."""
+    """Describe each column's encoding. Names are left out, as a copy of the table may spell them differently."""
     columns = map(plain, (*encoder.features, encoder.target))
     return [{key: value for key, value in column.items() if key != "name"} for column in columns]
 
 
 def same_encoding(encoder: Encoder, recorded: list[dict[str, Any]]) -> bool:
-    """A mean's last bits may differ between the machines that a run has been on."""
+    """Compare up to rounding, as a mean's last bits may differ from one machine to another."""
     own = encoding_of(encoder)
     pairs = zip(own, recorded, strict=True)
-    return len(own) == len(recorded) and all(_close(now.get(key), then[key]) for now, then in pairs for key in then)
+    return len(own) == len(recorded) and all(_close(new.get(key), old[key]) for new, old in pairs for key in old)
 
 
 def made_with(encoder: Encoder, origin: Mapping[str, Any], hyperparameters: Mapping[str, Any]) -> bool:
@@ -96,17 +99,17 @@ def made_with(encoder: Encoder, origin: Mapping[str, Any], hyperparameters: Mapp
     return same_encoding(encoder, recorded) if recorded else fits_format_1(encoder, hyperparameters)
 
 
-def first_change(then: Settings, now: Settings, free: tuple[str, ...] = ()) -> str | None:
-    """Describe a difference in a setting that no run can change. `free` has more beginnings of keys that may."""
-    for key, (old, new) in then.differences(now).items():
+def first_change(before: Settings, after: Settings, free: tuple[str, ...] = ()) -> str | None:
+    """Describe the first differing setting that resuming cannot change, skipping keys that start with `free`."""
+    for key, (old, new) in before.differences(after).items():
         if key not in (*CHANGEABLE_ON_RESUME, *REREADING) and not key.startswith(free):
             return f"One has {key}={spell(new)}, and the other {spell(old)}"
     return None
 
 
-def contradiction(file: Path, witness: Path, reason: str) -> TwinrunError:
+def contradiction(file: Path, other: Path, reason: str) -> TwinrunError:
     return TwinrunError(
-        f"{file} contradicts {witness}. {reason}, so one of them was edited, is damaged or is from another run. "
+        f"{file} contradicts {other}. {reason}, so one of them was edited, is damaged or is from another run. "
         "Restore it from a copy, or train again."
     )
 
@@ -123,7 +126,7 @@ def _describes(result: Result, encoder: Encoder) -> bool:
 
 
 def _check_result(folder: RunFolder, result: Result, settings: Settings, checkpoints: dict[Path, Any]) -> None:
-    """Only a completed run's result.json is known to be level with its checkpoints."""
+    """Check a completed run's result.json against its checkpoints. An unfinished run's may lag behind them."""
     file, last, best = folder.path / "result.json", checkpoints.get(folder.last), checkpoints.get(folder.best)
     if last:
         expected = replace(result, updates=last["global_step"])

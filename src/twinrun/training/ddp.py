@@ -11,14 +11,14 @@ from pathlib import Path
 
 from twinrun.common.cores import available_cores
 from twinrun.common.signals import child_process, deferred_signals, end_with_parent
-from twinrun.common.streams import outlive_readers
+from twinrun.common.streams import ignore_broken_pipes
 from twinrun.tables.sources import load_table
 from twinrun.tables.split import make_split
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import Result
 from twinrun.training.workdir import working_folder
 
-_PLACE_IN_ANOTHER_JOB = (
+_RANK_VARIABLES = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE"),
     *("MASTER_ADDR", "MASTER_PORT", "SLURM_PROCID"),
 )
@@ -39,7 +39,7 @@ def fit_in_processes(folder: RunFolder, processes: int, show_bar: bool) -> Resul
 
 
 def _environment(folder: RunFolder, processes: int) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _PLACE_IN_ANOTHER_JOB}
+    inherited = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
     defaults = {
         "OMP_NUM_THREADS": str(max(1, available_cores() // processes)),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -49,7 +49,7 @@ def _environment(folder: RunFolder, processes: int) -> dict[str, str]:
 
 
 def _run_rank(path: str, parent: str, *flags: str) -> None:
-    outlive_readers()
+    ignore_broken_pipes()
     if "LOCAL_RANK" not in os.environ:  # the other ranks are this one's children, and end with it
         end_with_parent(int(parent))
     from twinrun.training.fit import fit

@@ -1,4 +1,4 @@
-"""The model that `twinrun tune` saves: networks of one kind, whose predictions are averaged."""
+"""The model that `twinrun tune` saves: one architecture trained with many seeds, with averaged predictions."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,17 +21,17 @@ Members = dict[int, Mapping[str, Tensor]]  # each seed's state_dict
 
 
 class Ensemble(nn.Module):
-    """Its output is the members' mean, or the logarithm of their mean probabilities."""
+    """Average its members: their outputs for regression, and their probabilities, returned as logits, for classes."""
 
     def __init__(self, members: Iterable[nn.Module], outputs: int) -> None:
         super().__init__()
         self.members, self.outputs = nn.ModuleList(members), outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        each = torch.stack([member(x).reshape(len(x), self.outputs) for member in self.members])
+        outputs = torch.stack([member(x).reshape(len(x), self.outputs) for member in self.members])
         if self.outputs == 1:
-            return each.mean(dim=0)
-        return each.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(each))
+            return outputs.mean(dim=0)
+        return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outputs))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class StoredEnsemble:
         return read_document(folder / "ensemble.json", StoredEnsemble, FORMAT)
 
     def write(self, folder: Path, members: Members) -> None:
-        (folder / "ensemble.json").unlink(missing_ok=True)  # it must never describe other weights
+        (folder / "ensemble.json").unlink(missing_ok=True)  # so that a crash cannot leave it beside other weights
         write_members(folder / "ensemble.ckpt", members, text := to_json(self))
         write_text(folder / "ensemble.json", text)
 
@@ -89,12 +89,12 @@ def restore_network(
 
 
 def write_members(path: Path, members: Mapping[int, Mapping[str, Any]], origin: str) -> None:
-    """`origin` says, in JSON, what the weights belong to, so that a file which claims otherwise is found out."""
+    """Save each seed's weights. `origin` is JSON that says what made them, for readers to check against."""
     tensors = {seed: {name: torch.as_tensor(value) for name, value in own.items()} for seed, own in members.items()}
     write_checkpoint({"members": tensors, "origin": origin}, path)
 
 
 def read_members(path: Path, trust: bool = False) -> tuple[Members, str]:
-    """Return them with their origin, which is empty if this is some other checkpoint."""
+    """Return the weights by seed, and their `origin`. Both are empty for a checkpoint of another kind."""
     checkpoint = read_checkpoint(path, trust)
     return checkpoint.get("members", {}), checkpoint.get("origin", "")

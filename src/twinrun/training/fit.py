@@ -1,4 +1,4 @@
-"""Train, test and judge one model: in its run folder, or with no files."""
+"""Train and score one model, either in its run folder or with no files."""
 
 import math
 import random
@@ -27,7 +27,7 @@ from twinrun.training.metrics import beats_baseline
 from twinrun.training.module import TabularModule
 from twinrun.training.result import METRICS, Result
 from twinrun.training.trainer import build_trainer, isolated
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 
 
 def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, show_bar: bool) -> TabularModule:
@@ -36,9 +36,9 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
     However training ends, `result` and result.json say how. Under DDP every process calls this.
     """
     earlier = folder.read_environment()
-    trusted = bool(foreign_code(settings))  # its own code may have put objects into the checkpoints
+    trusted = bool(custom_code(settings))  # its own code may have put objects into the checkpoints
     with isolated(settings, earlier.threads if earlier else None), deferred_signals() as signals:
-        _catch_up(folder, result, trusted)
+        _sync_with_checkpoint(folder, result, trusted)
         callbacks = [
             StopWhenDue(signals, settings.trainer.max_steps),
             History(result, folder),
@@ -55,7 +55,7 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
                 device = torch.cuda.get_device_name() if choose_device(settings.trainer) == "cuda" else "cpu"
                 folder.write_environment(Environment(torch.get_num_threads(), device))
             _fit(trainer, model, data, folder.last if folder.last.exists() else None, trusted)
-            _catch_up(folder, result, trusted)  # under a spawning strategy, the callbacks ran in other processes
+            _sync_with_checkpoint(folder, result, trusted)  # a spawning strategy runs the callbacks elsewhere
             if result.losses:
                 _score_best(trainer, model, data, folder, result, trusted)
             elif not signals:
@@ -84,7 +84,7 @@ def fit(folder: RunFolder, settings: Settings, split: Split, result: Result, sho
 def fit_in_memory(
     settings: Settings, split: Split, result: Result, threads: int | None = None, *, test: bool = False
 ) -> TabularModule:
-    """Make the same run into `result`, and leave no files.
+    """Train as `fit` does, filling in `result`, but leave no files.
 
     With `test`, the model that comes back has its best weights, and any test rows are scored.
     """
@@ -131,8 +131,8 @@ def _fit(trainer: Trainer, model: TabularModule, data: TabularDataModule, start:
         raise
 
 
-def _catch_up(folder: RunFolder, result: Result, trusted: bool) -> None:
-    """Set `result` to where last.ckpt stands."""
+def _sync_with_checkpoint(folder: RunFolder, result: Result, trusted: bool) -> None:
+    """Copy the history and the number of updates from last.ckpt into `result`."""
     if folder.last.exists():
         checkpoint = read_checkpoint(folder.last, trusted)
         result.record(checkpoint["history"])

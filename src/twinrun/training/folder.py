@@ -37,7 +37,7 @@ class _StoredSettings:
 
 @dataclass(frozen=True)
 class Environment:
-    """What decides a run's last bits, beside its settings."""
+    """The content of environment.json: what, beside its settings, decides a run's exact result."""
 
     threads: int
     device: str

@@ -24,10 +24,10 @@ def already_collated(batch: Any) -> Any:
 
 
 class EpochLoader(DataLoader[Batch]):
-    """Pass over the rows `passes` times.
+    """A DataLoader whose epoch passes over the rows `passes` times.
 
-    It draws from the global generator; a private one would change the order. Nothing is drawn
-    until the first batch is asked for, as Lightning makes the iterator before a resumed run has its generator.
+    It shuffles with torch's global generator, as a plain script does. It draws nothing until the first batch is asked
+    for, because Lightning makes the iterator before a resumed run has restored that generator.
     """
 
     def __init__(self, dataset: BatchedTensors, passes: int = 1, **options: Any) -> None:

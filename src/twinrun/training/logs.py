@@ -1,4 +1,4 @@
-"""A run's loggers, and what they get beside the module's own scores."""
+"""Build a run's loggers, and log its settings and its derived curves."""
 
 import inspect
 from pathlib import Path
@@ -22,7 +22,7 @@ _READING = {f"data.{name}" for name in (*FILE_SETTINGS, "numeric", "categorical"
 
 
 def build_loggers(settings: Settings, folder: Path) -> list[Logger]:
-    """The run's folder is no setting, as it may move. A logger gets it as `save_dir`, unless it has its own."""
+    """A logger gets the run's folder as `save_dir`, unless it has its own. That is not stored, as folders move."""
     loggers = []
     for name, component in settings.logger.items():
         key, defaults = f"logger.{name}", dict[str, Any](save_dir=str(folder))
@@ -79,7 +79,7 @@ class LogHistory(Callback):
 
 
 def _hyperparameters(settings: Settings) -> dict[str, Any]:
-    """A column must have one type in all runs, so what can be null or a list is text."""
+    """Return the HParams tab's columns. Each needs one type in all runs, so what can be null or a list is text."""
     numeric = {key for key, default in Settings().flat().items() if type(default) in (int, float)}
     flat = settings.flat() | {
         "scheduler": (settings.scheduler or {}).get("_target_"),

@@ -20,7 +20,7 @@ CONFIDENCE = 0.95
 
 
 def scores_for(outputs: int, **options: Any) -> MetricCollection:
-    """One output means regression."""
+    """Return the metrics for a model with this many outputs. One output means regression."""
     if outputs == 1:
         metrics: dict[str, Any] = {"mse": MeanLoss(), "rmse": MeanLoss(root=True)}
     else:
@@ -34,7 +34,7 @@ def scores_for(outputs: int, **options: Any) -> MetricCollection:
 
 
 class MeanLoss(Metric):
-    """The mean cross-entropy, or the mean squared error in the target's units, of which a scaled one is `scale`."""
+    """The mean cross-entropy or squared error. `scale` converts the latter back to the target's units."""
 
     higher_is_better = False
     scale = 1.0
@@ -109,7 +109,7 @@ class AreaUnderROC(Metric):
 
 
 def score_outputs(output: Tensor, y: Tensor, encoder: Encoder) -> dict[str, float]:
-    """Return the scores that these rows define, in the target's units."""
+    """Return the scores in the target's units, less any that is undefined, such as the AUC of one class."""
     metrics = scores_for(encoder.outputs)
     set_scale(metrics, encoder.target.scale)
     metrics.update(output.float(), y)

@@ -23,7 +23,7 @@ from twinrun.training.ensemble import StoredEnsemble, restore_network
 from twinrun.training.trust import require_trust
 
 _CELLS_AT_ONCE = 10_000_000
-_FAR = 30  # standard deviations
+_OUTLIER = 30  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Predictions:
 def predict_table(
     run: Path, source: Path | pd.DataFrame, reading: Mapping[str, Any], keep: Sequence[str], trust: bool
 ) -> Predictions:
-    """`reading` holds settings such as data.delimiter, for a file that needs them."""
+    """`reading` holds overrides for how to read the file, such as data.delimiter."""
     settings, encoder, network = _open(run, trust)
     if wrong := [key for key in reading if key not in [f"data.{name}" for name in FILE_SETTINGS]]:
         raise TwinrunError(
@@ -73,7 +73,7 @@ def predict_table(
     inherited = {"data.missing": settings.data.missing, "data.max_cells": settings.data.max_cells}
     table = MatchedSheet(source, encoder, Settings().changed({**inherited, **reading}).data, keep)
     columns, notes = table.features(), table.sheet.notes
-    notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _surprises(*pair))]
+    notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _input_note(*pair))]
 
     with torch.random.fork_rng(devices=[]):
         output = _outputs(network, encoder, columns)
@@ -120,7 +120,7 @@ def _outputs(network: nn.Module, encoder: Encoder, columns: list[Column]) -> Ten
 
 
 def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[str, float], int]:
-    """Score the rows that hold the target. A target that cannot be read is no reason to withhold the predictions."""
+    """Return the scores on the rows that hold the target, and their number. An unreadable target adds a note."""
     encoder = table.encoder
     try:
         target = table.target()
@@ -140,11 +140,12 @@ def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[
     return score_outputs(output[rows], torch.from_numpy(encoder.encode_target(target, rows)), encoder), len(rows)
 
 
-def _surprises(feature: ColumnEncoder, column: Column) -> str | None:
+def _input_note(feature: ColumnEncoder, column: Column) -> str | None:
+    """Describe what is odd about a column to predict from: new categories, an outlier or missing values."""
     known = set(map(label_key, feature.categories))
     if unseen := [repr(label) for label in column.labels if label_key(label) not in known]:
         return f"{feature.name!r} has categories that training did not see, taken as missing: {listing(unseen, 3)}"
-    if feature.kind == "numeric" and (far := np.abs(column.values - feature.fill) > _FAR * feature.scale).any():
+    if feature.kind == "numeric" and (far := np.abs(column.values - feature.fill) > _OUTLIER * feature.scale).any():
         return (
             f"{feature.name!r} is {column.values[far][0]:g} in row {far.argmax() + 1:,}, far from the training mean "
             f"of {feature.fill:.4g}: check its unit and data.decimal"

@@ -37,7 +37,7 @@ class Run:
 
 @dataclass(frozen=True)
 class RunListener:
-    """Who is told about a run while it goes."""
+    """How a run reports its progress: the bar, and callbacks for its table, its folder and its job in a sweep."""
 
     show_bar: bool = False
     on_table: Callable[[Table], None] = lambda table: None
@@ -46,7 +46,7 @@ class RunListener:
 
 
 def start_run(settings: Settings, path: Path, listener: RunListener, result: Result | None = None) -> Run:
-    """`result` may come with the run's place in a sweep."""
+    """Train a new run in `path`. In a sweep, `result` comes with the job's number and its swept values."""
     choose_device(settings.trainer)
     table = load_table(settings.data)
     split = make_split(table, settings)
@@ -67,9 +67,9 @@ def resume_run(
     *,
     trust: bool = False,
     copy_to: Path | None = None,
-    place: Result | None = None,
+    sweep_job: Result | None = None,
 ) -> Run:
-    """With `copy_to`, a copy continues, and takes its place in a sweep from `place`."""
+    """Continue the run in `path`, or a copy of it in `copy_to`. `sweep_job` gives its number and values in a sweep."""
     folder, stored = open_run(path, trust, "add trust=true")
     with claim(path, check=None):
         settings = _settings_to_resume(stored, changes)
@@ -85,8 +85,8 @@ def resume_run(
             return Run(path, settings, result)
         check_run(settings, table, split)
         result.describe(table, split)
-        if place:
-            result = replace(result, job=place.job, varied=place.varied)
+        if sweep_job:
+            result = replace(result, job=sweep_job.job, varied=sweep_job.varied)
         if copy_to is None or in_place:
             folder.write_result(replace(result, status="running"))  # it is not completed by the new settings
             folder.write_settings(settings)

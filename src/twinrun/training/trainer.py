@@ -26,7 +26,7 @@ from twinrun.training.callbacks import AtomicCheckpointIO, RunProgressBar
 from twinrun.training.devices import choose_device
 from twinrun.training.logs import build_loggers
 from twinrun.training.result import LOSS, METRICS
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 
 TRAINER_ARGUMENTS = tuple(inspect.signature(Trainer).parameters)
 # The Trainer's arguments that a run cannot leave to the user, each with what to do instead.
@@ -37,8 +37,8 @@ _RESERVED = {
     "enable_checkpointing": "A run needs its checkpoints to resume and to predict.",
     "num_nodes": "A run trains on one machine.",
 }
-_AS_WE_SET_THEM = (("enable_checkpointing", True), ("num_nodes", 1))
-# Lightning's advice on things that are meant here.
+_RESERVED_BUT_HARMLESS = (("enable_checkpointing", True), ("num_nodes", 1))
+# Lightning's warnings about things that twinrun does on purpose.
 _EXPECTED_WARNINGS = (
     r"The '\w+' does not have many workers",  # the rows are tensors in memory
     r"(Checkpoint|Experiment logs) directory .* exists and is not empty",  # it is the run's folder
@@ -83,15 +83,15 @@ def build_trainer(
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
-    with components.blamed_on("Setting up Lightning's Trainer", "trainer"):
+    with components.as_bad_input("Setting up Lightning's Trainer", "trainer"):
         return Trainer(**options | extra)
 
 
 def check_settings(settings: Settings) -> None:
-    """Build all that needs no table, so that a mistake shows before anything is written."""
+    """Build the Trainer and all else that needs no table, so that a mistake shows before anything is written."""
     extra = settings.trainer.extra
     components.check_keywords("trainer", Trainer, extra, "Lightning's Trainer")
-    if reserved := [key for key in _RESERVED if key in extra and (key, extra[key]) not in _AS_WE_SET_THEM]:
+    if reserved := [key for key in _RESERVED if key in extra and (key, extra[key]) not in _RESERVED_BUT_HARMLESS]:
         raise TwinrunError(f"twinrun sets trainer.{reserved[0]} itself. {_RESERVED[reserved[0]]}")
     if settings.trainer.max_steps and (extra.get("min_epochs") or extra.get("min_steps")):
         raise TwinrunError("trainer.max_steps cannot go with trainer.min_epochs or trainer.min_steps. Remove one.")
@@ -113,14 +113,14 @@ def check_settings(settings: Settings) -> None:
 def check_against_table(settings: Settings, split: Split, task: Task) -> None:
     """Check what depends on the table: the scores that callbacks watch, and the shapes of the user's own model."""
     tags = ["val/loss", f"train/{LOSS[task]}", *(f"val/{name}" for name in METRICS[task])]
-    for name, callback in () if foreign_code(settings) else settings.callbacks.items():
+    for name, callback in () if custom_code(settings) else settings.callbacks.items():
         if (monitor := callback.get("monitor")) not in (None, *tags):
             raise TwinrunError(f"callbacks.{name}.monitor={monitor} is not logged. {suggest(str(monitor), tags)}")
     if isinstance(settings.model, dict):
         x, wanted, target = torch.from_numpy(split.train.x[:2]), split.encoder.outputs, settings.model["_target_"]
         with isolate_rng(include_cuda=False), torch.no_grad():
             network = components.build_network(split.encoder.inputs, wanted, settings).eval()
-            with components.blamed_on(f"Running {target} on a batch of shape {tuple(x.shape)}", "model"):
+            with components.as_bad_input(f"Running {target} on a batch of shape {tuple(x.shape)}", "model"):
                 shape = tuple(network(x).shape)
         if shape != (len(x), wanted) and (shape, wanted) != ((len(x),), 1):
             raise TwinrunError(f"{target} returns the shape {shape} for {len(x)} rows. Make it ({len(x)}, {wanted}).")
@@ -128,10 +128,10 @@ def check_against_table(settings: Settings, split: Split, task: Task) -> None:
 
 @contextmanager
 def isolated(settings: Settings, threads: int | None = None) -> Iterator[None]:
-    """Spare the user Lightning's announcements, and leave the generators and torch's flags as they were found."""
+    """Silence Lightning's routine messages, and afterwards restore the random generators and torch's flags."""
     threads_before, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-    announcers = ("pytorch.utilities.rank_zero", "fabric.utilities.distributed", "pytorch.accelerators.cuda")
-    levels = {logger: logger.level for logger in (logging.getLogger(f"lightning.{name}") for name in announcers)}
+    noisy = ("pytorch.utilities.rank_zero", "fabric.utilities.distributed", "pytorch.accelerators.cuda")
+    levels = {logger: logger.level for logger in (logging.getLogger(f"lightning.{name}") for name in noisy)}
     on_gpu = choose_device(settings.trainer) == "cuda"
     with warnings.catch_warnings(), isolate_rng(include_cuda=on_gpu), _outside_slurm(settings):
         for message in _EXPECTED_WARNINGS:
@@ -153,18 +153,18 @@ def isolated(settings: Settings, threads: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def _outside_slurm(settings: Settings) -> Iterator[None]:
-    """A run is no rank of the Slurm job around it.
+    """Keep Lightning from taking this run for one rank of the Slurm job around it.
 
-    By SLURM_NTASKS, Lightning would look for an hpc_ckpt file to resume. By SLURM_PROCID, which it reads when it is
-    imported, it would leave logs and checkpoints to another rank.
+    Given SLURM_NTASKS, it would look for an hpc_ckpt file to resume. Given SLURM_PROCID, which it reads when it is
+    imported, it would leave logs and checkpoints to rank 0.
     """
     hidden = {name: os.environ.pop(name) for name in ("SLURM_NTASKS", "SLURM_PROCID") if name in os.environ}
-    gate: Any = rank_zero_only  # Lightning keeps the rank on this function
-    rank = gate.rank
+    rank_holder: Any = rank_zero_only  # Lightning keeps the rank on this function
+    rank = rank_holder.rank
     if not settings.trainer.distributed:
-        gate.rank = 0
+        rank_holder.rank = 0
     try:
         yield
     finally:
         os.environ.update(hidden)
-        gate.rank = rank
+        rank_holder.rank = rank

@@ -1,4 +1,4 @@
-"""A stored run is data. The code that it names is imported only if the user trusts it."""
+"""Refuse to import the code that a stored run names in a `_target_`, unless the user trusts the run."""
 
 from twinrun.common import trees
 from twinrun.errors import TwinrunError, listing
@@ -27,14 +27,14 @@ def named_code(tree: trees.Tree) -> list[str]:
     ]
 
 
-def foreign_code(settings: Settings) -> list[str]:
+def custom_code(settings: Settings) -> list[str]:
     return named_code({**settings.components(), "trainer": settings.trainer.extra})
 
 
 def require_trust(settings: Settings, trusted: bool, holder: object, how: str) -> None:
     """`holder` is what stored the settings, and `how` the way to trust it, such as "add trust=true"."""
     if not trusted:
-        refuse_code(foreign_code(settings), holder, how)
+        refuse_code(custom_code(settings), holder, how)
 
 
 def refuse_code(code: list[str], holder: object, how: str) -> None:

@@ -13,13 +13,13 @@ from twinrun.tuning.store import START
 
 _TRIAL_SHARE = 1 / 18  # of two cores' time, which leaves room for the recipes and a few rounds
 _SLACK = 1.2  # on the estimate for the final runs
-_TO_REPORT = 2.0  # seconds, to score the ensemble and write the report
-_PROBE = 0.1  # seconds that a probe must spend on updates before its time means something
+_REPORT_SECONDS = 2.0  # seconds, to score the ensemble and write the report
+_PROBE_SECONDS = 0.1  # seconds that a probe must spend on updates before its time means something
 
 
 @dataclass
 class Budget:
-    """Time is work times a rate, which a probe measures first and the finished jobs from then on."""
+    """Estimate seconds as work times a rate. A probe measures the rate first, and finished jobs then refine it."""
 
     runner: Runner
     workers: int
@@ -37,7 +37,7 @@ class Budget:
         return (self.runner.search.seconds or np.inf) * _TRIAL_SHARE * min(self.workers, 2)
 
     def probe(self) -> tuple[float, float]:
-        """Return the seconds and the work of enough updates to time, less what a run costs however short it is."""
+        """Time ever longer runs until one is measurable. Return its seconds and work, less those of a single update."""
         start, seeds = self.runner.search.start, self.runner.search.final_seeds[0]
 
         def timed(steps: int) -> tuple[float, float]:
@@ -49,7 +49,7 @@ class Budget:
         least_seconds, least_work = timed(1)
         for power in range(2, 9):
             seconds, work = timed(4**power)
-            if seconds - least_seconds > max(_PROBE, least_seconds) and work > least_work:
+            if seconds - least_seconds > max(_PROBE_SECONDS, least_seconds) and work > least_work:
                 return seconds - least_seconds, work - least_work
         return seconds, work
 
@@ -71,18 +71,18 @@ class Budget:
         if search.seconds is None:
             return None
         final = max(map(self._final_seconds, contenders), default=0)
-        return self.began + search.seconds - _SLACK * final - _TO_REPORT
+        return self.began + search.seconds - _SLACK * final - _REPORT_SECONDS
 
     def is_late(self, winner: Settings) -> bool:
         """Whether all the final runs would pass the limit."""
-        return self.spent + self._final_seconds(winner) + _TO_REPORT > (self.runner.search.seconds or np.inf)
+        return self.spent + self._final_seconds(winner) + _REPORT_SECONDS > (self.runner.search.seconds or np.inf)
 
     def _final_seconds(self, winner: Settings) -> float:
         costs = self.estimate(winner), self.estimate(self.runner.search.start)
         return max(*costs, len(self.runner.search.final_seeds) * sum(costs) / self.workers)
 
     def _work(self, settings: Settings) -> float:
-        """In multiply-adds for the fast engines, roughly. For Lightning, an update's cost is mostly fixed."""
+        """Estimate a block's work: in multiply-adds for the fast engines, and in updates for Lightning."""
         table, batch = encoded_as(self.runner.table, settings), settings.data.batch_size
         rows = max(int(table.rows * settings.data.train_size), 1)
         updates = settings.updates(rows)

@@ -1,4 +1,4 @@
-"""Check what the user asked for, and make a Search of it. Nothing trains until this has passed."""
+"""Check the arguments of `twinrun tune`, and make a Search of them, before anything trains."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from twinrun.training.trust import refuse_code, require_trust
 from twinrun.tuning.space import Space
 from twinrun.tuning.store import Search, SearchFolder
 
-SECONDS = 60.0
+DEFAULT_SECONDS = 60.0
 
 
 def check_limit(seconds: float | None, trials: int | None) -> None:
@@ -31,14 +31,15 @@ def check_limit(seconds: float | None, trials: int | None) -> None:
 def plan_search(
     app: App, overrides: Sequence[str], seconds: float | None, trials: int | None
 ) -> tuple[Search, Space, Table]:
+    """Return a new search, its space and its table. The engine is the fastest that can run the whole space."""
     space = Space(app, overrides)
     start, samples = space.start, list(space.samples())
     for settings in samples:
         changed = without_batching(start).differences(without_batching(settings))
-        if culprits := [key for key in changed if key.startswith(("seed", "data.")) and key != "data.bins"]:
+        if unsearchable := [key for key in changed if key.startswith(("seed", "data.")) and key != "data.bins"]:
             raise TwinrunError(
-                f"tune cannot search {culprits[0]}, as every trial must be scored on the same rows in the same way. "
-                "Give it one value, or use `twinrun compare`."
+                f"tune cannot search {unsearchable[0]}, as every trial must be scored on the same rows in the same "
+                "way. Give it one value, or use `twinrun compare`."
             )
         if settings.trainer.fast_dev_run or settings.trainer.distributed:
             raise TwinrunError("tune makes whole runs on one device. Remove trainer.fast_dev_run, or the DDP settings.")
@@ -51,7 +52,7 @@ def plan_search(
         for settings in distinct:
             check_run(settings, table, split)
     config_dir = str(app.config_dir.absolute()) if app.config_dir else None
-    limit = None if trials else seconds or SECONDS
+    limit = None if trials else seconds or DEFAULT_SECONDS
     return (
         Search(list(overrides), config_dir, app.config_name, start, table.digest, engine, limit, trials),
         space,
@@ -60,6 +61,7 @@ def plan_search(
 
 
 def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust: bool) -> tuple[Search, Space, Table]:
+    """Return the same for the search stored in `path`, unless its configs or its table have changed."""
     folder = SearchFolder(path)
     folder.require_plan()
     search = folder.read_plan()

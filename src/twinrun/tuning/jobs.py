@@ -38,7 +38,7 @@ class Job:
 
 @dataclass
 class Runner:
-    """It holds the rows that the search may see."""
+    """Train jobs and store their scores. Its table has no test rows."""
 
     folder: SearchFolder
     search: Search
@@ -48,7 +48,7 @@ class Runner:
         has_weights = not job.keep_weights or self.folder.weights(job.trial, job.seeds).exists()
         return has_weights and not self.folder.trial(job.trial).missing(job.seeds)
 
-    def undone(self, jobs: Sequence[Job]) -> list[Job]:
+    def unfinished(self, jobs: Sequence[Job]) -> list[Job]:
         return [job for job in jobs if job.has_time and not self.is_done(job)]
 
     def run_all(self, jobs: Sequence[Job], threads: int, on_done: Callable[[Job, float], None] | None = None) -> None:
@@ -100,10 +100,10 @@ class Runner:
         origin = to_json(self.search.origin(job.settings))
         if job.keep_weights:
             weights = [own for outcome in outcomes for own in outcome.weights]
-            sound = {
+            finite = {
                 seed: own for seed, own, curve in zip(job.seeds, weights, curves, strict=True) if np.isfinite(curve[0])
             }
-            write_members(self.folder.weights(job.trial, job.seeds), sound, origin)
+            write_members(self.folder.weights(job.trial, job.seeds), finite, origin)
         final, best, updates = (
             np.concatenate(columns)[None]
             for columns in zip(
@@ -133,7 +133,7 @@ def encoded_as(table: Table, settings: Settings) -> Table:
 
 
 def _equally_long(parts: Sequence[Indices], seeds: range) -> Indices:
-    """Seeds train together only if they have as many rows, and groups vary in size. So some rows come twice."""
+    """Repeat random rows until all seeds have as many, which they need to train together. Groups vary in size."""
     most = max(map(len, parts))
     extra = (
         np.random.default_rng(seed).choice(rows, most - len(rows)) for rows, seed in zip(parts, seeds, strict=True)

@@ -81,7 +81,7 @@ def effort(tuning: Tuning) -> str:
     return f"{tuning.trials:,} trials, {tuning.runs:,} runs, {tuning.engine} engine, {tuning.seconds:.1f} s."
 
 
-def small_print(tuning: Tuning) -> list[str]:
+def footnotes(tuning: Tuning) -> list[str]:
     notes = []
     if wide := tuning.comparison.new_data_interval:
         notes.append(
@@ -99,7 +99,7 @@ def describe_tuning(tuning: Tuning) -> str:
         f"To predict:       {shlex.join(['twinrun', 'predict', tuning.folder])} FILE",
         f"To train one run: {tuning.command}",
     ]
-    footer = [*map(paragraph, [effort(tuning), *small_print(tuning)]), f"Model, report and trials: {tuning.folder}"]
+    footer = [*map(paragraph, [effort(tuning), *footnotes(tuning)]), f"Model, report and trials: {tuning.folder}"]
     alerts = [paragraph(warning, "warning: ") for warning in warnings(tuning)]
     blocks = [*alerts, "\n".join(map(paragraph, answer(tuning))), *tables, "\n".join(commands), "\n".join(footer)]
     return printable("\n\n".join(blocks))
@@ -147,5 +147,5 @@ def save_tuning(found: Tuning) -> None:
         figure_text="Each trial's validation loss, and the importance of each setting",
         time_sentence=effort(found),
         cautions=warnings(found),
-        notes=small_print(found),
+        notes=footnotes(found),
     )

@@ -13,8 +13,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from twinrun.tuning.space import Axis, Interval, Point
 
-_FROM_THE_MODEL = 30  # proposals in a round. The rest are random, as TPE keeps proposing points that were rejected.
-_AT_RANDOM = 300
+_TPE_PROPOSALS = 30  # proposals in a round. The rest are random, as TPE keeps proposing points that were rejected.
+_RANDOM_PROPOSALS = 300
 _FEWEST_FOR_IMPORTANCE = 8
 
 
@@ -22,8 +22,8 @@ def propose(axes: Mapping[str, Axis], tried: list[tuple[Point, float]], seed: in
     """`tried` holds each point with its score, of which the lowest is best."""
     study, distributions = _study(axes, tried), _distributions(axes)
     samplers = {
-        optuna.samplers.TPESampler(seed=seed, n_startup_trials=6): _FROM_THE_MODEL,
-        optuna.samplers.RandomSampler(seed): _AT_RANDOM,
+        optuna.samplers.TPESampler(seed=seed, n_startup_trials=6): _TPE_PROPOSALS,
+        optuna.samplers.RandomSampler(seed): _RANDOM_PROPOSALS,
     }
     for sampler, count in samplers.items():
         study.sampler = sampler

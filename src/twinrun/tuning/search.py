@@ -1,4 +1,4 @@
-"""The course of a search: rounds of trials until the limit, and then the final runs of the winner."""
+"""Run a search: rounds of trials until the limit, and then the final runs of the winner."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from twinrun.common.cluster.queue import Queue
 from twinrun.common.cluster.task import Task
 from twinrun.common.progress import progress_bar
 from twinrun.comparing.memory import check_memory
-from twinrun.comparing.shards import Cluster, Shardable, run_shards
+from twinrun.comparing.shards import Cluster, ShardedWork, run_shards
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.tables.partition import Partition, partition_rows
@@ -23,7 +23,7 @@ from twinrun.tables.sizes import check_cells
 from twinrun.tables.table import Table
 from twinrun.training.config.overrides import key_of
 from twinrun.training.devices import choose_device
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 from twinrun.tuning.budget import Budget
 from twinrun.tuning.jobs import Job, Runner, encoded_as
 from twinrun.tuning.result import Tuning
@@ -50,7 +50,7 @@ def run_search(
 ) -> Tuning:
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
-    flags = [*["--trust"] * bool(foreign_code(search.start)), *(cluster.flags if cluster else [])]
+    flags = [*["--trust"] * bool(custom_code(search.start)), *(cluster.flags if cluster else [])]
     with SearchFolder(path).opened(search, flags, tell) as search:
         if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
             space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
@@ -75,6 +75,8 @@ def run_search(
 
 @dataclass
 class Race:
+    """The rounds of a search. In each, new trials run on the same seeds as the best ones so far."""
+
     space: Space
     runner: Runner
     budget: Budget
@@ -191,10 +193,10 @@ class Race:
 
         if self.queue is None:
             brief = self.search.engine == "lightning" and 0 < sum(job.seconds for job in jobs) < _WORTH_PROCESSES
-            self.runner.run_all(self.runner.undone(jobs), 1 if brief else self.threads, on_done)
+            self.runner.run_all(self.runner.unfinished(jobs), 1 if brief else self.threads, on_done)
             return
         gpus = max((job.settings.trainer.gpus for job in jobs), default=0)
-        work = Shardable(partial(self.runner.run_all, threads=self.threads), self.runner.undone, gpus)
+        work = ShardedWork(partial(self.runner.run_all, threads=self.threads), self.runner.unfinished, gpus)
         run_shards(self.queue, self.shards, work, list(jobs), lambda count: self._show())
 
     def _save(self) -> None:
@@ -210,13 +212,13 @@ class Race:
 
 
 def _set_test_rows_aside(table: Table, settings: Settings) -> Partition:
-    """All the others are `train`."""
+    """Return the seed's test rows as `test`, and all the others as `train`."""
     train, val, test = partition_rows(table, settings.data, settings.seed)
     return Partition(np.sort(np.concatenate([train, val])), val[:0], test)
 
 
 def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:
-    """On a large table, the default number of epochs would leave no time to search. One that was typed stays."""
+    """Cut the default number of epochs if, on a large table, it would leave no time to search."""
     excess = budget.estimate(search.start) / budget.per_trial
     fixed = any(key_of(text) == "trainer.max_epochs" for text in search.overrides)
     if search.points or fixed or excess <= 1:

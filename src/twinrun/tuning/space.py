@@ -11,8 +11,8 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from twinrun.errors import TwinrunError
 from twinrun.settings import ModelSettings, OptimizerSettings, Settings
 from twinrun.training.config.app import App
-from twinrun.training.config.compose import DIRECTIONS, Composer, as_job, settings_from
-from twinrun.training.config.overrides import key_of, protect
+from twinrun.training.config.compose import COMMAND_KEYS, Composer, as_job, settings_from
+from twinrun.training.config.overrides import key_of, quote_values
 from twinrun.training.config.sweep_plan import first_values
 
 TEST_SIZE = 0.2
@@ -42,7 +42,7 @@ Axis = Interval | tuple[str, ...]
 
 
 class Space:
-    """Overrides with several values are the axes, and the others hold throughout. Without axes, there are defaults.
+    """What a search varies. Its axes are the overrides with several values, or the default axes if there are none.
 
     Args:
         epochs: Replaces the starting settings' `trainer.max_epochs`, where those would take too long.
@@ -51,12 +51,12 @@ class Space:
 
     def __init__(self, app: App, overrides: Sequence[str], epochs: int | None = None, table: str | None = None) -> None:
         for key in map(key_of, overrides):
-            if key in (*DIRECTIONS, "launcher") or key.startswith(("hydra", "logger")):
+            if key in (*COMMAND_KEYS, "launcher") or key.startswith(("hydra", "logger")):
                 raise TwinrunError(f"tune takes no {key}. It has the flags --out, --resume, --trust and --launcher.")
         self.app, self.overrides, self._table = app, list(overrides), table
         self._composer = Composer(app)
         self._configs: dict[tuple[str, ...], DictConfig] = {}
-        parsed = self._composer.parse([protect(text, sweep=True) for text in overrides])
+        parsed = self._composer.parse([quote_values(text, sweep=True) for text in overrides])
         self._fixed = {
             key_of(text): text for text, o in zip(overrides, parsed, strict=True) if not o.is_sweep_override()
         }
@@ -84,7 +84,7 @@ class Space:
         self.recipes = [] if swept else list(_recipes(self.axes, self.start.trainer.max_epochs))
 
     def settings(self, point: Point) -> Settings:
-        """Composing takes as long as a small trial, so it is done once for each choice of config groups."""
+        """Return a point's Settings. Composing is slow, so a config is reused for each choice of config groups."""
         choices = {key: value for key, value in point.items() if key in self._groups}
         identity = (*self._spell(choices).values(), *point)
         if identity not in self._configs:
@@ -127,12 +127,12 @@ class Space:
 
     def _compose(self, point: Point) -> DictConfig:
         return self._composer.compose(
-            [protect(text, sweep=False) for text in (self._fixed | self._spell(point)).values()]
+            [quote_values(text, sweep=False) for text in (self._fixed | self._spell(point)).values()]
         )
 
 
 def _default_axes(start: Settings, typed: set[str]) -> dict[str, str]:
-    """Return those that apply to these settings, less any that the user has fixed."""
+    """Return the default axes that apply to these settings, less any that the user has fixed."""
     epochs = start.trainer.max_epochs
     axes = {
         "data.batch_size": "16,32,64,128,256",

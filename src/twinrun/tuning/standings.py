@@ -1,4 +1,4 @@
-"""How trials are scored, and which of them run again."""
+"""Score a search's trials, and choose the leaders: the best one or two, which run again in the next round."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from twinrun.comparing.statistics import Floats
 
 _MOST_LEADERS = 2
-_CLEARLY = 2  # standard errors
+_STANDARD_ERRORS = 2  # by which the runner-up must trail to be dropped
 
 
 def losses_at_others_best_epoch(curves: NDArray[np.float32]) -> Floats:
@@ -29,38 +29,41 @@ def losses_at_others_best_epoch(curves: NDArray[np.float32]) -> Floats:
 class Standings:
     """Each trial's mean log loss, made comparable across rounds.
 
-    Every round has new splits, and some are harder. The leaders run in it too, and show by how much.
+    Each round uses new seeds, and so new splits, which may be harder or easier. The leaders run in every round, so the
+    change in their loss measures that difficulty, and it is subtracted from every loss of the round.
     """
 
     results: dict[int, list[float]] = field(default_factory=dict)  # by trial: one for each of its rounds
     leaders: list[int] = field(default_factory=list)  # the best first
-    hardness: float = 0.0  # of the latest round's splits
+    difficulty: float = 0.0  # of the latest round's splits
 
     def score(self, trial: int) -> float:
-        """It is infinite for a trial that diverged on any seed."""
+        """Return a trial's mean over its rounds, or infinity if it diverged on any seed."""
         return float(np.mean(self.results[trial]))
 
     def add_round(self, losses: Mapping[int, Floats]) -> None:
-        logs = {trial: _log(own) for trial, own in losses.items()}
-        sound = {trial: own for trial, own in logs.items() if np.isfinite(own).all()}
-        if known := [own.mean() - self.score(trial) for trial, own in sound.items() if trial in self.results]:
-            self.hardness = float(np.mean(known))
+        """Take each trial's losses, one per seed, and update the difficulty, the results and the leaders."""
+        logs = {trial: _log(values) for trial, values in losses.items()}
+        finite = {trial: values for trial, values in logs.items() if np.isfinite(values).all()}
+        if shifts := [values.mean() - self.score(trial) for trial, values in finite.items() if trial in self.results]:
+            self.difficulty = float(np.mean(shifts))
         elif self.leaders and self.leaders[0] not in losses:
-            return  # time ran out before the leader had its turn, so the others cannot be placed
+            return  # time ran out before the leader ran, so this round's difficulty is unknown
         for trial in losses:
             self.results.setdefault(trial, []).append(
-                sound[trial].mean() - self.hardness if trial in sound else math.inf
+                finite[trial].mean() - self.difficulty if trial in finite else math.inf
             )
 
         ranked = sorted((trial for trial in self.results if math.isfinite(self.score(trial))), key=self.score)
-        best, rivals = ranked[:1], ranked[1:_MOST_LEADERS]
+        best, runners_up = ranked[:1], ranked[1:_MOST_LEADERS]
         self.leaders = best + [
-            t for t in rivals if {t, *best} <= sound.keys() and not _behind(sound[t] - sound[best[0]])
+            t for t in runners_up if {t, *best} <= finite.keys() and not _is_clearly_worse(finite[t] - finite[best[0]])
         ]
 
 
-def _behind(paired: Floats) -> bool:
-    return bool(paired.mean() > _CLEARLY * paired.std(ddof=1) / math.sqrt(len(paired)))
+def _is_clearly_worse(paired: Floats) -> bool:
+    """Whether the mean of the seeds' paired differences is above zero by more than chance."""
+    return bool(paired.mean() > _STANDARD_ERRORS * paired.std(ddof=1) / math.sqrt(len(paired)))
 
 
 def _log(losses: Floats) -> Floats:

@@ -54,7 +54,7 @@ class Search:
 
     @property
     def block(self) -> int:
-        """The seeds of one round. They fill the kernel's lanes, and are the same on every machine."""
+        """The number of seeds in a round. It fills the kernel's lanes, and is the same on every machine."""
         return 3 if self.engine == "lightning" else 16
 
     @property
@@ -66,7 +66,7 @@ class Search:
         return self._seeds(FINAL_BLOCKS + number)
 
     def origin(self, settings: Settings) -> Origin:
-        """The table goes by its digest, as its file may move with the folder."""
+        """The table is known by its digest and not by its path, as its file may move with the folder."""
         return Origin(settings.changed({"data.path": settings.data.path and "table"}), self.digest, self.engine)
 
     def with_limit(self, seconds: float | None, trials: int | None) -> "Search":
@@ -125,7 +125,7 @@ class SearchFolder(ResumableFolder[Search]):
 
 
 def _identity(search: Search) -> tuple[object, ...]:
-    """The table goes by its content, and the number of epochs may have been cut."""
+    """Return what makes two searches the same one. The table's path may differ, and so may epochs cut for time."""
     start = search.start.flat()
     free = ("data.path", "trainer.max_epochs", "scheduler.T_max")
     overrides = [text for text in search.overrides if key_of(text) != "data.path"]

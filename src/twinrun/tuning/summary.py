@@ -1,4 +1,4 @@
-"""The end of a search: save the ensemble, score it, and hold the winner against the starting settings."""
+"""The end of a search: save the ensemble, score it, and compare the winner with the starting settings."""
 
 import math
 from collections.abc import Callable

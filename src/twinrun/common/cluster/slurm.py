@@ -1,4 +1,4 @@
-"""What submitit leaves to its caller on Slurm: which jobs are still queued, and which requests go together."""
+"""Ask Slurm what submitit does not tell: which jobs are queued, and which resources its parameters request."""
 
 import os
 import subprocess
@@ -39,7 +39,7 @@ def asks_for_memory(parameters: Mapping[str, Any]) -> bool:
 
 
 def _sbatch_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """submitit takes an option under its own name, after `slurm_`, or among the additional parameters."""
+    """Return sbatch's options, which submitit takes as NAME, as slurm_NAME, or in slurm_additional_parameters."""
     options = {**parameters, **(parameters.get("slurm_additional_parameters") or {})}
     return {
         name.removeprefix("slurm_").replace("-", "_"): value for name, value in options.items() if value is not None

@@ -14,12 +14,12 @@ from twinrun.errors import TwinrunError
 @dataclass
 class Task:
     work: Callable[[], Any]
-    progress: Callable[[], object] = lambda: None  # what it returns changes whenever the work saves something
+    progress: Callable[[], object] = lambda: None  # returns a value that changes whenever the work saves
     gpus: int = 0
     stalled: bool = False  # the job's previous start saved nothing
 
     def __call__(self) -> Any:
-        """Return what the work returns, or its TwinrunError, which submitit would bury in a traceback."""
+        """Return the work's result. A TwinrunError is returned too, as submitit would wrap it in a traceback."""
         # submitit ignores SIGTERM, so a preempted job would return as if it had finished.
         raise_on_signals()
         os.environ.setdefault("OMP_NUM_THREADS", str(available_cores()))

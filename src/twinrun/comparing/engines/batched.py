@@ -44,14 +44,14 @@ def train_seeds(
             parts.append(_train_stack(problems, settings, stacked, device, stop, keep_weights))
             if stop[0]:
                 raise CancelledError
-    sums, sound, best = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
+    sums, finite, best = (np.concatenate(part)[:count] for part in zip(*parts, strict=True))
     kept = [named_weights(flat, sizes, settings.mlp) for flat in best if keep_weights]
-    return Outcomes.of(problems, settings.updates(rows), sums.swapaxes(0, 1), sound, kept)
+    return Outcomes.of(problems, settings.updates(rows), sums.swapaxes(0, 1), finite, kept)
 
 
 @contextmanager
 def sole_use_of_gpu() -> Iterator[int]:
-    """Keep the other threads off it, and yield its free bytes. Its arithmetic is that of `twinrun train`."""
+    """Lock the GPU against other threads, make it deterministic as `twinrun train` does, and yield its free bytes."""
     with _GPU:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is not deterministic without it
         matmul = torch.backends.cuda.matmul

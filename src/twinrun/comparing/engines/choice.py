@@ -14,18 +14,18 @@ from twinrun.training.devices import choose_device
 # Past this, a group of lanes outgrows the caches and torch's matrix products win. See docs/benchmarks.md.
 MOST_KERNEL_WEIGHTS = 100_000
 # And past this, an update takes so long that Lightning's overhead no longer counts, while idle lanes do.
-_LIGHTNING_KEEPS_UP = 1_000_000
+_MOST_WEIGHTS_BEFORE_LIGHTNING = 1_000_000
 
 # These settings act before any engine does, in reading and splitting the table.
-_OF_THE_TABLE = (
+_TABLE_SETTINGS = (
     *("name", "path", "target", "task", "ignore", "numeric", "categorical", "dates", *FILE_SETTINGS),
     *("train_size", "test_size", "group", "order_by", "bins"),
 )
 _ANY = None
-# What the kernel and the batched engine honour: each setting with its values. They refuse every other change from
+# What the kernel and the batched engine support: each setting with its values. They refuse every other change from
 # the defaults, so a new setting, or a new value of one, goes to Lightning until it is listed here.
-_HONOURED: Mapping[str, Collection[object] | None] = {
-    **{f"data.{name}": _ANY for name in _OF_THE_TABLE},
+_SUPPORTED: Mapping[str, Collection[object] | None] = {
+    **{f"data.{name}": _ANY for name in _TABLE_SETTINGS},
     **{f"data.{name}": _ANY for name in ("shuffle", "batch_size", "drop_last", "passes_per_epoch")},
     "seed": _ANY,
     "data.loader": ("dataloader", "slices"),
@@ -39,7 +39,7 @@ _HONOURED: Mapping[str, Collection[object] | None] = {
     "trainer.max_steps": _ANY,
     "trainer.accelerator": ("cpu", "gpu", "auto"),
 }
-_BY_THE_KERNEL_ALONE = {"model.dropout": _ANY, "trainer.gradient_clip_val": _ANY}
+_KERNEL_ONLY = {"model.dropout": _ANY, "trainer.gradient_clip_val": _ANY}
 _METRICS = ("mse", "rmse", "accuracy", "log_loss")
 
 
@@ -63,20 +63,21 @@ def _fastest(wanted: str, arms: Sequence[tuple[Settings, Table]], metric: str) -
         return "kernel" if wanted == "kernel" else "batched"
     weights = max(count_weights(layer_sizes(settings, table)) for settings, table in arms)
     if obstacles["batched"]:
-        return "kernel" if weights <= _LIGHTNING_KEEPS_UP else "lightning"
+        return "kernel" if weights <= _MOST_WEIGHTS_BEFORE_LIGHTNING else "lightning"
     return "kernel" if weights <= MOST_KERNEL_WEIGHTS and not obstacles["kernel"] else "batched"
 
 
 def _obstacle(engine: str, settings: Settings, metric: str) -> str | None:
+    """Return, in words, the first thing in these settings that the engine cannot run, or None."""
     on_gpu = settings.trainer.gpus or choose_device(settings.trainer) == "cuda"  # its GPU may be on another machine
     if metric not in _METRICS:
         return f"--metric {metric}"
-    honoured = {**_HONOURED, **(_BY_THE_KERNEL_ALONE if engine == "kernel" else {})}
+    supported = {**_SUPPORTED, **(_KERNEL_ONLY if engine == "kernel" else {})}
     if (scheduler := settings.scheduler) and schedules.is_known(scheduler):
         # A plateau gives each seed its own rate, and torch's optimizers have one for a whole tensor.
-        honoured["scheduler"] = _ANY if engine == "kernel" or scheduler["_target_"] != schedules.PLATEAU else ()
+        supported["scheduler"] = _ANY if engine == "kernel" or scheduler["_target_"] != schedules.PLATEAU else ()
     for key, (_, value) in Settings().differences(settings).items():
-        values = honoured.get(key, ())
+        values = supported.get(key, ())
         if values is not _ANY and value not in values:
             return f"{key}={name_of(value)}"
     return "on a GPU" if on_gpu and engine == "kernel" else None

@@ -1,1 +1,1 @@
-"""Hydra: from a command to Settings, and from there to one run or a sweep."""
+"""The Hydra application. `command` decides between one run (`single`) and a sweep (`sweep_plan`, then `sweep`)."""

@@ -27,7 +27,7 @@ OmegaConf.register_new_resolver("label", label, replace=True)
 
 @dataclass(frozen=True)
 class App:
-    """conf/, with what `--config-dir` and `--config-name` change about it."""
+    """The application, with the configs of conf/ and those that `--config-dir` and `--config-name` add."""
 
     config_dir: Path | None = None
     config_name: str | None = "config"
@@ -54,7 +54,7 @@ class App:
 
 @cache
 def _config_loader(config_dir: Path | None) -> ConfigLoader:
-    """Hydra's compose API knows neither `--config-dir` nor sweeps, so take the loader of an idle job."""
+    """Run a job that does nothing, for its loader. Hydra's compose API knows neither `--config-dir` nor sweeps."""
     loaders = []
     idle = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/hydra_logging=none", "hydra/job_logging=none"]
     App(config_dir, None).run(idle, lambda config: loaders.append(GlobalHydra.instance().config_loader()))

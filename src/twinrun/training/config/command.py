@@ -8,8 +8,8 @@ from hydra.types import RunMode
 from twinrun.errors import TwinrunError
 from twinrun.training.config.app import App
 from twinrun.training.config.compose import Composer, read_values
-from twinrun.training.config.messages import advice
-from twinrun.training.config.overrides import key_of, protect
+from twinrun.training.config.messages import explained_errors
+from twinrun.training.config.overrides import key_of, quote_values
 from twinrun.training.config.request import is_trusted
 from twinrun.training.config.single import RunPlan, plan_run
 from twinrun.training.config.sweep_plan import SweepPlan, plan_sweep
@@ -18,18 +18,18 @@ from twinrun.training.config.sweep_resume import holds_sweep, plan_stored_sweep,
 
 def plan_command(app: App, typed: Sequence[str], multirun: bool) -> RunPlan | SweepPlan:
     keys = set(map(key_of, typed))
-    overrides = [protect(override, sweep=multirun) for override in typed]
+    overrides = [quote_values(override, sweep=multirun) for override in typed]
     if "resume" in keys:
         resume = Path(next(text for text in typed if key_of(text) == "resume").partition("=")[2].strip("'\""))
         if holds_sweep(resume.expanduser()):
-            launching = list(filter(sets_launcher, overrides))
-            if keys - {"resume", "trust", *map(key_of, launching)}:
+            launcher_overrides = list(filter(sets_launcher, overrides))
+            if keys - {"resume", "trust", *map(key_of, launcher_overrides)}:
                 raise TwinrunError(
                     f"A sweep continues as it began, but for its launcher. Give only resume={resume}, "
                     "or resume one of its jobs."
                 )
             trust = is_trusted(read_values([text for text in typed if key_of(text) == "trust"]).get("trust", False))
-            return plan_stored_sweep(resume.expanduser(), trust, launching)
+            return plan_stored_sweep(resume.expanduser(), trust, launcher_overrides)
         if "data.path" in keys and "data" not in keys:  # the table of a stored run has moved
             return plan_command(app, ["data=table", *typed], multirun)
     composer = Composer(app)
@@ -43,5 +43,5 @@ def plan_command(app: App, typed: Sequence[str], multirun: bool) -> RunPlan | Sw
 
 def show(app: App, flags: Sequence[str], typed: Sequence[str]) -> None:
     """Answer Hydra's own --cfg and --info."""
-    with advice(typed):
-        app.run([*(protect(override, sweep=False) for override in typed), *flags], lambda config: None)
+    with explained_errors(typed):
+        app.run([*(quote_values(override, sweep=False) for override in typed), *flags], lambda config: None)

@@ -14,34 +14,34 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.training.config.app import App, own_hydra
-from twinrun.training.config.messages import advice
-from twinrun.training.config.overrides import protect
+from twinrun.training.config.messages import explained_errors
+from twinrun.training.config.overrides import quote_values
 from twinrun.training.workdir import working_folder
 
-# Keys that direct a command, and are no part of the run that it makes.
-DIRECTIONS = ("resume", "trust", "optimized_metric")
+# Top-level keys that steer the command, and are not among the run's Settings.
+COMMAND_KEYS = ("resume", "trust", "optimized_metric")
 
 
 class Composer:
-    """Its overrides are those that `protect` has been through."""
+    """Compose and parse as Hydra will. Its methods take overrides that `quote_values` has been applied to."""
 
     def __init__(self, app: App) -> None:
         self.app, self.loader = app, app.config_loader()
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """In MULTIRUN mode, this is the sweep's own config, in which the swept keys have their defaults."""
-        with advice(overrides):
+        with explained_errors(overrides):
             return self.loader.load_configuration(self.app.config_name, list(overrides), mode)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
-        with advice(overrides):
+        with explained_errors(overrides):
             return OverridesParser.create(self.loader).parse_overrides(list(overrides))
 
 
 @contextmanager
 def as_job(config: DictConfig, number: int | None = None) -> Iterator[Path]:
     """Resolve a config as in a single run, or in the sweep's job `number`. Yield the folder that Hydra would choose."""
-    with own_hydra(), advice(task_overrides(config.hydra)):
+    with own_hydra(), explained_errors(task_overrides(config.hydra)):
         config.hydra.job.num, config.hydra.job.id = number or 0, str(number or 0)
         HydraConfig.instance().set_config(config)
         parts = [config.hydra.run.dir] if number is None else [config.hydra.sweep.dir, config.hydra.sweep.subdir]
@@ -68,7 +68,7 @@ def settings_tree(config: DictConfig) -> dict[str, Any]:
     task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     tree = OmegaConf.to_container(task, resolve=True, throw_on_missing=True)
     assert isinstance(tree, dict)
-    return {str(key): value for key, value in tree.items() if key not in DIRECTIONS}
+    return {str(key): value for key, value in tree.items() if key not in COMMAND_KEYS}
 
 
 def settings_from(config: DictConfig) -> Settings:
@@ -79,17 +79,10 @@ def settings_from(config: DictConfig) -> Settings:
     return settings.changed({"data.path": str(working_folder() / Path(settings.data.path).expanduser())})
 
 
-def read_settings(overrides: Sequence[str]) -> Settings:
-    """Return the settings of `twinrun train` with these overrides."""
-    config = Composer(App()).compose([protect(override, sweep=False) for override in overrides])
-    with as_job(config):
-        return settings_from(config)
-
-
 def read_values(overrides: Sequence[str]) -> dict[str, Any]:
     """Parse overrides into keys and values, with no defaults around them."""
-    with advice(overrides):
-        parsed = OverridesParser.create().parse_overrides([protect(override, sweep=False) for override in overrides])
+    with explained_errors(overrides):
+        parsed = OverridesParser.create().parse_overrides([quote_values(text, sweep=False) for text in overrides])
     if swept := [override.input_line for override in parsed if override.is_sweep_override()]:
         raise TwinrunError(f"{swept[0]} has several values. Give one.")
     return {override.key_or_group: override.value() for override in parsed}

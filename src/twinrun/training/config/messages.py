@@ -16,7 +16,7 @@ GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "tra
 
 
 @contextmanager
-def advice(overrides: Sequence[str]) -> Iterator[None]:
+def explained_errors(overrides: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except (errors.HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

@@ -35,7 +35,7 @@ def literal(text: str) -> str:
     return quote(re.sub(r"(\\*)\$\{", lambda m: 2 * m[1] + "\\${", text))
 
 
-def protect(override: str, sweep: bool) -> str:
+def quote_values(override: str, sweep: bool) -> str:
     """Quote the paths and column names in an override. In a sweep, commas still separate values."""
     prefix, equals, value = override.partition("=")
     key = key_of(override)

@@ -20,7 +20,7 @@ from twinrun.training.result import HIGHER_IS_BETTER, LOSS, METRICS, Result
 from twinrun.training.runs import Run, RunListener, resume_run, start_run
 from twinrun.training.workdir import working_folder
 
-_OF_THE_POSTS_EXPERIMENTS = ("data.loader", "data.shuffle", "data.passes_per_epoch")
+_SET_BY_EXPERIMENTS = ("data.loader", "data.shuffle", "data.passes_per_epoch")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Request:
 
     @staticmethod
     def of(config: DictConfig, compose: Callable[[list[str]], DictConfig]) -> "Request":
-        """Call this within a job. `compose` composes the same application with other overrides."""
+        """Read a job's config, within that job. `compose` composes the same application with other overrides."""
         settings, resume = settings_from(config), config.get("resume")
         if resume:
             resume = Path(str(resume)).expanduser()
@@ -41,17 +41,19 @@ class Request:
         changes = _chosen(settings, config, compose) if resume else {}
         return Request(settings, resume, changes, is_trusted(config.get("trust", False)), optimized_metric(config))
 
-    def run(self, folder: Path, listener: RunListener, place: Result | None = None) -> Run:
-        """`place` is the run's place in a sweep."""
+    def run(self, folder: Path, listener: RunListener, sweep_job: Result | None = None) -> Run:
+        """Start or resume the run. In a sweep, `sweep_job` holds its number and its swept values."""
         if self.resume:
-            return resume_run(self.resume, self.changes, listener, trust=self.trust, copy_to=folder, place=place)
+            return resume_run(
+                self.resume, self.changes, listener, trust=self.trust, copy_to=folder, sweep_job=sweep_job
+            )
 
         def check_metric(table: Table) -> None:
             listener.on_table(table)
             if self.metric not in (None, *METRICS[table.task]):
                 raise TwinrunError(f"{table.task.capitalize()} has no {self.metric}. Choose another optimized_metric.")
 
-        return start_run(self.settings, folder, replace(listener, on_table=check_metric), place)
+        return start_run(self.settings, folder, replace(listener, on_table=check_metric), sweep_job)
 
 
 def score_of(result: Result, metric: str | None) -> float:
@@ -82,6 +84,6 @@ def _chosen(settings: Settings, config: DictConfig, compose: Callable[[list[str]
     defaults = compose(["data=table"] if settings.data.name == "table" else [])
     keys = {*trees.differences(settings_tree(defaults), settings_tree(config)), *typed}
     keys |= {f"{group}.name" for group in typed & {"data", "optimizer"}}
-    keys |= {*_OF_THE_POSTS_EXPERIMENTS} if "experiment" in typed else set()
+    keys |= {*_SET_BY_EXPERIMENTS} if "experiment" in typed else set()
     whole = {key.partition(".")[0] for key in keys} & {"scheduler", "callbacks", "logger", *settings.components()}
     return {key: flat[key] for key in flat if key in keys} | {group: tree[group] for group in whole}

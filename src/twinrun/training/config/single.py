@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from twinrun.common.files import make_folder
 from twinrun.errors import TwinrunError
 from twinrun.training.config.compose import Composer, as_job
-from twinrun.training.config.messages import advice
+from twinrun.training.config.messages import explained_errors
 from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.request import Request, score_of
 from twinrun.training.folder import RunFolder
@@ -57,7 +57,7 @@ def run_single(plan: RunPlan, listener: RunListener) -> Run:
             outcomes.append(run)
             return score_of(run.result, request.metric)
 
-        with advice(plan.overrides):
+        with explained_errors(plan.overrides):
             plan.composer.app.run([*plan.overrides, f"hydra.run.dir={literal(str(absolute))}"], task)
         if isinstance(outcomes[0], Exception):
             raise outcomes[0]
@@ -66,7 +66,7 @@ def run_single(plan: RunPlan, listener: RunListener) -> Run:
 
 @contextmanager
 def _claimed(plan: RunPlan) -> Iterator[Path]:
-    """Hydra makes the folder before the job can check its table, so a refused job takes it away again."""
+    """Yield the run's folder. Hydra needs it before the table is checked, so after an error an empty one goes."""
     if resume := plan.request.resume:
         RunFolder.open(resume)
         if not plan.folder_chosen or plan.folder.resolve() == resume.resolve():

@@ -21,7 +21,7 @@ from twinrun.training.devices import MissingDevice
 from twinrun.training.folder import RunFolder
 from twinrun.training.result import HIGHER_IS_BETTER, Result, Status
 from twinrun.training.runs import Run, RunListener, resume_run
-from twinrun.training.trust import foreign_code
+from twinrun.training.trust import custom_code
 
 _SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
 
@@ -50,7 +50,7 @@ class Sweep:
 
 
 def prepare_folder(plan: SweepPlan) -> Path:
-    """Make the last checks, which compare's arms have no need of, and then the folder."""
+    """Check each job's folder and Trainer, and then create the sweep's folder, unless the sweep is being resumed."""
     from twinrun.training.trainer import check_settings
 
     _check_job_folders(plan)
@@ -70,7 +70,7 @@ def prepare_folder(plan: SweepPlan) -> Path:
 
 
 def run_sweep(plan: SweepPlan, folder: Path, listener: RunListener, on_end: Callable[[Sweep], None]) -> Sweep:
-    """`on_end` gets the sweep also when it is interrupted."""
+    """Run the jobs, and return the sweep. `on_end` is called with it too, even after Ctrl-C."""
     replaced = {"hydra.sweep.dir": str(folder.absolute())}
     if (own := RunFolder(folder).keep_frame(plan.jobs[0].settings)) != plan.jobs[0].settings:
         replaced["data.path"] = str(own.data.path)
@@ -130,35 +130,36 @@ def _check_job_folders(plan: SweepPlan) -> None:
 
 
 def _run_job(fixed: set[str], listener: RunListener, without_gpu: Status, config: DictConfig) -> float:
-    """The task function. It raises no error, as Hydra would drop the rest of the sweep's results."""
+    """Hydra's task function. An error is stored and not raised, as Hydra would then drop the other results."""
     job = HydraConfig.get()
     varied = varied_values(OverridesParser.create().parse_overrides(task_overrides(job)), fixed)
-    folder, place = RunFolder(Path(job.runtime.output_dir)), Result(job=job.job.num, varied=varied)
+    folder, sweep_job = RunFolder(Path(job.runtime.output_dir)), Result(job=job.job.num, varied=varied)
     listener.on_job(job.job.num, job_name(varied))
     if job.job.num:
         listener = replace(listener, on_table=lambda table: None)
     request = None
     try:
         request = Request.of(config, partial(hydra.compose, job.job.config_name))
-        if folder.holds_run and folder.read_result().job == place.job:  # the sweep continues, or Slurm requeued the job
+        if folder.holds_run and folder.read_result().job == sweep_job.job:  # it was resumed, or requeued by Slurm
             # The command that started this job names the same code, unless the folder has been tampered with.
-            trust = request.trust or foreign_code(folder.read_settings()) == foreign_code(request.settings)
+            trust = request.trust or custom_code(folder.read_settings()) == custom_code(request.settings)
             return score_of(resume_run(folder.path, {}, listener, trust=trust).result, request.metric)
         if not folder.holds_run:
             (folder.path / "result.json").unlink(missing_ok=True)  # it says why an earlier try never began
-        return score_of(request.run(folder.path, listener, place).result, request.metric)
+        return score_of(request.run(folder.path, listener, sweep_job).result, request.metric)
     except Exception as error:
         if folder.holds_run:
             listener.on_job(job.job.num, _first_line(error))
         else:
             status = without_gpu if isinstance(error, MissingDevice) else "failed"
-            folder.write_result(replace(place, status=status, reason=_first_line(error)))
+            folder.write_result(replace(sweep_job, status=status, reason=_first_line(error)))
             if request:
                 folder.write_settings(request.settings)
         return score_of(Result(), request.metric if request else None)
 
 
 def _collect(plan: SweepPlan, folder: Path, lost: Result) -> list[Run]:
+    """Read the jobs' results from disk. A job that left none gets a copy of `lost`."""
     planned = dict(enumerate(plan.jobs if plan.is_grid else []))
     runs = {n: Run(Path(), job.settings, replace(lost, job=n, varied=job.varied)) for n, job in planned.items()}
     for file in folder.rglob("result.json"):

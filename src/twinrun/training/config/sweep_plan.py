@@ -13,9 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings, spell
-from twinrun.training.config.compose import DIRECTIONS, Composer, as_job, sweep_folder
-from twinrun.training.config.messages import advice
-from twinrun.training.config.overrides import key_of, literal, protect
+from twinrun.training.config.compose import COMMAND_KEYS, Composer, as_job, sweep_folder
+from twinrun.training.config.messages import explained_errors
+from twinrun.training.config.overrides import key_of, literal, quote_values
 from twinrun.training.config.request import Request
 
 MOST_JOBS = 10_000
@@ -65,7 +65,7 @@ def plan_sweep(composer: Composer, overrides: Sequence[str]) -> SweepPlan:
             raise TwinrunError("hydra.run.dir is for a single run. A sweep's folder is hydra.sweep.dir.")
     config = composer.compose(overrides, RunMode.MULTIRUN)
     is_grid = config.hydra.runtime.choices["hydra/sweeper"] == "basic"
-    with advice(overrides):
+    with explained_errors(overrides):
         declared = composer.parse(
             [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
         )
@@ -90,9 +90,9 @@ def plan_sweep(composer: Composer, overrides: Sequence[str]) -> SweepPlan:
 def plan_arms(composer: Composer, overrides: Sequence[str]) -> list[Job]:
     """Expand the overrides of `twinrun compare`."""
     for key in map(key_of, overrides):
-        if key in (*DIRECTIONS, "launcher") or key.startswith("hydra"):
+        if key in (*COMMAND_KEYS, "launcher") or key.startswith("hydra"):
             raise TwinrunError(f"compare takes no {key}. It has the flags --out, --resume, --trust and --launcher.")
-    plan = plan_sweep(composer, [protect(override, sweep=True) for override in overrides])
+    plan = plan_sweep(composer, [quote_values(override, sweep=True) for override in overrides])
     if any(job.settings.logger != Settings().logger for job in plan.jobs):
         raise TwinrunError("compare takes no logger, as it keeps no single run. It writes TensorBoard curves itself.")
     if "seed" in plan.jobs[0].varied:
@@ -103,7 +103,7 @@ def plan_arms(composer: Composer, overrides: Sequence[str]) -> list[Job]:
 
 
 def first_values(axis: Override, count: int) -> list[str]:
-    """Return at most `count` of a sweep's values, at once also if it has billions."""
+    """Return the first `count` values of a swept key, without listing a range of billions."""
     if isinstance(sweep := axis.value(), RangeSweep) and list(islice(sweep.range(), count - 1, count)):
         sweep.shuffle = False  # Hydra would list all of it first
     return list(islice(axis.sweep_string_iterator(), count))
@@ -119,7 +119,7 @@ def _is_shuffled(axis: Override) -> bool:
 
 
 def _with_orders_drawn(overrides: Sequence[str], axes: list[Override]) -> list[str]:
-    """Hydra would shuffle anew for the plan, for the sweep and for each resume, and so number the jobs otherwise."""
+    """Replace each shuffle(...) with one fixed order, or the jobs' numbers would change with every resume."""
     drawn = {
         axis.input_line: f"{axis.get_key_element()}=choice({','.join(own.partition('=')[2] for own in spellings)})"
         for axis, spellings in zip(axes, _choices(axes), strict=True)

@@ -1,4 +1,4 @@
-"""Plan again the sweep that wrote a folder, from the command that Hydra keeps in its multirun.yaml."""
+"""Resume a sweep: plan it again from the command that Hydra keeps in its multirun.yaml."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.sweep_plan import SweepPlan, plan_sweep
 from twinrun.training.consistency import contradiction, first_change, open_run
 from twinrun.training.folder import RunFolder
-from twinrun.training.trust import foreign_code, refuse_code
+from twinrun.training.trust import custom_code, refuse_code
 
 _LAUNCHER_CHOICES = ("launcher", "hydra/launcher")
 # The parts of Hydra's own config that import or run what they name.
@@ -31,13 +31,13 @@ def sets_launcher(override: str) -> bool:
     return (key := key_of(override)) in _LAUNCHER_CHOICES or key.startswith("hydra.launcher.")
 
 
-def plan_stored_sweep(folder: Path, trust: bool, launching: list[str]) -> SweepPlan:
-    """`launching` changes the launcher's settings. If it chooses a launcher, it replaces them all."""
-    app, overrides, home = _read_command(folder / "multirun.yaml")
-    changed = {"hydra.launcher._target_", *map(key_of, launching)}  # each start of a sweep sets the former
-    afresh = not changed.isdisjoint(_LAUNCHER_CHOICES)
-    overrides = [own for own in overrides if key_of(own) not in changed and not (afresh and sets_launcher(own))]
-    overrides += launching
+def plan_stored_sweep(folder: Path, trust: bool, launcher_overrides: list[str]) -> SweepPlan:
+    """`launcher_overrides` change the stored launcher's settings, or replace them all if they choose a launcher."""
+    app, overrides, cwd = _read_command(folder / "multirun.yaml")
+    changed = {"hydra.launcher._target_", *map(key_of, launcher_overrides)}  # each start of a sweep sets the former
+    new_launcher = not changed.isdisjoint(_LAUNCHER_CHOICES)
+    overrides = [own for own in overrides if key_of(own) not in changed and not (new_launcher and sets_launcher(own))]
+    overrides += launcher_overrides
     replaced = {"trust": str(trust), "hydra.sweep.dir": literal(str(folder))}
     if (folder / STORED_FRAME).exists():
         replaced["data.path"] = literal(str((folder / STORED_FRAME).absolute()))
@@ -47,10 +47,10 @@ def plan_stored_sweep(folder: Path, trust: bool, launching: list[str]) -> SweepP
     plan = plan_sweep(Composer(app), [*overrides, *(f"++{key}={value}" for key, value in replaced.items())])
     if not plan.is_grid:
         raise TwinrunError(f"A sweeper plugin chose the jobs of {folder}. Resume them one by one, or sweep again.")
-    if plan.jobs[0].settings.data.path and "data.path" not in replaced and home != Path.cwd():
-        raise TwinrunError(f"This sweep looks for its table from {home}. Continue it from there.")
+    if plan.jobs[0].settings.data.path and "data.path" not in replaced and cwd != Path.cwd():
+        raise TwinrunError(f"This sweep looks for its table from {cwd}. Continue it from there.")
     if not trust:
-        in_jobs = [name for job in plan.jobs for name in (*foreign_code(job.settings), *code_in_hydra(job.hydra))]
+        in_jobs = [name for job in plan.jobs for name in (*custom_code(job.settings), *code_in_hydra(job.hydra))]
         refuse_code(in_jobs + code_in_hydra(OmegaConf.to_container(plan.config.hydra)), folder, "add trust=true")
     _check_jobs(plan, folder, trust)
     return replace(plan, continued=True)
@@ -88,7 +88,7 @@ def _read_command(file: Path) -> tuple[App, list[str], Path]:
 
 
 def search_path(app: App, overrides: list[str]) -> list[str]:
-    """Hydra takes `hydra.searchpath` from the overrides, or from the primary config."""
+    """List what sets `hydra.searchpath`, which can import a package: overrides, or the primary config."""
     named = [override for override in overrides if key_of(override).strip() == "hydra.searchpath"]
     return named + ([f"--config-name {app.config_name}"] if app.config_name != "config" and _sets_path(app) else [])
 
@@ -99,7 +99,7 @@ def _sets_path(app: App) -> bool:
 
 
 def code_in_hydra(config: Any) -> list[str]:
-    """Hydra itself takes the launcher's and the sweeper's own `_target_` only from among its plugins."""
+    """List the settings in Hydra's own config that run code. Launchers and sweepers can only be installed plugins."""
     return [
         f"hydra.{key}={value}"
         for key, value in trees.walk(config)
@@ -109,5 +109,5 @@ def code_in_hydra(config: Any) -> list[str]:
 
 
 def _is_computed(key: str, value: object) -> bool:
-    """A resolver can make a node with a `_target_`."""
+    """Whether a launcher's or sweeper's value uses a resolver, which could produce a `_target_`."""
     return key.startswith(("launcher.", "sweeper.")) and "${oc." in "".join(str(value).split())
