@@ -97,6 +97,19 @@ def train(cli):
     return run
 
 
+@pytest.fixture(scope="session")
+def _one_epoch(tmp_path_factory):
+    import twinrun
+
+    return twinrun.train("trainer.max_epochs=1", out=tmp_path_factory.mktemp("iris")).folder
+
+
+@pytest.fixture
+def iris_run(_one_epoch, in_empty_folder):
+    """Copy a finished run of one epoch into `run`, which is quicker than training it."""
+    shutil.copytree(_one_epoch, "run")
+
+
 def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
 

@@ -103,9 +103,9 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
         found = engine.train_seeds(problems, chosen, GO)
         assert found.updates == expected.updates
         assert found.test.keys() == (found.val.keys() if chosen.data.test_size else set())
-        for ours, theirs in ((found.val, expected.val), (found.test, expected.test)):
-            for name, scores in ours.items():
-                np.testing.assert_allclose(scores, theirs[name], rtol=1e-6 if name == "accuracy" else 1e-4)
+        for actual, reference in ((found.val, expected.val), (found.test, expected.test)):
+            for name, scores in actual.items():
+                np.testing.assert_allclose(scores, reference[name], rtol=1e-6 if name == "accuracy" else 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,7 @@ def test_a_sweep_from_python(claims, capsys):
     assert twinrun.sweep("resume=moved").best.result.history == sweep.best.result.history
 
 
-def test_predictions_go_through_a_link_and_into_a_pipe(cli, train):
-    train("trainer.max_epochs=1")
+def test_predictions_go_through_a_link_and_into_a_pipe(cli, iris_run):
     Path("new.csv").write_text("1,2,3,4\n")
     Path("link.csv").symlink_to("real.csv")
     os.mkfifo("pipe")
@@ -131,8 +130,7 @@ def test_predictions_go_through_a_link_and_into_a_pipe(cli, train):
     assert Path("pipe").is_fifo()
 
 
-def test_long_ids_beside_a_gap_are_kept_exactly(cli, train):
-    train("trainer.max_epochs=1")
+def test_long_ids_beside_a_gap_are_kept_exactly(cli, iris_run):
     names = result_of("run")["data"]["features"]
     ids = [2**60 + 1, None, 2**60 + 3]
     pd.DataFrame({"id": pd.array(ids, "Int64")} | dict.fromkeys(names, 1.5)).to_parquet("new.parquet")

@@ -154,8 +154,7 @@ def test_an_unwritable_folder_is_refused(cli):
     cli("train", "hydra.run.dir=file/run").refused("Cannot write", "file/run")
 
 
-def test_a_run_is_never_overwritten(cli, train):
-    train("trainer.max_epochs=1")
+def test_a_run_is_never_overwritten(cli, iris_run):
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
     cli("train", "seed=1", "hydra.run.dir=run").refused("already holds a run", "resume=run")
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before

@@ -8,6 +8,9 @@ import torch
 from conftest import finish, result_of, start, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import twinrun
+from twinrun.training.runs import RunListener, resume_run
+
 NOISY = (
     "model.dropout=0.1",
     "optimizer.lr=0.02",
@@ -19,12 +22,19 @@ def assert_same_run(a, b):
     for key in ("status", "updates", "best_epoch", "best", "final", "test", "history"):
         assert first[key] == second[key]
     for name in ("best.ckpt", "last.ckpt"):
-        ours, theirs = (torch.load(Path(run, name), weights_only=True)["state_dict"] for run in (a, b))
-        assert all(map(torch.equal, ours.values(), theirs.values()))
-    ours, theirs = (EventAccumulator(str(run)).Reload() for run in (a, b))
-    for tag in theirs.Tags()["scalars"]:
+        actual, expected = (torch.load(Path(run, name), weights_only=True)["state_dict"] for run in (a, b))
+        assert all(map(torch.equal, actual.values(), expected.values()))
+    actual, expected = (EventAccumulator(str(run)).Reload() for run in (a, b))
+    for tag in expected.Tags()["scalars"]:
         if not tag.startswith("train/"):  # the history has it only for the epochs that validate
-            assert [(e.step, e.value) for e in ours.Scalars(tag)] == [(e.step, e.value) for e in theirs.Scalars(tag)]
+            assert [(e.step, e.value) for e in actual.Scalars(tag)] == [
+                (e.step, e.value) for e in expected.Scalars(tag)
+            ]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return twinrun.train(*NOISY, "trainer.max_epochs=40", out=tmp_path_factory.mktemp("unbroken")).folder
 
 
 @pytest.mark.parametrize(
@@ -37,7 +47,7 @@ def assert_same_run(a, b):
         pytest.param(signal.SIGKILL, "result.json", -9, "running", marks=pytest.mark.exhaustive),
     ],
 )
-def test_a_stopped_run_resumes_bit_for_bit(cli, train, number, after, status, state):
+def test_a_stopped_run_resumes_bit_for_bit(cli, unbroken, number, after, status, state):
     process = start("train", *NOISY, "trainer.max_epochs=40", "hydra.run.dir=stopped")
     wait_until(Path("stopped", after).exists, process)
     process.send_signal(number)
@@ -48,8 +58,7 @@ def test_a_stopped_run_resumes_bit_for_bit(cli, train, number, after, status, st
 
     Path("stopped").rename("moved")
     assert cli("train", "resume=moved").status == 0
-    train(*NOISY, "trainer.max_epochs=40", folder="whole")
-    assert_same_run("moved", "whole")
+    assert_same_run("moved", unbroken)
 
 
 PLATEAU = ("scheduler=plateau", "scheduler.patience=0", "scheduler.factor=0.5", "+scheduler.threshold=0.999")
@@ -74,7 +83,7 @@ EARLY = (
         ),
     ],
 )
-def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch, overrides):
+def test_a_crash_before_any_write_loses_nothing(train, monkeypatch, overrides):
     """Copy the folder as it stands before each file is replaced, and resume every copy."""
     replace, copies = Path.replace, []
 
@@ -92,7 +101,7 @@ def test_a_crash_before_any_write_loses_nothing(cli, train, monkeypatch, overrid
         assert history["epoch"] == [0, 1, 2]
         assert len(set(history["train/lr"])) > 1
     for copy in copies:
-        assert cli("train", f"resume={copy}").status == 0
+        resume_run(Path(copy), {}, RunListener())  # not through Hydra, which would take longer than the training
         assert_same_run(copy, "whole")
 
 
@@ -120,14 +129,12 @@ def test_other_settings_cannot_change(cli, train):
 
 
 @pytest.mark.parametrize("name", ["last.ckpt", "best.ckpt", "result.json", "settings.yaml"])
-def test_a_damaged_file_is_named(cli, train, name):
-    train("trainer.max_epochs=1")
+def test_a_damaged_file_is_named(cli, iris_run, name):
     os.truncate(Path("run", name), 5)
     cli("train", "resume=run").refused(name, "damaged")
 
 
-def test_a_flipped_bit_and_a_missing_checkpoint_are_noticed(cli, train):
-    train("trainer.max_epochs=1")
+def test_a_flipped_bit_and_a_missing_checkpoint_are_noticed(cli, iris_run):
     path = Path("run/last.ckpt")
     content = bytearray(path.read_bytes())
     weights = torch.load(path, weights_only=True)["state_dict"]["mlp.0.weight"].numpy().tobytes()

@@ -56,8 +56,7 @@ def on_the_gpu(*_):
     ("forward", "words"),
     [(lambda *_: torch.empty(2**55), "Out of memory, when asking for"), (on_the_gpu, "GPU, when asking for 2.00 GiB")],
 )
-def test_torch_runs_out_of_memory(cli, train, monkeypatch, forward, words):
-    train("trainer.max_epochs=1")
+def test_torch_runs_out_of_memory(cli, iris_run, monkeypatch, forward, words):
     Path("new.csv").write_text("1,2,3,4\n")
     monkeypatch.setattr("torch.nn.Linear.forward", forward)
     cli("predict", "run", "new.csv").refused(words)
@@ -69,8 +68,7 @@ def test_torch_runs_out_of_memory(cli, train, monkeypatch, forward, words):
 
 @pytest.mark.skipif(not Path("/dev/full").is_char_device(), reason="needs /dev/full")
 @pytest.mark.parametrize("name", ["settings.yaml", "result.json", "last.ckpt", "curve.png"])
-def test_a_full_disk_is_named_and_the_run_resumes(cli, train, name):
-    train("trainer.max_epochs=1")
+def test_a_full_disk_is_named_and_the_run_resumes(cli, train, iris_run, name):
     Path(f"run/.{name}.tmp").symlink_to("/dev/full")
     cli("train", "resume=run", "trainer.max_epochs=2").refused("The disk is full", os.strerror(errno.ENOSPC))
     assert train("resume=run", "trainer.max_epochs=2")["updates"] == 48

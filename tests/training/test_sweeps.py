@@ -21,9 +21,8 @@ def history_of(row):
     return result_of(Path("sweep", row["folder"]))["history"]["val/mse"]
 
 
-def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli, train):
-    train("trainer.max_epochs=1")  # torch sets some variables of its own when it first trains
-    environment = dict(os.environ)
+def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli, iris_run):
+    environment = dict(os.environ)  # with the variables that torch set when it first trained, for `iris_run`
     outcome = cli("train", "data.shuffle=true,false", "-m", "trainer.accelerator=cpu,gpu", *SHORT)
     on_gpu = "completed" if torch.cuda.is_available() else "skipped"
     assert outcome.status == 0
