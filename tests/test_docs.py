@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, result_of
 
+from benchmarks.plain_loop import plain_loop
 from twinrun.diagnosis.findings import KINDS
 from twinrun.settings import Settings
 
@@ -20,9 +21,7 @@ def words(text):
     return " ".join(text.split())
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("page", ["README.md", "docs/the-post.md"])
-def test_console_blocks(cli, page):
+def run_console_blocks(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     sessions = re.findall(r"^\$ (.*)\n((?:[^$\n].*\n|\n)*)", blocks, re.MULTILINE)
@@ -35,6 +34,18 @@ def test_console_blocks(cli, page):
             # The last digits may differ on another CPU.
             pattern = re.sub(r"(\\\.\d\d)\d+", r"\1\\d*", re.escape(words(line)))
             assert VARIES.search(line.strip()) or re.search(pattern, words(outcome.out)), (line, outcome.out)
+
+
+@pytest.mark.exhaustive
+def test_the_readmes_commands(cli):
+    run_console_blocks(cli, "README.md")
+
+
+@pytest.mark.exhaustive
+def test_the_posts_commands_and_their_runs_match_a_plain_loop_for_all_100_epochs(cli):
+    run_console_blocks(cli, "docs/the-post.md")
+    assert result_of("outputs/manual")["history"]["val/mse"] == plain_loop(loader=False, shuffle=False)[0]
+    assert result_of("outputs/nested")["history"]["val/mse"] == plain_loop(passes=24)[0]
 
 
 @pytest.mark.exhaustive

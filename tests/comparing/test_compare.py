@@ -106,8 +106,10 @@ def test_attribution_takes_a_component_as_one_change_and_leaves_out_the_logger(c
 
 
 @pytest.mark.exhaustive
-def test_lightning_gives_the_same_scores_in_processes(cli):
-    study = ("compare", "model.dropout=0.1,0.2", "--engine", "lightning", "--seeds", "3", "--json", "--threads")
+def test_lightning_gives_the_same_scores_in_processes(cli, monkeypatch):
+    monkeypatch.setattr("twinrun.comparing.parallel._WORTH_PROCESSES", 0)
+    arms = ("model.dropout=0.1,0.2", "trainer.max_epochs=3")
+    study = ("compare", *arms, "--engine", "lightning", "--seeds", "3", "--json", "--threads")
     assert cli(*study, "2").json["arms"] == cli(*study, "1").json["arms"]
 
 

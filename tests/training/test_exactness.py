@@ -35,8 +35,9 @@ def test_presets_match_a_plain_loop_bit_for_bit(train, preset, seed, batch_size)
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["fixed_order", "shuffled"])
 def test_presets_match_for_all_100_epochs(train, preset):
+    """test_docs.py checks the other two, as it has to train them anyway, and `nested_loop` takes minutes."""
     assert train(f"experiment={preset}")["history"]["val/mse"] == plain_loop(**PRESETS[preset])[0]
 
 

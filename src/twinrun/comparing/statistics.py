@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -83,13 +84,18 @@ def _half_width(paired: Floats, seeds: int, scale: Scale, comparisons: int, extr
     widens by that share of a generous amount, and the less, the more seeds have shown a difference of their own.
     """
     tail = (1 - CONFIDENCE) / comparisons / 2
-    spread = float(stats.t.isf(tail, seeds - 1)) * float(paired.std(ddof=1)) * math.sqrt(1 / seeds + extra_variance)
+    spread = _t_quantile(tail, seeds - 1) * float(paired.std(ddof=1)) * math.sqrt(1 / seeds + extra_variance)
     margin = scale.bounds[1]
     values, counts = np.unique(np.round(paired / ((margin or 1) * _SAME)), return_counts=True)
     tied = (counts.max() - 1) / (len(paired) - 1)
     usual = abs(values[counts.argmax()]) * margin * _SAME
     reach = 2 * usual if usual > margin else _UNSEEN_MARGINS * margin  # a clear gain could as well be a loss
     return math.hypot(spread, (1 - tail ** (1 / seeds)) * reach * tied / math.sqrt(1 + (1 - tied) * seeds))
+
+
+@cache
+def _t_quantile(tail: float, degrees_of_freedom: int) -> float:
+    return float(stats.t.isf(tail, degrees_of_freedom))
 
 
 def compare_scores(
