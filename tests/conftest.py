@@ -110,6 +110,12 @@ def iris_run(_one_epoch, in_empty_folder):
     shutil.copytree(_one_epoch, "run")
 
 
+def quick(count, cases):
+    """Mark all but the first `count` of a test's cases as exhaustive."""
+    rest = (case if isinstance(case, tuple) else (case,) for case in cases[count:])
+    return [*cases[:count], *(pytest.param(*case, marks=pytest.mark.exhaustive) for case in rest)]
+
+
 def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
 

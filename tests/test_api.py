@@ -39,6 +39,7 @@ def test_train_works_outside_the_main_thread():
     assert runs[0].result.status == "completed"
 
 
+@pytest.mark.exhaustive
 def test_the_callers_default_precision_changes_nothing():
     expected = twinrun.train("trainer.max_epochs=1").result.history
     torch.set_default_dtype(torch.float64)

@@ -7,6 +7,7 @@ import pytest
 from conftest import ROOT, result_of
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_twinrun_trains_in_any_folder(tmp_path, source):
     project, site = tmp_path / "project", tmp_path / "site"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, finish, start, wait_until
+from conftest import ROOT, finish, quick, start, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 SHUFFLE = ("compare", "data.shuffle=false,true")
@@ -48,6 +48,7 @@ def claims():
     return ("compare", "data=table", "data.path=t.csv", "model.hidden=[]", "trainer.max_epochs=30")
 
 
+@pytest.mark.exhaustive
 def test_arms_that_are_no_better_than_the_baseline_get_a_warning_and_no_advice(cli, claims):
     said = " ".join(cli(*claims, "data.target=fraud", "data.shuffle=false,true").out.split())
     assert said.startswith("warning: data.shuffle=false, data.shuffle=true do no better than the baseline")
@@ -67,6 +68,7 @@ def test_different_targets_get_no_preference(cli, claims):
     assert json.loads(Path("study/compare.json").read_text())["comparisons"][0]["verdict"] == "inconclusive"
 
 
+@pytest.mark.exhaustive
 def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
     noisy = ("optimizer.lr=0.05", "trainer.max_epochs=6")
     study = ("compare", "model.dropout=0.0,0.2", *noisy, "seed=3", "--seeds", "2", "--score", "best", "--out", "study")
@@ -77,16 +79,19 @@ def test_best_scores_and_the_lightning_engine_are_those_of_train(cli, train):
 
 @pytest.mark.parametrize(
     ("setting", "engine"),
-    [
-        ("data.group=rent", "kernel"),
-        ("data.order_by=id", "kernel"),
-        ("data.class_weight=balanced", "lightning"),
-        ("scheduler=cosine", "kernel"),
-        ("scheduler=plateau model.dropout=0.1 trainer.gradient_clip_val=0.5", "kernel"),
-        ("scheduler=step scheduler.step_size=1 +scheduler.interval=step", "lightning"),
-        ("callbacks=early_stopping callbacks.early_stopping.patience=0", "lightning"),
-        ("trainer.accumulate_grad_batches=2", "lightning"),
-    ],
+    quick(
+        1,
+        [
+            ("data.group=rent", "kernel"),
+            ("data.order_by=id", "kernel"),
+            ("data.class_weight=balanced", "lightning"),
+            ("scheduler=cosine", "kernel"),
+            ("scheduler=plateau model.dropout=0.1 trainer.gradient_clip_val=0.5", "kernel"),
+            ("scheduler=step scheduler.step_size=1 +scheduler.interval=step", "lightning"),
+            ("callbacks=early_stopping callbacks.early_stopping.patience=0", "lightning"),
+            ("trainer.accumulate_grad_batches=2", "lightning"),
+        ],
+    ),
 )
 def test_auto_takes_an_engine_that_honours_a_setting(cli, train, setting, engine):
     table = ("data=table", f"data.path={ROOT}/examples/flats.csv", "data.target=balcony", "data.test_size=0.2")
@@ -97,6 +102,7 @@ def test_auto_takes_an_engine_that_honours_a_setting(cli, train, setting, engine
     assert found["arms"][1]["scores"][2] == pytest.approx(train(*shared, "seed=2")["test"]["log_loss"], rel=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_attribution_takes_a_component_as_one_change_and_leaves_out_the_logger(cli, train):
     train("trainer.max_epochs=2", "+trainer.limit_val_batches=1", folder="a")
     train("trainer.max_epochs=2", "scheduler=cosine", "logger=csv", folder="b")
@@ -125,29 +131,32 @@ def test_diverged_runs_are_counted(cli, engine):
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [
-        ("", ["Give either settings"]),
-        ("data.shuffle=false", ["two values"]),
-        ("data.shufle=false,true", ["Did you mean 'data.shuffle'"]),
-        ("data.batch_size=5,0", ["data.batch_size=0"]),
-        ("seed=1,2", ["--seeds"]),
-        ("data.shuffle=false,true --seeds 1", ["--seeds 1"]),
-        ("data.shuffle=false,true --margin 5", ["0.05 is 5%"]),
-        ("data.shuffle=false,true seed=4294967295", ["Lower seed"]),
-        ("data.shuffle=false,true --metric loss", ["mse or rmse"]),
-        ("data.shuffle=false,true hydra.run.dir=x", ["--out"]),
-        ("model.dropout=0.0,0.1 --engine batched", ["model.dropout", "--engine auto"]),
-        ("trainer.devices=1,2 --engine batched", ["trainer.devices=2"]),
-        ("scheduler=none,plateau --engine batched", ["scheduler=ReduceLROnPlateau"]),
-        ("trainer.gradient_clip_val=null,1 --engine batched", ["trainer.gradient_clip_val=1"]),
-        ("+trainer.limit_train_batches=1,2 --engine kernel", ["trainer.limit_train_batches=1"]),
-        ("+trainer.limit_train_batchs=1,2", ["Did you mean"]),
-        ("data.shuffle=false,true logger=csv", ["no logger"]),
-        ("data.shuffle=false,true --score test", ["data.test_size"]),
-        ("a.py b.py", ["'a.py' is no file"]),
-        ("--resume nowhere", ["holds no study"]),
-        *([] if torch.cuda.is_available() else [("trainer.accelerator=cpu,gpu", ["No GPU"])]),
-    ],
+    quick(
+        6,
+        [
+            ("", ["Give either settings"]),
+            ("data.shuffle=false", ["two values"]),
+            ("data.shufle=false,true", ["Did you mean 'data.shuffle'"]),
+            ("data.batch_size=5,0", ["data.batch_size=0"]),
+            ("seed=1,2", ["--seeds"]),
+            ("data.shuffle=false,true --seeds 1", ["--seeds 1"]),
+            ("data.shuffle=false,true --margin 5", ["0.05 is 5%"]),
+            ("data.shuffle=false,true seed=4294967295", ["Lower seed"]),
+            ("data.shuffle=false,true --metric loss", ["mse or rmse"]),
+            ("data.shuffle=false,true hydra.run.dir=x", ["--out"]),
+            ("model.dropout=0.0,0.1 --engine batched", ["model.dropout", "--engine auto"]),
+            ("trainer.devices=1,2 --engine batched", ["trainer.devices=2"]),
+            ("scheduler=none,plateau --engine batched", ["scheduler=ReduceLROnPlateau"]),
+            ("trainer.gradient_clip_val=null,1 --engine batched", ["trainer.gradient_clip_val=1"]),
+            ("+trainer.limit_train_batches=1,2 --engine kernel", ["trainer.limit_train_batches=1"]),
+            ("+trainer.limit_train_batchs=1,2", ["Did you mean"]),
+            ("data.shuffle=false,true logger=csv", ["no logger"]),
+            ("data.shuffle=false,true --score test", ["data.test_size"]),
+            ("a.py b.py", ["'a.py' is no file"]),
+            ("--resume nowhere", ["holds no study"]),
+            *([] if torch.cuda.is_available() else [("trainer.accelerator=cpu,gpu", ["No GPU"])]),
+        ],
+    ),
 )
 def test_bad_input_is_refused_before_anything_is_written(cli, arguments, words):
     cli("compare", *arguments.split()).refused(*words)

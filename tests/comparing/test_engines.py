@@ -64,6 +64,7 @@ def test_draws_are_torchs_own(seed, hidden, rows, loader):
         np.testing.assert_array_equal(shuffler.order[:, 0], order)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=60)
 @given(
     changes=st.fixed_dictionaries(
@@ -126,6 +127,7 @@ def test_each_seed_has_its_own_plateaus_and_best_epoch(table_file, engine, chang
         torch.testing.assert_close(weights, dict(expected.weights[0]), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("engine", ["kernel", "batched"])
 @pytest.mark.parametrize("target", ["number", "class"])
 def test_a_score_depends_on_neither_threads_nor_other_seeds(cli, table_file, engine, target):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import quick
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.profiler import ProfilerActivity, profile
@@ -39,6 +40,7 @@ def peak_bytes(work):
     return np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("hidden", "batch_size", "train_size", "together"),
     [([2048, 2048], 120, 0.8, 1), ([2000], 120, 0.8, 16), ([2000], 5, 0.1, 16)],
@@ -59,6 +61,7 @@ def test_a_block_takes_most_of_the_free_memory_and_never_more(each, free):
         assert 0.3 * free < memory.seeds_at_once(each, free) * each <= free
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("size", [1, 3, 16])
 def test_seeds_keep_their_scores_and_weights_however_a_block_is_divided(monkeypatch, size):
     whole = train({}, range(19))
@@ -126,13 +129,16 @@ def test_scripts_on_a_gpu_run_one_at_a_time(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     "command",
-    [
-        "compare data.shuffle=false,true model.hidden=[1000000,1000000]",
-        "compare model.hidden=[8],[1000000,1000000] --engine kernel",
-        "compare model.hidden=[8],[1000000,1000000] --engine lightning",
-        "tune model.hidden=[1000000,1000000]",
-        "tune model.hidden=[8],[1000000,1000000]",
-    ],
+    quick(
+        1,
+        [
+            "compare data.shuffle=false,true model.hidden=[1000000,1000000]",
+            "compare model.hidden=[8],[1000000,1000000] --engine kernel",
+            "compare model.hidden=[8],[1000000,1000000] --engine lightning",
+            "tune model.hidden=[1000000,1000000]",
+            "tune model.hidden=[8],[1000000,1000000]",
+        ],
+    ),
 )
 def test_a_network_beyond_the_memory_is_refused(cli, command):
     cli(*command.split()).refused("model.hidden=[1000000,1000000]", "weights")

@@ -24,6 +24,7 @@ print(f"loss {{loss!r}} quality {{100 / (1 + loss):.3f}}")
 """
 
 
+@pytest.mark.exhaustive
 def test_shifting_seeds_is_editing_them(cli):
     for seed in (3, 4):
         Path(f"seed{seed}.py").write_text(SCRIPT.format(seed=seed))
@@ -47,6 +48,7 @@ pathlib.Path("best.pt").write_text("")
 """
 
 
+@pytest.mark.exhaustive
 def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
     Path("fixed.py").write_text(FIXED)
     sides = ("fixed.py 80", "fixed.py 90", "--seeds", "2")
@@ -87,6 +89,7 @@ for rows in torch.arange(8, 30).split(int(sys.argv[2])):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_summed_loss_scores_as_its_mean_does(cli):
     Path("s.py").write_text(SUMMED)
     summed, mean = cli("compare", "s.py sum 5", "s.py mean 9", "--seeds", "2", "--json").json["arms"]
@@ -113,6 +116,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.exhaustive
 def test_only_a_known_loss_is_taken_for_the_score(cli):
     Path("s.py").write_text(SCORED)
     plain, with_r2 = cli("compare", "s.py MSE", "s.py MSE R2", "--seeds", "2", "--json").json["arms"]
@@ -122,6 +126,7 @@ def test_only_a_known_loss_is_taken_for_the_score(cli):
     cli("compare", "s.py MAE", "s.py MSE").refused("cannot be compared", "l1_loss", "mse_loss")
 
 
+@pytest.mark.exhaustive
 def test_a_crash_is_not_counted_as_a_divergence(cli):
     Path("s.py").write_text(SCORED)
     outcome = cli("compare", "s.py MSE", "s.py fragile", "--seeds", "3")

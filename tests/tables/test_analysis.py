@@ -25,6 +25,7 @@ def claims():
     return frame
 
 
+@pytest.mark.exhaustive
 def test_a_rare_class_is_counted_and_can_be_weighted(cli, train, claims):
     said = " ".join(cli("train", *TABLE, "data.target=fraud", "hydra.run.dir=plain").out.split())
     assert f"classes 0 ({1000 - claims.fraud.sum()}), 1 ({claims.fraud.sum()})" in said
@@ -36,6 +37,7 @@ def test_a_rare_class_is_counted_and_can_be_weighted(cli, train, claims):
     cli("train", *TABLE, "data.target=size", "data.class_weight=balanced").refused("is for classes")
 
 
+@pytest.mark.exhaustive
 def test_a_model_of_noise_says_that_it_is_no_better_than_the_baseline(cli, claims):
     assert "no better than the baseline" in cli("train", *TABLE, "data.target=noise").out
     claims.assign(noise=claims.noise + claims["size"]).to_csv("claims.csv", index=False)
@@ -63,6 +65,7 @@ def test_an_unreadable_target_costs_only_the_score(cli, train, claims):
     assert "there is no score" in outcome.err
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "labels",
     [[3, 10], [False, True], ["1", "2"], [0.5, 1.5], pd.Categorical([7, 20])],
@@ -105,6 +108,7 @@ def test_a_frame_is_stored_and_its_run_resumes_elsewhere(cli, claims):
     assert cli("compare", whole.folder, "moved", "--seeds", "2", "--json").json["attribution"] == []
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_from_python(claims, capsys):
     grid = ("data.target=size", "optimizer.lr=1e-6,0.01", "trainer.max_epochs=2")
     sweep = twinrun.sweep(*grid, data=claims, out="sweep")

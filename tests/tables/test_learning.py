@@ -85,6 +85,7 @@ def test_classification_gives_labels_and_probabilities_that_stay_text(cli, train
     assert Path("out/p.csv").read_text() == outcome.out
 
 
+@pytest.mark.exhaustive
 def test_predict_takes_short_files_and_names_what_is_wrong(cli, train, frame):
     train(*regression("trainer.max_epochs=1"))
 
@@ -108,6 +109,7 @@ def test_predict_takes_short_files_and_names_what_is_wrong(cli, train, frame):
     predict("floor area,côté\n50,north\n").refused("best.ckpt", "missing")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("stray", ["<0.5", "it's $5, or so"])
 def test_suggested_settings_can_be_pasted_and_gaps_and_overfitting_are_told(cli, stray):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 6)), columns=list("abcdey")).astype(object)
@@ -122,6 +124,7 @@ def test_suggested_settings_can_be_pasted_and_gaps_and_overfitting_are_told(cli,
     assert "--score best" in study["notes"][0]
 
 
+@pytest.mark.exhaustive
 def test_an_iris_run_predicts(cli, train):
     train("trainer.max_epochs=5", "optimizer.lr=0.01")
     Path("new.csv").write_text("5.1,3.5,1.4,0.2\n7.7,2.6,6.9,2.3\n")
@@ -131,6 +134,7 @@ def test_an_iris_run_predicts(cli, train):
     ]
 
 
+@pytest.mark.exhaustive
 def test_resuming_notices_a_changed_table_and_accepts_a_moved_one(cli, train, frame):
     train(*regression("trainer.max_epochs=1"))
     frame.to_csv("copy.tsv", index=False, sep="\t")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import quick
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.model_selection import train_test_split
@@ -62,7 +63,7 @@ def test_every_row_has_one_place_and_no_group_or_time_has_two(values, by, test_s
         assert [key for own in keys for key in own] == sorted(set(values))
 
 
-@pytest.mark.parametrize("split", ["data.shuffle=true", "data.group=patient", "data.order_by=day"])
+@pytest.mark.parametrize("split", quick(1, ["data.shuffle=true", "data.group=patient", "data.order_by=day"]))
 def test_the_test_rows_change_nothing_but_the_test_score(cli, train, visits, split):
     before = train(*TABLE, "data.test_size=0.25", split, folder="a")
     assert sum(before["split"].values()) == 200
@@ -84,6 +85,7 @@ def test_the_test_rows_change_nothing_but_the_test_score(cli, train, visits, spl
     assert all(map(torch.equal, *(torch.load(f"{run}/best.ckpt")["state_dict"].values() for run in "ab")))
 
 
+@pytest.mark.exhaustive
 def test_a_column_that_cannot_split_is_named(cli, visits):
     visits.assign(ward="north", gap=visits.patient.where(visits.index != 5)).to_csv("visits.csv", index=False)
     cli("train", *TABLE, "data.group=patint").refused("Did you mean 'patient'")

@@ -210,6 +210,7 @@ def test_a_file_parsed_in_many_pieces_reads_as_in_one(monkeypatch, dialect):
     assert whole.features[1].labels == ("007", 'a "b" c', "Köln, Süd", "TRUE")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("width", [4, 255, 256, 300])
 def test_a_long_row_does_not_make_up_for_a_short_one(width):
     rows = [[n + column + 0.5 for column in range(width)] for n in range(400)]
@@ -360,6 +361,7 @@ def test_limits_are_stated():
             read(content)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=200)
 @given(
     seed=st.integers(0, 10**6),

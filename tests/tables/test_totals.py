@@ -37,6 +37,7 @@ def kept_lines(rows, **options):
     return sheet_of(rows, **options).lines.tolist()
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=200)
 @given(
     seed=st.integers(0, 10**6),

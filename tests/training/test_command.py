@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, finish, result_of, start
+from conftest import ROOT, finish, quick, result_of, start
 from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
@@ -65,6 +65,7 @@ def test_a_run_folder_holds_everything(train):
     assert [event.step for event in events.Scalars("train/mse")] == [0, 1, 2]
 
 
+@pytest.mark.exhaustive
 def test_the_hparams_tab_shows_every_runs_score_in_a_folder_of_mixed_tasks(train):
     flats = ("data=table", f"data.path={ROOT}/examples/flats.csv", "data.target=balcony", "data.test_size=0.2")
     first = train("trainer.max_epochs=2", folder="runs/a")
@@ -82,62 +83,65 @@ def test_the_hparams_tab_shows_every_runs_score_in_a_folder_of_mixed_tasks(train
 
 @pytest.mark.parametrize(
     ("overrides", "words"),
-    [
-        ("data.shufle=false", ["data.shufle", "Did you mean 'data.shuffle'"]),
-        ("+data.colour=red", ["no setting data.colour"]),
-        ("data.shuffle=maybe", ["data.shuffle=maybe", "boolean"]),
-        ("data.batch_size=0", ["data.batch_size=0", "greater than or equal to 1"]),
-        ("data.batch_size=2.5", ["data.batch_size", "integer"]),
-        ("data.batch_size=500 data.drop_last=true", ["drops every row"]),
-        ("data.train_size=0.001", ["data.train_size", "none to train"]),
-        ("data.loader=slices data.num_workers=2", ["no workers"]),
-        ("model.hidden=10", ["model.hidden", "a list"]),
-        ("model.activation=swish", ["'leaky_relu', 'relu' or 'tanh'"]),
-        ("optimizer=adamm", ["Did you mean 'adam"]),
-        ("optimizer.lr=nan", ["optimizer.lr", "finite"]),
-        ("optimizer.momentum=0.9", ["optimizer=sgd"]),
-        ("seed=-1", ["seed=-1"]),
-        ("seed=1,2", ["-m"]),
-        ("seed", ["KEY=VALUE"]),
-        ("seed=(", ["Cannot read"]),
-        ("seed=${nothing}", ["nothing"]),
-        ("data.path=a.csv", ["data=table"]),
-        ("data=table", ["data.path"]),
-        ("resume=nowhere", ["nowhere", "does not exist"]),
-        ("-m optimizer.lr=0.1,-1", ["optimizer.lr=-1"]),
-        ("data.colour=red", ["no setting data.colour. There are data.name"]),
-        ("data.group=id", ["data=table"]),
-        ("data.test_size=0.999", ["data.test_size", "none to train"]),
-        ("trainer.min_epochs=2", ["+trainer.min_epochs"]),
-        ("+trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
-        ("-m seed=1,2 +trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
-        ("trainer.precision=17", ["Precision 17 is invalid"]),
-        ("+trainer.logger=false", ["logger=none"]),
-        ("+trainer.limit_val_batches=0", ["never validate"]),
-        ("callbacks.early_stopping.patience=2", ["callbacks=early_stopping"]),
-        ("callbacks=early_stopping callbacks.early_stopping.patiense=2", ["'callbacks.early_stopping.patience'"]),
-        ("callbacks=early_stopping +callbacks.early_stopping.verbos=true", ["'callbacks.early_stopping.verbose'"]),
-        ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", ["Did you mean 'val/loss'"]),
-        ("+callbacks.mine.patience=2", ["callbacks.mine._target_"]),
-        ("+callbacks.mine._target_=nowhere.Callback", ["No module named 'nowhere'"]),
-        ("+callbacks.mine._target_=torch.nn.ReLU", ["makes a ReLU", "Callback"]),
-        ("scheduler=step scheduler.step_size=ten", ["scheduler.step_size=ten", "a number"]),
-        ("+modle.hidden=3", ["Did you mean 'model'"]),
-        ("scheduler=cosin", ["Did you mean 'cosine'"]),
-        ("scheduler.gamma=0.5", ["scheduler=step"]),
-        ("model=custom", ["model._target_"]),
-        ("model._target_=pkg.Net", ["model=custom"]),
-        ("optimized_metric=accuracy", ["Regression has no accuracy"]),
-        ("launcher=slurm", ["Add -m"]),
-        ("hydra.sweep.dir=x", ["Add -m"]),
-        ("-m seed=1,2 hydra.run.dir=x", ["hydra.sweep.dir"]),
-        ("-m seed=1,2 hydra.sweep.subdir=same", ["would share the folder", "hydra.job.num"]),
-        ("-m seed=range(1000) data.batch_size=range(1,1001)", ["more than 10,000 jobs"]),
-        ("-m experiment=glob(x*)", ["no values"]),
-        ("-m optimizer.lr=interval(0,1)", ["sweeper plugin"]),
-        ("--config-dir nowhere", ["nowhere is no folder"]),
-        ("--config-name mine", ["no config mine", "--config-dir"]),
-    ],
+    quick(
+        12,
+        [
+            ("data.shufle=false", ["data.shufle", "Did you mean 'data.shuffle'"]),
+            ("+data.colour=red", ["no setting data.colour"]),
+            ("data.shuffle=maybe", ["data.shuffle=maybe", "boolean"]),
+            ("data.batch_size=0", ["data.batch_size=0", "greater than or equal to 1"]),
+            ("data.batch_size=2.5", ["data.batch_size", "integer"]),
+            ("data.batch_size=500 data.drop_last=true", ["drops every row"]),
+            ("data.train_size=0.001", ["data.train_size", "none to train"]),
+            ("data.loader=slices data.num_workers=2", ["no workers"]),
+            ("model.hidden=10", ["model.hidden", "a list"]),
+            ("model.activation=swish", ["'leaky_relu', 'relu' or 'tanh'"]),
+            ("optimizer=adamm", ["Did you mean 'adam"]),
+            ("optimizer.lr=nan", ["optimizer.lr", "finite"]),
+            ("optimizer.momentum=0.9", ["optimizer=sgd"]),
+            ("seed=-1", ["seed=-1"]),
+            ("seed=1,2", ["-m"]),
+            ("seed", ["KEY=VALUE"]),
+            ("seed=(", ["Cannot read"]),
+            ("seed=${nothing}", ["nothing"]),
+            ("data.path=a.csv", ["data=table"]),
+            ("data=table", ["data.path"]),
+            ("resume=nowhere", ["nowhere", "does not exist"]),
+            ("-m optimizer.lr=0.1,-1", ["optimizer.lr=-1"]),
+            ("data.colour=red", ["no setting data.colour. There are data.name"]),
+            ("data.group=id", ["data=table"]),
+            ("data.test_size=0.999", ["data.test_size", "none to train"]),
+            ("trainer.min_epochs=2", ["+trainer.min_epochs"]),
+            ("+trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
+            ("-m seed=1,2 +trainer.limit_train_batchs=2", ["Did you mean 'trainer.limit_train_batches'"]),
+            ("trainer.precision=17", ["Precision 17 is invalid"]),
+            ("+trainer.logger=false", ["logger=none"]),
+            ("+trainer.limit_val_batches=0", ["never validate"]),
+            ("callbacks.early_stopping.patience=2", ["callbacks=early_stopping"]),
+            ("callbacks=early_stopping callbacks.early_stopping.patiense=2", ["'callbacks.early_stopping.patience'"]),
+            ("callbacks=early_stopping +callbacks.early_stopping.verbos=true", ["'callbacks.early_stopping.verbose'"]),
+            ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", ["Did you mean 'val/loss'"]),
+            ("+callbacks.mine.patience=2", ["callbacks.mine._target_"]),
+            ("+callbacks.mine._target_=nowhere.Callback", ["No module named 'nowhere'"]),
+            ("+callbacks.mine._target_=torch.nn.ReLU", ["makes a ReLU", "Callback"]),
+            ("scheduler=step scheduler.step_size=ten", ["scheduler.step_size=ten", "a number"]),
+            ("+modle.hidden=3", ["Did you mean 'model'"]),
+            ("scheduler=cosin", ["Did you mean 'cosine'"]),
+            ("scheduler.gamma=0.5", ["scheduler=step"]),
+            ("model=custom", ["model._target_"]),
+            ("model._target_=pkg.Net", ["model=custom"]),
+            ("optimized_metric=accuracy", ["Regression has no accuracy"]),
+            ("launcher=slurm", ["Add -m"]),
+            ("hydra.sweep.dir=x", ["Add -m"]),
+            ("-m seed=1,2 hydra.run.dir=x", ["hydra.sweep.dir"]),
+            ("-m seed=1,2 hydra.sweep.subdir=same", ["would share the folder", "hydra.job.num"]),
+            ("-m seed=range(1000) data.batch_size=range(1,1001)", ["more than 10,000 jobs"]),
+            ("-m experiment=glob(x*)", ["no values"]),
+            ("-m optimizer.lr=interval(0,1)", ["sweeper plugin"]),
+            ("--config-dir nowhere", ["nowhere is no folder"]),
+            ("--config-name mine", ["no config mine", "--config-dir"]),
+        ],
+    ),
 )
 def test_bad_settings_are_refused_before_anything_is_written(cli, overrides, words):
     cli("train", *overrides.split()).refused(*words)
@@ -160,6 +164,7 @@ def test_a_run_is_never_overwritten(cli, iris_run):
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
+@pytest.mark.exhaustive
 def test_runs_started_in_the_same_second_get_their_own_folders(cli):
     Path("now.yaml").write_text("{defaults: [config, _self_], hydra: {run: {dir: outputs/now}}}")
     for seed in (1, 2):
@@ -167,6 +172,7 @@ def test_runs_started_in_the_same_second_get_their_own_folders(cli):
     assert sorted(path.name for path in Path("outputs").iterdir()) == ["now", "now-2"]
 
 
+@pytest.mark.exhaustive
 def test_only_one_of_two_racing_runs_gets_a_chosen_folder():
     racers = [start("train", "trainer.max_epochs=1", "hydra.run.dir=run") for _ in range(2)]
     assert sorted(finish(racer).status for racer in racers) == [0, 2]

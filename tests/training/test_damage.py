@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import ROOT
+from conftest import ROOT, quick
 
 import twinrun
 from twinrun.errors import TwinrunError
@@ -58,7 +58,7 @@ def edit(file, key, value):
 
 
 @pytest.mark.parametrize(
-    "name", ["settings.yaml", "result.json", "encoder.json", "environment.json", "best.ckpt", "last.ckpt"]
+    "name", quick(1, ["settings.yaml", "result.json", "encoder.json", "environment.json", "best.ckpt", "last.ckpt"])
 )
 def test_a_file_that_is_cut_short(cli, release, name):
     os.truncate(path := Path("run", name), path.stat().st_size * 2 // 3)
@@ -77,29 +77,34 @@ def test_settings_cut_at_any_line_even_with_no_checkpoint_to_tell(release):
 
 @pytest.mark.parametrize(
     ("name", "key", "value"),
-    [
-        ("settings.yaml", "settings.model.activation", "relu"),
-        ("settings.yaml", "settings.seed", 7),
-        ("settings.yaml", "settings.data.batch_size", 2),
-        ("settings.yaml", "settings.trainer.max_epochs", 1),
-        ("settings.yaml", "settings.data.path", None),
-        ("result.json", "best.log_loss", 0.001),
-        ("result.json", "history.val/log_loss.0", 9.0),
-        ("encoder.json", "features.0.name", "colour"),
-        ("encoder.json", "target.categories", ["small", "big"]),
-    ],
+    quick(
+        1,
+        [
+            ("settings.yaml", "settings.model.activation", "relu"),
+            ("settings.yaml", "settings.seed", 7),
+            ("settings.yaml", "settings.data.batch_size", 2),
+            ("settings.yaml", "settings.trainer.max_epochs", 1),
+            ("settings.yaml", "settings.data.path", None),
+            ("result.json", "best.log_loss", 0.001),
+            ("result.json", "history.val/log_loss.0", 9.0),
+            ("encoder.json", "features.0.name", "colour"),
+            ("encoder.json", "target.categories", ["small", "big"]),
+        ],
+    ),
 )
 def test_an_edited_file(cli, release, name, key, value):
     edit(f"run/{name}", key, value)
     assert_refused(cli, name)
 
 
+@pytest.mark.exhaustive
 def test_an_edited_scale(cli, release):
     edit("run/encoder.json", "features.0.scale", 100.0)
     # A released checkpoint does not record it, so only the table can tell.
     assert_refused(cli, "encoder.json", COMMANDS if release == "new" else COMMANDS[1:2])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["best.ckpt", "last.ckpt", "result.json"])
 def test_a_file_from_another_run(cli, release, name):
     shutil.copy(Path("other", name), "run")
@@ -113,6 +118,7 @@ def test_predict_needs_only_three_files_and_a_moved_table_may_be_entered(cli, re
     assert cli("predict", "run", "table.csv").out == cli("predict", "good", "table.csv").out != ""
 
 
+@pytest.mark.exhaustive
 def test_a_damaged_sweep(cli):
     grid = ("trainer.max_epochs=1", "optimizer.lr=0.1,0.2", "data.batch_size=60")
     assert cli("train", "-m", *grid, "hydra.sweep.dir=whole", "hydra.sweep.subdir=${hydra.job.num}").status == 0

@@ -2,6 +2,7 @@ import multiprocessing
 
 import pytest
 import torch
+from conftest import quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,7 +20,7 @@ def weights_in(path):
     return list(torch.load(path, weights_only=True)["state_dict"].values())
 
 
-@pytest.mark.parametrize(("seed", "batch_size"), [(12345, 5), (0, 7), (2**32 - 1, 64)])
+@pytest.mark.parametrize(("seed", "batch_size"), quick(1, [(2**32 - 1, 64), (12345, 5), (0, 7)]))
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_match_a_plain_loop_bit_for_bit(train, preset, seed, batch_size):
     epochs = 2 if preset == "nested_loop" else 8
@@ -41,6 +42,7 @@ def test_presets_match_for_all_100_epochs(train, preset):
     assert train(f"experiment={preset}")["history"]["val/mse"] == plain_loop(**PRESETS[preset])[0]
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=8)
 @given(seed=st.integers(0, 2**32 - 1), batch_size=st.integers(3, 130), passes=st.integers(1, 3))
 def test_any_seed_and_batch_size_match(train, tmp_path_factory, seed, batch_size, passes):
@@ -49,7 +51,7 @@ def test_any_seed_and_batch_size_match(train, tmp_path_factory, seed, batch_size
     assert result["history"]["val/mse"] == plain_loop(seed, 3, batch_size, passes=passes)[0]
 
 
-@pytest.fixture(params=["fork", pytest.param("forkserver", marks=pytest.mark.exhaustive)])
+@pytest.fixture(params=["fork", "forkserver"])
 def start_method(request):
     """forkserver is the default from Python 3.14 on."""
     before = multiprocessing.get_start_method(allow_none=True)
@@ -58,6 +60,7 @@ def start_method(request):
     multiprocessing.set_start_method(before, force=True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("preset", ["fixed_order", "shuffled", "nested_loop"])
 def test_workers_start_once_and_keep_the_order_also_when_resumed(train, start_method, monkeypatch, preset):
     started, start = [], multiprocessing.process.BaseProcess.start
@@ -70,6 +73,7 @@ def test_workers_start_once_and_keep_the_order_also_when_resumed(train, start_me
     assert all(map(torch.equal, weights_in("run/last.ckpt"), weights))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("loader", ["dataloader", "slices"])
 def test_drop_last_drops_the_short_batch(train, loader):
     overrides = (f"data.loader={loader}", "data.batch_size=50", "trainer.max_epochs=2")
@@ -77,12 +81,14 @@ def test_drop_last_drops_the_short_batch(train, loader):
     assert train(*overrides, folder="b")["updates"] == 6
 
 
+@pytest.mark.exhaustive
 def test_max_steps_stops_within_an_epoch_and_validates_there(train):
     result = train("experiment=nested_loop", "trainer.max_steps=48")
     assert result["updates"] == 48
     assert result["history"]["val/mse"] == plain_loop(epochs=2)[0][-1:]
 
 
+@pytest.mark.exhaustive
 def test_the_best_weights_are_kept_and_restored(train):
     from pathlib import Path
 

@@ -27,6 +27,7 @@ def write_experiment(name, text):
     write_config(f"experiment/{name}.yaml", f"# @package _global_\n{text}")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("overrides", "rates"),
     [
@@ -41,6 +42,7 @@ def test_schedulers_set_the_rate(train, overrides, rates):
     assert history["train/lr"] == pytest.approx([1e-4 * rate for rate in rates])
 
 
+@pytest.mark.exhaustive
 def test_trainer_arguments_reach_the_trainer(cli, train):
     cli("train", "+trainer.val_check_interval=100").refused("val_check_interval", "(24)")
     assert train("trainer.max_epochs=2", "+trainer.limit_train_batches=3", folder="limited")["updates"] == 6
@@ -63,6 +65,7 @@ def test_callbacks_and_loggers_combine(train, own_code):
     assert list(Path("run").glob("events.out.*"))
 
 
+@pytest.mark.exhaustive
 def test_a_logger_by_its_target_or_none(train):
     train("trainer.max_epochs=1", "logger=null", "logger._target_=lightning.pytorch.loggers.CSVLogger")
     assert [file.name for file in Path("run").iterdir() if file.name.startswith(("metrics", "events"))] == [
@@ -92,6 +95,7 @@ def test_a_users_data_config_inherits_the_tables_model(cli):
     ]
 
 
+@pytest.mark.exhaustive
 def test_glob_finds_the_users_experiments_and_the_sweep_names_the_best(cli):
     for name, rate in (("my_slow", 1e-5), ("my_fast", 1e-2)):
         write_experiment(name, f"optimizer: {{lr: {rate:f}}}\ntrainer: {{max_epochs: 2}}")
@@ -100,6 +104,7 @@ def test_glob_finds_the_users_experiments_and_the_sweep_names_the_best(cli):
     assert "best    job 0 (experiment=my_fast): validation MSE" in outcome.out
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_declared_in_yaml_runs_every_job_and_continues(cli):
     grid = "{mode: MULTIRUN, sweep: {dir: s}, sweeper: {params: {seed: '0,1', data.shuffle: 'false,true'}}}"
     write_config("grid.yaml", f"defaults: [config, _self_]\ntrainer: {{max_epochs: 1}}\nhydra: {grid}")
@@ -114,11 +119,13 @@ def test_a_sweep_declared_in_yaml_runs_every_job_and_continues(cli):
     cli("train", "-cd", "configs", "-cn", "grid", "hydra.mode=RUN").refused("hydra.sweeper.params", "-m")
 
 
+@pytest.mark.exhaustive
 def test_a_job_cannot_bring_a_sweep_of_its_own(cli):
     write_experiment("grid", "hydra: {sweeper: {params: {seed: '0,1'}}}")
     cli("train", "-cd", "configs", "-m", "experiment=grid,shuffled").refused("experiment=grid", "whole sweep")
 
 
+@pytest.mark.exhaustive
 def test_hydras_own_keys_take_effect(train):
     Path("flats.csv").symlink_to(ROOT / "examples/flats.csv")
     table = ("data=table", "data.path=flats.csv", "data.target=rent", "trainer.max_epochs=1")
@@ -152,6 +159,7 @@ ConfigStore.instance().store(group="hydra/sweeper", name="twice", node=node)
 """
 
 
+@pytest.mark.exhaustive
 def test_a_sweeper_plugin_gets_each_jobs_score():
     Path("plugins/hydra_plugins").mkdir(parents=True)
     Path("plugins/hydra_plugins/twice.py").write_text(SWEEPER)
@@ -170,6 +178,7 @@ def test_ddp_takes_the_users_code_and_scores_the_test_rows(train, own_code, stra
     assert (result_of("run")["updates"], [*result_of("run")["test"]]) == (6, ["mse", "rmse"])
 
 
+@pytest.mark.exhaustive
 def test_the_best_checkpoint_holds_the_averaged_weights_that_were_scored(train):
     averaging = "+callbacks.average._target_=lightning.pytorch.callbacks.WeightAveraging"
     result = train("trainer.max_epochs=3", averaging)
@@ -178,11 +187,13 @@ def test_the_best_checkpoint_holds_the_averaged_weights_that_were_scored(train):
     assert scores["val/mse"] == result["best"]["mse"] != train("trainer.max_epochs=3", folder="plain")["best"]["mse"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("override", ["+trainer.limit_train_batches=0", "+trainer.max_time='00:00:00:00'"])
 def test_a_run_without_a_model_has_not_completed(cli, override):
     cli("train", override, "hydra.run.dir=run").refused("no model")
     assert result_of("run")["status"] == "failed"
 
 
+@pytest.mark.exhaustive
 def test_a_lone_row_in_batch_normalisation_gets_advice(cli, own_code):
     cli("train", "model=custom", "model._target_=mine.Net", "data.batch_size=119").refused("data.drop_last=true")

@@ -37,14 +37,15 @@ def unbroken(tmp_path_factory):
     return twinrun.train(*NOISY, "trainer.max_epochs=40", out=tmp_path_factory.mktemp("unbroken")).folder
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("number", "after", "status", "state"),
     [
         (signal.SIGINT, "last.ckpt", 130, "interrupted"),
-        pytest.param(signal.SIGTERM, "last.ckpt", 143, "interrupted", marks=pytest.mark.exhaustive),
+        (signal.SIGTERM, "last.ckpt", 143, "interrupted"),
         (signal.SIGKILL, "last.ckpt", -9, "running"),
         (signal.SIGTERM, "encoder.json", 143, "interrupted"),
-        pytest.param(signal.SIGKILL, "result.json", -9, "running", marks=pytest.mark.exhaustive),
+        (signal.SIGKILL, "result.json", -9, "running"),
     ],
 )
 def test_a_stopped_run_resumes_bit_for_bit(cli, unbroken, number, after, status, state):
@@ -105,6 +106,7 @@ def test_a_crash_before_any_write_loses_nothing(train, monkeypatch, overrides):
         assert_same_run(copy, "whole")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_a_finished_run_can_be_extended_in_place_or_in_a_copy(cli, train, device):
     overrides = (*NOISY, f"trainer.accelerator={device}")
@@ -117,6 +119,7 @@ def test_a_finished_run_can_be_extended_in_place_or_in_a_copy(cli, train, device
     assert_same_run("short", "whole")
 
 
+@pytest.mark.exhaustive
 def test_other_settings_cannot_change(cli, train):
     train("trainer.max_epochs=2", "data.shuffle=false")
     cli("train", "resume=run", "data.shuffle=true").refused("data.shuffle=false")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import result_of
+from conftest import quick, result_of
 
 SCRIPT = """
 import torch
@@ -52,6 +52,7 @@ def on_the_gpu(*_):
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("forward", "words"),
     [(lambda *_: torch.empty(2**55), "Out of memory, when asking for"), (on_the_gpu, "GPU, when asking for 2.00 GiB")],
@@ -67,19 +68,20 @@ def test_torch_runs_out_of_memory(cli, iris_run, monkeypatch, forward, words):
 
 
 @pytest.mark.skipif(not Path("/dev/full").is_char_device(), reason="needs /dev/full")
-@pytest.mark.parametrize("name", ["settings.yaml", "result.json", "last.ckpt", "curve.png"])
+@pytest.mark.parametrize("name", quick(1, ["settings.yaml", "result.json", "last.ckpt", "curve.png"]))
 def test_a_full_disk_is_named_and_the_run_resumes(cli, train, iris_run, name):
     Path(f"run/.{name}.tmp").symlink_to("/dev/full")
     cli("train", "resume=run", "trainer.max_epochs=2").refused("The disk is full", os.strerror(errno.ENOSPC))
     assert train("resume=run", "trainer.max_epochs=2")["updates"] == 48
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "arguments",
     [
         "hydra.run.dir=run",
-        pytest.param("hydra.run.dir=run trainer=ddp", marks=pytest.mark.exhaustive),
-        pytest.param("-m launcher=joblib hydra.sweep.dir=. hydra.sweep.subdir=run", marks=pytest.mark.exhaustive),
+        "hydra.run.dir=run trainer=ddp",
+        "-m launcher=joblib hydra.sweep.dir=. hydra.sweep.subdir=run",
     ],
 )
 def test_a_closed_pipe_fails_no_run(arguments):

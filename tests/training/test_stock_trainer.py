@@ -50,6 +50,7 @@ def test_fit_validate_test_predict_and_load_agree_in_the_targets_units():
     assert TabularDataModule.load_from_checkpoint(best.best_model_path).settings == data.settings
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("target", ["balcony", "district"])
 def test_class_scores_are_scikit_learns(target):
     frame = pd.read_csv(FLATS)
@@ -70,6 +71,7 @@ def test_class_scores_are_scikit_learns(target):
     )
 
 
+@pytest.mark.exhaustive
 def test_clipping_accumulation_and_bf16_take_effect():
     def sgd():
         return TabularModule(optimizer={"name": "sgd", "lr": 0.01})
@@ -91,6 +93,7 @@ def test_a_second_parameter_group_has_its_gradients_cleared():
     assert torch.equal(weights_after(TwoGroups), weights_after())
 
 
+@pytest.mark.exhaustive
 def test_a_runs_checkpoint_loads_and_scores_as_the_run_did():
     run = twinrun.train("data=table", f"data.path={FLATS}", "data.target=rent", "trainer.max_epochs=3")
     model = TabularModule.load_from_checkpoint(run.folder / "best.ckpt")
@@ -106,7 +109,8 @@ def test_slips_are_named():
         TabularDataModule(shufle=False)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", pytest.param("ddp_spawn", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
 def test_two_processes_make_the_updates_of_one_with_twice_the_batch(strategy):
     Path("script.py").write_text(f"""
 import torch
@@ -125,6 +129,7 @@ if __name__ == "__main__":
     assert torch.load("score.pt") == pytest.approx(plain_loop(epochs=2, batch_size=10, shuffle=False)[0][-1], rel=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_a_trained_model_refuses_another_scaling(train):
     flats = ROOT / "examples/flats.csv"
     train("data=table", f"data.path={flats}", "data.target=rent", "trainer.max_epochs=1")

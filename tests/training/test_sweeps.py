@@ -38,6 +38,7 @@ def test_a_sweep_ends_with_one_table_and_skips_missing_gpus(cli, iris_run):
     cli("train", "-m", "seed=1,2", *SHORT).refused("already holds runs")
 
 
+@pytest.mark.exhaustive
 def test_shuffled_jobs_keep_their_numbers(cli):
     assert cli("train", "-m", "seed=shuffle(range(5))", "trainer.max_epochs=1", "hydra.sweep.dir=sweep").status == 0
     assert cli("train", "resume=sweep").status == 0
@@ -45,6 +46,7 @@ def test_shuffled_jobs_keep_their_numbers(cli):
     assert [row["folder"] for row in table()] == [f"{row['job']}_seed={row['seed']}" for row in table()]
 
 
+@pytest.mark.exhaustive
 def test_a_failed_job_costs_no_other_its_result(cli):
     outcome = cli("train", "-m", "optimizer=sgd", "optimizer.lr=1e20,0.01", *SHORT)
     assert outcome.status == 2
@@ -52,7 +54,8 @@ def test_a_failed_job_costs_no_other_its_result(cli):
     assert "at update 2" in outcome.out
 
 
-@pytest.mark.parametrize("launcher", [pytest.param("joblib", marks=pytest.mark.exhaustive), "submitit_local"])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_launchers_give_the_same_bits(launcher):
     outcome = finish(start("train", "-m", f"launcher={launcher}", "seed=0,1", *SHORT))
     assert outcome.status == 0, outcome
@@ -63,6 +66,7 @@ def test_the_slurm_preset_composes(cli):
     assert "SlurmLauncher" in cli("train", "launcher=slurm", "--cfg", "hydra").out
 
 
+@pytest.mark.exhaustive
 def test_sigterm_stops_a_sweep_and_says_what_was_left():
     process = start("train", "-m", "seed=0,1", "trainer.max_epochs=5000", "hydra.sweep.dir=sweep")
     wait_until(Path("sweep/0_seed=0/last.ckpt").exists, process)
@@ -71,6 +75,7 @@ def test_sigterm_stops_a_sweep_and_says_what_was_left():
     assert [row["status"] for row in table()] == ["interrupted", "interrupted"]
 
 
+@pytest.mark.exhaustive
 def test_an_interrupted_sweep_continues(cli):
     process = start("train", "-m", "seed=0,1,2", "model.hidden=[10,20,8]", "trainer.max_epochs=25", "hydra.sweep.dir=s")
     wait_until(lambda: any(Path().glob("s/1_*/last.ckpt")), process)

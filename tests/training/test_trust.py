@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from conftest import ROOT, result_of
+from conftest import ROOT, quick, result_of
 
 from twinrun import TabularModule, TwinrunError
 from twinrun.common import trees
@@ -71,13 +71,16 @@ def test_a_trusted_run_is_a_side_of_a_diff(cli, train):
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [
-        ("logger.tensorboard._target_", "mine.Diary"),
-        ("optimizer", {"_target_": "mine.Diary"}),
-        ("scheduler.gamma", [{"_target_": "mine.Diary"}]),
-        ("trainer.profiler", {"_target_": "mine.Diary"}),
-        ("callbacks.early_stopping.monitor", "${oc.create:{_target_:mine.Diary}}"),
-    ],
+    quick(
+        1,
+        [
+            ("logger.tensorboard._target_", "mine.Diary"),
+            ("optimizer", {"_target_": "mine.Diary"}),
+            ("scheduler.gamma", [{"_target_": "mine.Diary"}]),
+            ("trainer.profiler", {"_target_": "mine.Diary"}),
+            ("callbacks.early_stopping.monitor", "${oc.create:{_target_:mine.Diary}}"),
+        ],
+    ),
 )
 def test_code_is_found_wherever_it_stands(cli, train, key, value):
     train("trainer.max_epochs=1", "scheduler=step", "callbacks=early_stopping")
@@ -87,6 +90,7 @@ def test_code_is_found_wherever_it_stands(cli, train, key, value):
     assert not Path("imported").exists()
 
 
+@pytest.mark.exhaustive
 def test_trust_is_never_read_from_what_is_stored(cli):
     assert cli("train", "-m", *NET, "trust=true", "trainer.max_epochs=1", "hydra.sweep.dir=sweep").status == 0
     checkpoint = torch.load("sweep/0/best.ckpt")
@@ -103,6 +107,7 @@ def test_trust_is_never_read_from_what_is_stored(cli):
     assert cli("train", "resume=sweep", "trust=true").status == 0
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "override",
     [

@@ -66,6 +66,7 @@ def test_the_score_is_the_saved_models_and_the_command_trains_the_winner(cli, tu
     assert result_of("run")["test_baseline"]["mse"] == pytest.approx(found["test_baseline"]["mse"], rel=0.1)
 
 
+@pytest.mark.exhaustive
 def test_classes_from_a_frame_with_the_default_space(frame):
     frame["y"] = pd.qcut(frame.y, 3, labels=["low", "mid", "high"]).astype(str)
     found = twinrun.tune("data.target=y", "trainer.max_epochs=5", data=frame, trials=3, threads=1)
@@ -80,6 +81,7 @@ def test_classes_from_a_frame_with_the_default_space(frame):
     assert twinrun.tune(resume=found).test == found.test  # the folder has kept the frame
 
 
+@pytest.mark.exhaustive
 def test_the_test_rows_change_neither_the_search_nor_the_model(tune, frame):
     search = (*TABLE, "data.target=y", *SMALL, RATES, "data.bins=3,6", "--trials", "3", "--out")
     first = tune(*search, "first")
@@ -93,6 +95,7 @@ def test_the_test_rows_change_neither_the_search_nor_the_model(tune, frame):
     assert second["test"]["mse"] > 100 * first["test"]["mse"]
 
 
+@pytest.mark.exhaustive
 def test_noise_is_not_predicted(cli, frame):
     frame.assign(y=np.random.default_rng(1).normal(size=200)).to_csv("table.csv", index=False)
     outcome = cli("tune", *TABLE, "data.target=y", *SMALL, RATES, "--trials", "8", "--threads", "1", "--out", "out")
@@ -102,6 +105,7 @@ def test_noise_is_not_predicted(cli, frame):
     assert "no better than the baseline" in outcome.out
 
 
+@pytest.mark.exhaustive
 def test_two_lucky_groups_are_no_evidence_however_many_rows_they_have(tune, train, frame):
     frame = frame.assign(key=np.arange(200) % 10)
     frame.assign(a=frame.a + frame.key, y=frame.a + frame.key + frame.b / 900).to_csv("table.csv", index=False)
@@ -113,12 +117,14 @@ def test_two_lucky_groups_are_no_evidence_however_many_rows_they_have(tune, trai
     assert train(*shared, "data.group=key", "optimizer.lr=0.02")["beats_baseline"] is False
 
 
+@pytest.mark.exhaustive
 def test_a_winner_that_is_worse_is_called_so(cli):
     outcome = cli("tune", *TABLE, "data.target=y", *SMALL, "optimizer.lr=1e-5,1e-6", "--trials", "5", "--threads", "1")
     assert "not better than the starting ones, but worse" in " ".join(outcome.out.split())
     assert "ended after 2 trials" in outcome.out
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("setting", ["data.group", "data.order_by"])
 def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
     frame["key"] = np.random.default_rng(2).integers(0, 25, 200)
@@ -172,6 +178,7 @@ def test_with_no_time_there_is_still_a_model_and_a_warning(tune):
     assert findings(tune("--resume", "out")) == findings(found)
 
 
+@pytest.mark.exhaustive
 def test_trials_that_diverge_lose(cli, tune):
     search = ("optimizer=sgd", *SMALL, "--trials", "2")
     found = tune(*search, "optimizer.lr=1e6,0.01")
@@ -180,6 +187,7 @@ def test_trials_that_diverge_lose(cli, tune):
     cli("tune", *search, "optimizer.lr=1e6,1e7").refused("Every trial diverged")
 
 
+@pytest.mark.exhaustive
 def test_own_models_go_through_lightning_and_need_trust(cli, tune, own_code):
     own = ("model=custom", "model._target_=mine.Net", "trainer.max_epochs=1", "data.batch_size=200")
     found = tune(*TABLE, "data.target=y", *own, "optimizer.lr=0.01,0.1", "--trials", "2", "--out", "out")

@@ -12,6 +12,7 @@ from twinrun.common.cores import available_cores
 from twinrun.errors import TwinrunError
 
 
+@pytest.mark.exhaustive
 def test_a_run_is_no_rank_of_the_job_around_it(train):
     Path("inside").mkdir()
     for stray in ("hpc_ckpt_1.ckpt", "inside/hpc_ckpt_1.ckpt"):
