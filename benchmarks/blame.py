@@ -28,13 +28,13 @@ for _ in range(200):
 numbers = count()
 
 
-def trials_for(changes: int, culprit: int) -> int:
+def runs_for(changes: int, culprit: int) -> tuple[int, int]:
     for name, value in (("a.py", 1), ("b.py", 2)):
         constants = "".join(f"c{n} = {value}\n# between {n} and {n + 1}\n" for n in range(changes))
         Path(name).write_text(constants + TRAINING.format(culprit=culprit))
     found = twinrun.blame("a.py", "b.py")
     assert (found.changes, [own.b for own in found.culprits]) == (changes, [f"c{culprit} = 2"])
-    return found.trials
+    return found.trials, found.reruns
 
 
 def twenty_seeds(starter: Starter) -> None:
@@ -52,8 +52,9 @@ if __name__ == "__main__":
     with scratch_folder():
         for changes in (64, 128):
             places = [0, changes - 1, *random.Random(0).sample(range(changes), 3)]
-            trials = [trials_for(changes, place) for place in places]
+            trials, reruns = zip(*(runs_for(changes, place) for place in places), strict=True)
             print(f"one culprit among {changes} changes: {statistics.median(trials)} trials, at most {max(trials)}")
+            print(f"  and at most {max(reruns)} reruns to explain it")
     with scratch_folder():
         shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
         show(

@@ -53,7 +53,7 @@ def cli(capsys, monkeypatch):
     monkeypatch.setattr("gc.freeze", lambda: None)
 
     def run(*arguments):
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
         capsys.readouterr()
         try:
             status = main([str(argument) for argument in arguments])

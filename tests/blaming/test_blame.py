@@ -1,50 +1,19 @@
 """Blame, through the command. Each test's script is SCRIPT with some lines replaced."""
 
 import shutil
-import signal
-import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, finish, start, wait_until
+from blaming.projects import HARMLESS, LATE, SCRIPT, edited, git, shared_server
+from conftest import ROOT
 
 import twinrun
 
-SCRIPT = """import os, sys
-import torch
 
-torch.manual_seed(0)
-x, y = torch.randn(32, 3), torch.randn(32, 1)
-model = torch.nn.Linear(3, 1)
-
-rate = 0.1
-decay = 0.0
-title = "run"
-
-noise = 0.0
-
-noisy = False
-
-optimizer = torch.optim.SGD(model.parameters(), rate, weight_decay=decay)
-for step in range(12):
-    inputs = x[:16] + noise * noisy
-    optimizer.zero_grad()
-    torch.nn.functional.mse_loss(model(inputs), y[:16]).backward()
-    optimizer.step()
-    # after each update
-
-print(title, torch.nn.functional.mse_loss(model(x[16:]), y[16:]).item())
-"""
-LATE = {"# after each update": 'optimizer.param_groups[0]["lr"] *= 0.5 if step == 7 else 1'}
-READS_IGNORED = "assert open('last.pt').read() == 'precious'"
-HARMLESS = {"import os, sys": "import math, os, sys", "model = torch": "pi = math.pi\nmodel = torch"}
-
-
-def edited(changes, text=SCRIPT):
-    for old, new in changes.items():
-        assert old in text
-        text = text.replace(old, new)
-    return text
+@pytest.fixture(autouse=True)
+def quick_starts():
+    with shared_server():
+        yield
 
 
 def blame(cli, changes, *flags):
@@ -52,20 +21,6 @@ def blame(cli, changes, *flags):
     Path("b.py").write_text(edited(changes))
     outcome = cli("blame", "a.py", "b.py", "--json", *flags)
     return outcome.status, outcome.json
-
-
-def git(*arguments):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
-
-
-def commit(files):
-    for name, text in files.items():
-        Path(name).parent.mkdir(exist_ok=True, parents=True)
-        Path(name).write_text(text)
-    git("add", *files)
-    git("commit", "-m", "change")
-    return git("rev-parse", "--short", "HEAD")
 
 
 def test_a_culprit_behind_another_is_found_and_the_patch_undoes_just_those(cli):
@@ -90,6 +45,22 @@ def test_changes_that_matter_only_together_are_both_named(cli):
         ("noisy = True", "together"),
     ]
     assert found["verified"]
+
+
+@pytest.mark.exhaustive
+def test_each_culprit_is_explained_without_the_other_changes(cli):
+    _, found = blame(cli, {"torch.manual_seed(0)": "torch.manual_seed(1)", "rate = 0.1": "rate = 0.2", '"run"': '"b"'})
+    seed, rate = found["culprits"]
+    assert rate["causes"] == ["learning_rate"]
+    assert seed["causes"]
+    assert "learning_rate" not in seed["causes"]
+
+
+def test_a_culprit_is_not_explained_by_what_only_follows_from_it_beside_another_change(cli):
+    """With the old rate the guard never acts, so it is no culprit, and no part of what the rate does to A."""
+    guard = {"# after each update": "model.weight.data *= 0.5 if rate > 0.15 and step == 5 else 1"}
+    _, found = blame(cli, guard | {"rate = 0.1": "rate = 0.2"})
+    assert [(c["b"], c["causes"], c["role"]) for c in found["culprits"]] == [("rate = 0.2", ["learning_rate"], "alone")]
 
 
 @pytest.mark.exhaustive
@@ -164,118 +135,6 @@ def test_the_loop_is_the_whole_effect_and_the_shuffle_none():
     shuffle, loop = found.culprits
     assert (shuffle.causes, shuffle.effect.change) == (["batch_order"], 0)
     assert (loop.causes, loop.effect.verdict) == (["step_count"], "better")
-
-
-@pytest.fixture
-def project(monkeypatch, request):
-    """A repository whose package is installed as editable, with ignored data that the script reads and overwrites."""
-    Path("project").mkdir()
-    path = str(Path("project/src").absolute())
-    if getattr(request, "param", None) == "by a .pth file":
-        Path("site").mkdir()
-        Path("site/editable.pth").write_text(path)
-        path = str(Path("site").absolute())
-        Path("site/sitecustomize.py").write_text(f"import site; site.addsitedir({path!r})")
-    monkeypatch.setenv("PYTHONPATH", path)
-    monkeypatch.chdir("project")
-    git("init")
-    script = edited({"rate = 0.1": "from recipe import rate, scale\nx *= scale * float(open('factor.txt').read())"})
-    script += f"{READS_IGNORED}\ntorch.save(model.state_dict(), 'last.pt')\n"
-    Path("last.pt").write_text("precious")
-    files = {".gitignore": "last.pt\noutputs\n", "train.py": script, "factor.txt": "1"}
-    return commit(files | {"src/recipe/__init__.py": "rate = 0.1\n\nscale = 1\nscale *= 2\n"})
-
-
-def state():
-    files = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and path.parts[0] != "outputs"}
-    return files, git("stash", "list"), git("worktree", "list")
-
-
-@pytest.mark.parametrize(
-    "project", ["by PYTHONPATH", pytest.param("by a .pth file", marks=pytest.mark.exhaustive)], indirect=True
-)
-def test_revisions_name_the_commits_and_leave_the_checkout_alone(cli, project):
-    faster = commit({"src/recipe/__init__.py": "rate = 0.2\n\nscale = 1\nscale *= 2\n"})
-    unscaled = commit({"src/recipe/__init__.py": "rate = 0.2\n\nscale = 1\n", "notes.py": "# new\n"})
-    commit({"README.md": "words"})
-    Path("train.py").write_text(edited(LATE, Path("train.py").read_text()))
-    before = state()
-    found = cli("blame", "train.py", "--rev", project, "--json").json
-    assert [(culprit["where"], culprit["commit"]) for culprit in found["culprits"]] == [
-        *(("src/recipe/__init__.py:1", faster), ("src/recipe/__init__.py:3", unscaled), ("train.py:23", None))
-    ]
-    assert state() == before
-    git("apply", found["patch"])
-    assert git("diff", "--name-only", project).split() == ["README.md", "notes.py"]
-
-
-def test_paths_that_are_written_out_lead_to_the_copy(cli, project):
-    script = f"import sys; sys.path.insert(0, '{Path.cwd()}/src')\n" + Path("train.py").read_text()
-    start = commit({"train.py": script.replace("state_dict(), 'last.pt'", f"state_dict(), '{Path.cwd()}/last.pt'")})
-    Path("src/recipe/__init__.py").write_text("rate = 0.2\n\nscale = 1\nscale *= 2\n")
-    before = state()
-    found = cli("blame", "train.py", "--rev", start, "--json").json
-    assert [culprit["where"] for culprit in found["culprits"]] == ["src/recipe/__init__.py:1"]
-    assert state() == before
-
-
-def test_a_revision_is_never_written_through_a_link(cli, project):
-    commit({"data/rows.csv": "old"})
-    Path("data").rename("../elsewhere")
-    Path("data").symlink_to("../elsewhere")
-    Path("data/rows.csv").write_text("precious")
-    outcome = cli("diff", "train.py", "--rev", "HEAD", "--json")
-    assert (outcome.status, Path("data/rows.csv").read_text()) == (0, "precious")
-    assert "data/rows.csv" in outcome.json["notes"][0]
-
-
-def test_nor_into_installed_packages(cli, project):
-    commit({"node_modules/a.js": "old"})
-    Path("node_modules/a.js").write_text("precious")
-    cli("diff", "train.py", "--rev", "HEAD").refused("node_modules/a.js", "not copied")
-    assert Path("node_modules/a.js").read_text() == "precious"
-
-
-@pytest.mark.parametrize("command", ["diff", "blame", "compare"])
-def test_slips_that_would_run_one_revision_twice(cli, project, command):
-    cli(command, "train.py", "--rev", "").refused("Cannot read --rev")
-    for out in (".", ".."):
-        cli(command, "train.py", "--rev", "HEAD", "--out", out).refused("--out")
-
-
-@pytest.mark.exhaustive
-def test_changed_data_is_outside_the_changes(cli, project):
-    later = commit({"factor.txt": "3", "notes.py": "# new\n"})
-    outcome = cli("blame", "train.py", "--rev", f"{project}..{later}")
-    assert outcome.status == 2
-    assert all(words in " ".join(outcome.out.split()) for words in ("No line is to blame", "factor.txt"))
-
-
-@pytest.mark.exhaustive
-def test_diff_and_compare_take_revisions(cli, project, monkeypatch):
-    commit({"src/recipe/__init__.py": "rate = 0.001\nscale = 2\n"})
-    before = state()
-    assert [c["kind"] for c in cli("diff", "train.py", "--rev", "HEAD~1", "--json").json["causes"]] == ["learning_rate"]
-    assert cli("diff", "train.py", "--rev", "HEAD").status == 0
-    commit({"train.py": edited({READS_IGNORED: ""}, Path("train.py").read_text())})
-    commit({"src/recipe/__init__.py": "rate = 0.1\nscale = 2\n"})
-    study = ("compare", "train.py", "--rev", "HEAD~1..HEAD", "--seeds", "2", "--out", "outputs/s", "--json")
-    old, new = cli(*study).json["arms"]
-    monkeypatch.setenv("OLDPWD", str(Path("src").absolute()))
-    assert cli(*study).json["arms"] == [old, new]
-    assert len({*old["scores"], *new["scores"]}) == 4
-    assert Path("last.pt").read_bytes() == before[0][Path("last.pt")]
-
-
-@pytest.mark.exhaustive
-def test_ctrl_c_leaves_nothing_behind(project):
-    commit({"src/recipe/__init__.py": "rate = 0.2\nscale = 2\n"})
-    before = state()
-    process = start("blame", "train.py", "--rev", project, "--out", "outputs/blame")
-    wait_until(Path("outputs/blame/trial").exists, process)
-    process.send_signal(signal.SIGINT)
-    assert finish(process).status == 130
-    assert (state(), [path.name for path in Path("outputs/blame").iterdir()]) == (before, [".lock"])
 
 
 @pytest.mark.parametrize(

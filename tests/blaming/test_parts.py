@@ -76,7 +76,7 @@ def test_two_folders_and_two_configs_are_compared_by_their_lines():
     Path("a.yaml").write_text("lr: 1\n")
     Path("b.yaml").write_text("lr: 2\n")
     changes = Changes(*of_commands("old/t.py --config a.yaml", "new/t.py --config b.yaml"))
-    assert sorted(changes.name_in_tree(edit.file) for (edit,) in changes.all) == ["b.yaml", "new/lib/m.py"]
+    assert sorted(changes.name(edit.file) for (edit,) in changes.all) == ["b.yaml", "new/lib/m.py"]
 
 
 def test_a_scratch_copy_is_made_once_and_put_back():

@@ -1,18 +1,16 @@
 """A script that starts as a fork does what it does after a cold start."""
 
-import os
 import sys
-from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 import pytest
+from blaming.projects import warm_start
 
 from twinrun import TwinrunError
 from twinrun.recording.command import Command
 from twinrun.recording.launch import cold_start, record
 from twinrun.recording.options import Options
-from twinrun.recording.warm import WarmStarts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every start is cold")
 TRAINING = """
@@ -28,14 +26,7 @@ SEEDS = "import random; random.seed(1)\nimport numpy, torch; numpy.random.seed(1
 numbers = count()
 
 
-@pytest.fixture(scope="module")
-def warm_start():
-    with closing(WarmStarts()) as starter:
-        yield starter
-
-
 def run(command, starter, **options):
-    os.environ.pop("PYTEST_CURRENT_TEST", None)  # so that the tests share a server
     trace = record(Command.parse(command), Path(f"trace{next(numbers)}"), Options(**options), starter=starter)
     out, err = ((trace.folder / log).read_text() for log in ("stdout.log", "stderr.log"))
     return out, [step.fingerprint for step in trace.steps], err.strip()
@@ -46,17 +37,19 @@ def run(command, starter, **options):
     [
         ("t.py 1 2", "", "forked"),
         pytest.param("python -m t", "", "forked", marks=pytest.mark.exhaustive),
-        ("t.py", "print('first'); os.environ['OMP_NUM_THREADS'] = '2'\n", "cold"),
+        pytest.param(
+            "t.py", "print('first'); os.environ['OMP_NUM_THREADS'] = '2'\n", "cold", marks=pytest.mark.exhaustive
+        ),
         pytest.param("t.py", "import torch; os.environ['TORCH_LOGS'] = ''\n", "cold", marks=pytest.mark.exhaustive),
         pytest.param("t.py", "import torch; os.environ['MINE'] = '1'\n", "forked", marks=pytest.mark.exhaustive),
     ],
 )
-def test_results_are_those_of_a_cold_start(warm_start, command, prologue, how):
+def test_results_are_those_of_a_cold_start(command, prologue, how):
     Path("t.py").write_text(START + prologue + SEEDS + TRAINING)
     assert run(command, warm_start, seed_shift=3) == (*run(command, cold_start, seed_shift=3)[:2], how)
 
 
-def test_an_unseeded_script_gets_new_numbers_and_a_crash_is_reported(warm_start):
+def test_an_unseeded_script_gets_new_numbers_and_a_crash_is_reported():
     Path("t.py").write_text(START + TRAINING + "print(np.random.rand(), random.random())")
     first, second = (run("t.py", warm_start)[0].replace(",", " ").split() for _ in range(2))
     assert all(first[index] != second[index] for index in (0, -1, -2))
@@ -66,7 +59,7 @@ def test_an_unseeded_script_gets_new_numbers_and_a_crash_is_reported(warm_start)
 
 
 @pytest.mark.exhaustive
-def test_a_module_of_the_users_is_not_hidden_by_a_loaded_one(warm_start):
+def test_a_module_of_the_users_is_not_hidden_by_a_loaded_one():
     Path("sympy.py").write_text("print('my own sympy')")
     Path("t.py").write_text(
         START + "import sympy\n" + TRAINING.replace("torch.optim.SGD([w], 0.1).step()", "w.data -= w.grad")

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from twinrun.common.arguments import StrPath, as_texts
-from twinrun.diagnosis.api import diagnose
 from twinrun.errors import TwinrunError
-from twinrun.recording.options import Options, limits_of
+from twinrun.recording.options import limits_of
 
 if TYPE_CHECKING:
     from twinrun.blaming.findings import Blame
-    from twinrun.diagnosis.findings import Diagnosis
-    from twinrun.diagnosis.sources import Source
 
 
 def blame(
@@ -32,7 +28,7 @@ def blame(
 ) -> Blame:
     """Prove which changes alter training: between two scripts or commands, or for one at rev="OLD[..NEW]"."""
     from twinrun.blaming.report import save_blame
-    from twinrun.blaming.run import inquire
+    from twinrun.blaming.run import run_blame
     from twinrun.checkout.variant import at_revisions, of_commands
     from twinrun.common.files import claim, output_folder
     from twinrun.comparing.design import StudyOptions, check_pattern
@@ -46,9 +42,6 @@ def blame(
     texts = as_texts([a] if b is None else [a, b])
     sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
 
-    def quietly(a: Source, b: Source, folder: Path, limits: Options) -> Diagnosis:
-        return diagnose(a, b, folder, limits, lambda text: None)[0]
-
     with claim(output_folder(out, "blame")) as folder:
-        save_blame(found := inquire(*sides, folder, limits, study, quietly, say))
+        save_blame(found := run_blame(*sides, folder, limits, study, say))
     return found

@@ -8,7 +8,7 @@ from twinrun.comparing.statistics import Comparison, Scale
 
 FORMAT = 1
 # alone: it alters training by itself. together: only beside another culprit.
-# inseparable: B does not run with it but without the other culprits, so no trial can show which of them is guilty.
+# inseparable: B does not run with it but without the other culprits, so no trial can show which of them acts.
 Role = Literal["alone", "together", "inseparable"]
 Verdict = Literal["harmless", "found", "unseeded", "outside"]
 
@@ -32,7 +32,7 @@ class Blame:
     format: int
     verdict: Verdict
     changes: int
-    trials: int  # every run, also those of A and B
+    trials: int  # the runs of A, B and the mixtures
     verified: bool
     patch: str | None
     culprits: list[Culprit]
@@ -45,3 +45,7 @@ class Blame:
     scale: Scale | None = None  # of the effects
     seconds: float = 0.0
     folder: str = ""
+    reruns: int = 0  # the further runs in which diff explained a difference
+    patch_root: str | None = None  # the folder in which `git apply` must run
+    not_run: list[str] = field(default_factory=list)  # the hunks of Python that neither side executed
+    untracked_reads: list[str] = field(default_factory=list)  # the files that both read, and git does not track

@@ -1,7 +1,7 @@
 """The experiments: find the edits whose undoing makes B train as A does, and learn how each of them acts."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from twinrun.blaming.findings import Role
@@ -20,17 +20,17 @@ class NotAmongTheChanges(Exception):
 
 
 @dataclass(frozen=True)
-class Guilty:
-    """Lines of one hunk that stand or fall together, or one argument or variable."""
+class Suspect:
+    """Lines of one hunk that are undone as one, or one argument or variable, with what the trials showed of them."""
 
     edits: Change
     role: Role
     causes: list[Cause]
     step: int | None
-    isolated: Undone | None  # what to undo in B to leave just this at work; None if that does not run
+    isolated: Undone | None  # what to undo in B to leave no other culprit at work; None if that does not run
 
 
-def prove(trials: Trials) -> tuple[list[Guilty], Outcome]:
+def prove(trials: Trials) -> tuple[list[Suspect], Outcome]:
     """Return the culprits, and the whole run of B with just them undone.
 
     A search ends at the first divergence. What hides behind it shows in the whole run, and starts another search.
@@ -41,14 +41,11 @@ def prove(trials: Trials) -> tuple[list[Guilty], Outcome]:
         more = _search(trials, undone, horizon, whole.causes)
         undone |= more
         found.append((more, undone, horizon))
-    guilty = [own for more, so_far, horizon in found for own in _examine(trials, more, so_far, undone, horizon)]
-    accomplices = [own for own in guilty if not undone.issuperset(own.edits)]
-    if (
-        accomplices
-        and (with_them := trials.outcome(undone | _edits(own.edits for own in accomplices), None)).trains_as_a
-    ):
-        return guilty, with_them
-    return [own for own in guilty if own not in accomplices], whole
+    suspects = [own for more, so_far, horizon in found for own in _examine(trials, more, so_far, undone, horizon)]
+    # The search did not have to undo the changes through which a culprit acts. If the patch does, verify that too.
+    if (with_partners := trials.outcome(undone | _edits(own.edits for own in suspects), None)).trains_as_a:
+        return suspects, with_partners
+    return [own for own in suspects if undone.issuperset(own.edits)], whole
 
 
 def _horizon(trials: Trials, undone: Undone, whole: Outcome) -> int | None:
@@ -61,38 +58,37 @@ def _horizon(trials: Trials, undone: Undone, whole: Outcome) -> int | None:
 
 def _search(trials: Trials, known: Undone, horizon: int | None, causes: Sequence[Cause]) -> Undone:
     """Find the hunks first, and then the lines within them."""
-    changes = [rest for change in trials.changes.all if (rest := tuple(e for e in change if e not in known))]
+    changes = _changes_without(trials, known)
     if not (everything := trials.outcome(known | _edits(changes), horizon)).trains_as_a:
         raise NotAmongTheChanges(horizon, everything)
     suspects = [change for change in changes if any(_is_named(edit, causes) for edit in change)]
     hunks = minimise(changes, lambda kept: trials.outcome(known | _edits(kept), horizon).trains_as_a, suspects)
     lines = [edit for hunk in hunks for edit in hunk]
-    # A line that does not run by itself is no puzzle to solve: it simply belongs to its neighbours.
+    # If B does not run with a line put back, that line stays undone with its neighbours.
     return Undone(minimise(lines, lambda kept: bool(trials.outcome(known | kept, horizon).trains_as_a)))
 
 
-def _examine(trials: Trials, found: Undone, so_far: Undone, undone: Undone, horizon: int | None) -> list[Guilty]:
-    """Tell one search's edits apart. `so_far` was undone by its end, and `undone` in the very end."""
-    guilty = []
-    for edits in _standing_alone(trials, found, so_far, horizon):
-        applied = trials.outcome(so_far.difference(edits), horizon)
-        if applied.diagnosis is None:
-            guilty.append(Guilty(edits, "inseparable", [], None, None))
-            continue
-        causes = trials.outcome(Undone(), None).causes if undone == Undone(edits) else applied.causes
-        own = Guilty(edits, "alone", causes, applied.step, undone.difference(edits))
-        guilty += _with_accomplices(trials, own, undone, horizon)
+def _examine(trials: Trials, found: Undone, so_far: Undone, undone: Undone, horizon: int | None) -> list[Suspect]:
+    """Split what one search found into culprits, and explain each.
 
-    if inseparable := _edits(own.edits for own in guilty if own.role == "inseparable"):
-        applied = trials.outcome(so_far - inseparable, horizon)
-        if applied.trains_as_a is False:
-            causes = trials.outcome(Undone(), None).causes if undone == inseparable else applied.causes
-            as_one = Guilty((), "inseparable", causes, applied.step, undone - inseparable)
-            guilty = [replace(as_one, edits=own.edits) if own.role == "inseparable" else own for own in guilty]
-    return guilty
+    `so_far` holds the edits of this search and the earlier ones, and `undone` those of all searches.
+    """
+    suspects, inseparable = [], []
+    for edits in _split(trials, found, so_far, horizon):
+        if trials.outcome(so_far.difference(edits), horizon).diagnosis is None:
+            inseparable.append(edits)
+        else:
+            suspects += _with_partners(trials, edits, so_far, undone, horizon)
+    group = _edits(inseparable)
+    if group and trials.outcome(so_far - group, horizon).trains_as_a is False:
+        _, effect = _applied_to_a(trials, group, so_far, horizon)
+        return suspects + [
+            Suspect(own, "inseparable", effect.causes, effect.step, undone - group) for own in inseparable
+        ]
+    return suspects + [Suspect(own, "inseparable", [], None, None) for own in inseparable]
 
 
-def _standing_alone(trials: Trials, found: Undone, so_far: Undone, horizon: int | None) -> list[Change]:
+def _split(trials: Trials, found: Undone, so_far: Undone, horizon: int | None) -> list[Change]:
     """Split each hunk before every line but the first that runs, and alters training, by itself."""
     pieces: list[Change] = []
     for change in trials.changes.all:
@@ -109,31 +105,41 @@ def _standing_alone(trials: Trials, found: Undone, so_far: Undone, horizon: int 
     return pieces
 
 
-def _with_accomplices(trials: Trials, own: Guilty, undone: Undone, horizon: int | None) -> list[Guilty]:
-    """Undoing a culprit is enough, but it may act only through changes that were left in. Try it on A by itself."""
-    others = [rest for change in trials.changes.all if (rest := tuple(e for e in change if e not in undone))]
-    assert own.isolated is not None
-    alone = own.isolated | _edits(others)
+def _applied_to_a(trials: Trials, edits: Undone, so_far: Undone, horizon: int | None) -> tuple[Undone, Outcome]:
+    """Apply a culprit to A, with the fewest of B's other edits that it needs to run and to act.
 
-    def acts_with(edits: Undone) -> bool | None:
-        same = trials.outcome(alone - edits, horizon).trains_as_a
+    Return those edits, and diff's explanation of that run against A's.
+    """
+    alone = _edits(trials.changes.all) - edits
+    if (effect := trials.explain(alone)).trains_as_a is False:
+        return Undone(), effect
+
+    def acts_with(others: Undone) -> bool | None:
+        same = trials.outcome(alone - others, horizon).trains_as_a
         return None if same is None else not same
 
-    if not others or acts_with(Undone()):
-        return [own]
-    if acts_with(Undone()) is None:
-        # It needs other lines to run at all. Those that diff holds responsible share the blame; an import does not.
-        named = [edit for edit in _edits(others) if _is_named(edit, own.causes)]
-        needed = [edit for edit in named if trials.outcome(own.isolated | {edit}, horizon).trains_as_a is not False]
-        shares = {edit: [cause for cause in own.causes if _is_named(edit, [cause])] for edit in needed}
-        unshared = [cause for cause in own.causes if not any(cause in share for share in shares.values())]
-        accomplices = [Guilty((edit,), "together", share, own.step, undone) for edit, share in shares.items()]
-        return [replace(own, causes=unshared or own.causes), *accomplices]
+    hunks = minimise(_changes_without(trials, so_far), lambda kept: acts_with(_edits(kept)))
+    needed = Undone(minimise([edit for hunk in hunks for edit in hunk], lambda kept: bool(acts_with(kept))))
+    effect = trials.explain(alone - needed)
+    return needed, effect if effect.trains_as_a is False else trials.outcome(alone - needed, horizon)
 
-    hunks = minimise(others, lambda kept: acts_with(_edits(kept)))
-    lines = Undone(minimise([edit for hunk in hunks for edit in hunk], lambda kept: bool(acts_with(kept))))
-    partners = [(edit,) for edit in lines if acts_with(lines - {edit}) is False]
-    return [replace(own, edits=edits, role="together") for edits in (own.edits, *partners)]
+
+def _with_partners(trials: Trials, edits: Change, so_far: Undone, undone: Undone, horizon: int | None) -> list[Suspect]:
+    """Return a culprit, and the edits through which it acts, though undoing it alone is enough."""
+    needed, effect = _applied_to_a(trials, Undone(edits), so_far, horizon)
+    mixture, isolated = _edits(trials.changes.all).difference(edits, needed), undone.difference(edits)
+    without = {edit: trials.outcome(mixture | {edit}, horizon).trains_as_a for edit in needed - undone}
+    if partners := [(edit,) for edit, trains_as_a in without.items() if trains_as_a]:
+        return [Suspect(own, "together", effect.causes, effect.step, isolated) for own in (edits, *partners)]
+    # It needs the others just to run. One that diff names in a cause takes that cause; an import is not blamed.
+    shares = {edit: [cause for cause in effect.causes if _is_named(edit, [cause])] for edit in without}
+    unshared = [cause for cause in effect.causes if not any(cause in share for share in shares.values())]
+    named = [Suspect((edit,), "together", share, effect.step, undone) for edit, share in shares.items() if share]
+    return [Suspect(edits, "alone", unshared or effect.causes, effect.step, isolated), *named]
+
+
+def _changes_without(trials: Trials, edits: Undone) -> list[Change]:
+    return [rest for change in trials.changes.all if (rest := tuple(edit for edit in change if edit not in edits))]
 
 
 def _is_named(edit: Edit, causes: Sequence[Cause]) -> bool:

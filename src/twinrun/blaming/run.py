@@ -1,110 +1,121 @@
-"""The course of a blame: copy the files, run the trials, and say what they prove."""
+"""The steps of a blame: copy the files, run the trials, write the patch, and measure each culprit's effect."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from twinrun.blaming.effects import with_effects
 from twinrun.blaming.findings import FORMAT, Blame, Culprit, Verdict
-from twinrun.blaming.proof import Guilty, NotAmongTheChanges, prove
-from twinrun.blaming.trials import Diagnose, Outcome, Trials, Undone
+from twinrun.blaming.proof import NotAmongTheChanges, Suspect, prove
+from twinrun.blaming.trials import Outcome, Trials, Undone
 from twinrun.checkout.changes import Changes
 from twinrun.checkout.edits import Change
-from twinrun.checkout.git import commit_that_removed, commit_that_wrote
+from twinrun.checkout.evidence import Evidence
+from twinrun.checkout.git import commit_that_removed, commit_that_wrote, read
 from twinrun.checkout.scratch import scratch_copy
-from twinrun.checkout.variant import Variant, VariantSource
+from twinrun.checkout.variant import Variant
 from twinrun.common.files import atomic, discarded_if_interrupted
 from twinrun.common.progress import progress_bar
 from twinrun.comparing.design import StudyOptions
-from twinrun.errors import listing
+from twinrun.comparing.statistics import Comparison
+from twinrun.comparing.variants import compare_variants
+from twinrun.errors import TwinrunError, listing
 from twinrun.recording.options import Options
 from twinrun.recording.redaction import shown
 from twinrun.recording.warm import WarmStarts
 
 PATCH = "undo.patch"
+Say = Callable[[str], None] | None
 
 
-def inquire(
-    a: Variant,
-    b: Variant,
-    folder: Path,
-    limits: Options,
-    study: StudyOptions,
-    diagnose: Diagnose,
-    say: Callable[[str], None] | None,
-) -> Blame:
+def run_blame(a: Variant, b: Variant, folder: Path, limits: Options, study: StudyOptions, say: Say) -> Blame:
     started, changes = time.perf_counter(), Changes(a, b)
+    if say:
+        count = len(changes.all)
+        say(f"{count:,} change{'s' * (count != 1)} between {a.command.text} and {b.command.text}")
     with discarded_if_interrupted(folder, "[ab]"):
-        found, guilty = _experiment(changes, folder, limits, diagnose, say)
+        found, suspects = _find_culprits(changes, folder, limits, bool(say))
     if study.seeds:
-        found = with_effects(found, changes, guilty, study, say)
+        found = _with_effects(found, changes, suspects, study, say)
     return replace(found, seconds=round(time.perf_counter() - started, 3))
 
 
-def _experiment(
-    changes: Changes, folder: Path, limits: Options, diagnose: Diagnose, say: Callable[[str], None] | None
-) -> tuple[Blame, list[Guilty]]:
-    if say:
-        count = len(changes.all)
-        say(f"{count:,} change{'s' * (count != 1)} between {changes.a.command.text} and {changes.b.command.text}")
+def _find_culprits(changes: Changes, folder: Path, limits: Options, show_progress: bool) -> tuple[Blame, list[Suspect]]:
     with (
         scratch_copy(changes.roots, folder) as scratch,
         closing(WarmStarts()) as starter,
-        progress_bar(None, "trial", delay=1, shown=bool(say)) as bar,
+        progress_bar(None, "trial", delay=1, shown=show_progress) as bar,
     ):
-        trials = Trials(
-            changes, partial(VariantSource, scratch=scratch, starter=starter), diagnose, folder, limits, bar.update
-        )
+        evidence = Evidence(changes, scratch, starter)
+        trials = Trials(changes, evidence.sides, folder, limits, bar.update)
         verdict: Verdict
         try:
-            guilty, proof = prove(trials)
-            verdict, notes = "found" if guilty else "harmless", _notes(trials, proof)
+            suspects, proof = prove(trials)
+            verdict, notes = "found" if suspects else "harmless", _notes(changes, proof)
         except NotAmongTheChanges as failure:
-            guilty, proof = [], Outcome()
+            suspects, proof = [], Outcome()
             verdict = "outside" if trials.is_a_repeatable(failure.horizon) else "unseeded"
             notes = _what_else_differs(changes, failure.outcome) if verdict == "outside" else _without_seed(trials)
 
-    patch = changes.patch(Undone(edit for own in guilty for edit in own.edits))
-    if patch:
+    blamed = Undone(edit for own in suspects for edit in own.edits)
+    if patch := changes.patch(blamed):
         with atomic(folder / PATCH) as draft:
             draft.write_text(patch, encoding="utf-8", errors="surrogateescape", newline="")
+    if changes.b.revision and any(edit.file and changes.b.read(edit.file) != read(edit.file) for edit in blamed):
+        notes.append(f"The patch is for the files of {changes.b.revision.name}. Check that out before you apply it.")
     order = {edit: place for place, edit in enumerate(edit for change in changes.all for edit in change)}
-    guilty.sort(key=lambda own: order[own.edits[0]])
+    suspects.sort(key=lambda own: order[own.edits[0]])
     found = Blame(
-        FORMAT,
-        verdict,
-        len(changes.all),
-        trials.count,
-        bool(proof.trains_as_a),
-        str(folder / PATCH) if patch else None,
-        [_culprit(own, changes) for own in guilty],
-        (changes.a.command.text, changes.b.command.text),
-        proof.diagnosis.steps_compared if proof.diagnosis else 0,
-        trials.limit is None,
-        bool(proof.diagnosis and proof.diagnosis.first_divergent_step is not None),
-        trials.undecided,
-        notes,
+        format=FORMAT,
+        verdict=verdict,
+        changes=len(changes.all),
+        trials=trials.count,
+        verified=bool(proof.trains_as_a),
+        patch=str(folder / PATCH) if patch else None,
+        culprits=[_culprit(own, changes) for own in suspects],
+        sides=(changes.a.command.text, changes.b.command.text),
+        steps_verified=proof.diagnosis.steps_compared if proof.diagnosis else 0,
+        complete=trials.limit is None,
+        rounding=bool(proof.diagnosis and proof.diagnosis.first_divergent_step is not None),
+        undecided=trials.undecided,
+        notes=notes,
         folder=str(folder),
+        reruns=trials.reruns,
+        patch_root=str(changes.tree) if patch else None,
+        not_run=[changes.where(own) for own in changes.hunks if evidence.ran(own) is False and blamed.isdisjoint(own)],
+        untracked_reads=evidence.untracked_reads(),
     )
-    return found, guilty
+    return found, suspects
 
 
-def _culprit(guilty: Guilty, changes: Changes) -> Culprit:
-    first = guilty.edits[0]
-    if first.file:
-        a, b = ("".join(getattr(edit, side) or "" for edit in guilty.edits).rstrip() or None for side in "ab")
-        line = next((edit for edit in guilty.edits if edit.b and edit.b.strip()), first).lines[1]
-        where, commit = f"{changes.name_in_tree(first.file)}:{line}", _commit(guilty.edits, changes)
-    else:
-        a, b = (
-            text and (shown(first.name, text) if first.kind == "environment" else text) for text in (first.a, first.b)
-        )
-        where, commit = first.name, None
-    kinds, messages = [cause.kind for cause in guilty.causes], [cause.message for cause in guilty.causes]
-    return Culprit(first.kind, where, a, b, commit, [*dict.fromkeys(kinds)], None, guilty.role, guilty.step, messages)
+def _with_effects(found: Blame, changes: Changes, suspects: Sequence[Suspect], study: StudyOptions, say: Say) -> Blame:
+    """Compare A, over seeds, with B in which one culprit is at work. Inseparable culprits share one effect."""
+    arms = {own.isolated: f"culprit {n}" for n, own in enumerate(suspects, 1) if own.isolated is not None}
+    if not arms:
+        return found
+    variants = {"A": changes.a} | {name: changes.undoing(undone) for undone, name in arms.items()}
+    try:
+        result, _ = compare_variants(variants, study, Path(found.folder, "effects"), Path(found.folder), say)
+    except TwinrunError as error:  # the proof stands, and must not be lost
+        return replace(found, notes=[*found.notes, f"The effects could not be measured. {error}"])
+    effects: dict[Undone | None, Comparison] = dict(zip(arms, result.comparisons, strict=True))
+    pairs = zip(suspects, found.culprits, strict=True)
+    culprits = [replace(culprit, effect=effects.get(own.isolated)) for own, culprit in pairs]
+    notes = [*found.notes, *result.warnings, result.notes[0]]
+    return replace(found, culprits=culprits, scale=result.scale, notes=notes)
+
+
+def _culprit(suspect: Suspect, changes: Changes) -> Culprit:
+    edits, first = suspect.edits, suspect.edits[0]
+    a, b = first.a, first.b
+    if first.kind == "hunk":
+        a, b = ("".join(getattr(edit, side) or "" for edit in edits).rstrip() or None for side in "ab")
+    elif first.kind == "environment":
+        a, b = (text and shown(first.name, text) for text in (a, b))
+    kinds, messages = [*dict.fromkeys(c.kind for c in suspect.causes)], [c.message for c in suspect.causes]
+    commit = _commit(edits, changes)
+    return Culprit(first.kind, changes.where(edits), a, b, commit, [*kinds], None, suspect.role, suspect.step, messages)
 
 
 def _commit(edits: Change, changes: Changes) -> str | None:
@@ -118,12 +129,11 @@ def _commit(edits: Change, changes: Changes) -> str | None:
     return commit_that_removed(old, new, file, worded[0].lines[0])
 
 
-def _notes(trials: Trials, proof: Outcome) -> list[str]:
+def _notes(changes: Changes, proof: Outcome) -> list[str]:
     assert proof.diagnosis is not None
     notes = [f"Training aside: {cause.message}" for cause in proof.diagnosis.causes]
     notes += [note for note in proof.diagnosis.notes if "stopped by" not in note]  # the finding states any limit
-    old, new = trials.changes.a.revision, trials.changes.b.revision
-    return notes + [note for revision in (old, new) if revision for note in revision.notes()]
+    return notes + [note for side in changes.sides if side.revision for note in side.revision.notes()]
 
 
 def _without_seed(trials: Trials) -> list[str]:
@@ -136,7 +146,7 @@ def _what_else_differs(changes: Changes, outcome: Outcome) -> list[str]:
     if outcome.diagnosis is None:
         notes.append("With every change undone, B does not run.")
     if changes.data:
-        names = listing(map(changes.name_in_tree, changes.data))
+        names = listing(map(changes.name, changes.data))
         notes.append(f"These files differ, and count as data, not as source or configuration: {names}.")
     if changes.a.command.python != changes.b.command.python:
         notes.append("The sides run under different interpreters, and the trials under B's.")

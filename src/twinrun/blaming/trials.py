@@ -3,14 +3,15 @@
 import shutil
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twinrun.checkout.changes import Changes
 from twinrun.checkout.edits import Edit
-from twinrun.checkout.variant import Variant
+from twinrun.checkout.variant import Variant, VariantSource
+from twinrun.diagnosis.api import diagnose
 from twinrun.diagnosis.findings import Cause, Diagnosis
 from twinrun.diagnosis.sources import Source, TraceSource
 from twinrun.errors import TwinrunError
@@ -19,7 +20,6 @@ from twinrun.recording.options import Options
 from twinrun.recording.trace import Trace
 
 Undone = frozenset[Edit]
-Diagnose = Callable[[Source, Source, Path, Options], Diagnosis]
 _PATIENCE = 10  # a mixture that takes this many times as long as A and B together is taken to loop for ever
 
 
@@ -29,8 +29,10 @@ class Outcome:
 
     @property
     def causes(self) -> list[Cause]:
-        """How a run is evaluated or printed is no part of how it trains."""
-        return [cause for cause in self.diagnosis.causes if cause.kind != "evaluation"] if self.diagnosis else []
+        """How a run is evaluated or printed is no part of how it trains. Without training, it is all there is."""
+        if self.diagnosis is None:
+            return []
+        return [cause for cause in self.diagnosis.causes if cause.kind != "evaluation" or not any(self.diagnosis.steps)]
 
     @property
     def trains_as_a(self) -> bool | None:
@@ -59,19 +61,18 @@ class Trials:
     def __init__(
         self,
         changes: Changes,
-        source_of: Callable[[Variant], Source],
-        diagnose: Diagnose,
+        sides: Sequence[VariantSource],
         folder: Path,
         limits: Options,
         on_run: Callable[[], object],
     ) -> None:
-        self.changes, self._source_of, self._diagnose = changes, source_of, diagnose
-        self._folder, self._on_run = folder / "trial", on_run
-        self.count = 0
+        self.changes, self._side_a, self._folder, self._on_run = changes, sides[0], folder / "trial", on_run
+        self.count = 0  # of A, B and the mixtures
+        self.reruns = 0  # of those again, for diff to explain a difference
         self._outcomes: dict[tuple[Undone, int | None], Outcome] = {}
+        self._explained: dict[Undone, Outcome] = {}
         started = time.monotonic()
-        self.a = self._record(source_of(changes.a), folder / "a", limits)
-        self.b = self._record(source_of(changes.b), folder / "b", limits)
+        self.a, self.b = (self._record(side, folder / name, limits) for side, name in zip(sides, "ab", strict=True))
         self._timeout = 60 + _PATIENCE * (time.monotonic() - started)
         self.limit = min((len(trace.steps) for trace in (self.a, self.b) if not trace.complete), default=None)
 
@@ -81,45 +82,58 @@ class Trials:
 
     def outcome(self, undone: Undone, horizon: int | None) -> Outcome:
         if (undone, horizon) not in self._outcomes:
-            variant = self.changes.undoing(undone)
-            edited = {edit.file for edit in undone if edit.file and edit.file.suffix == ".py"}
-            # A file that not even B can compile is one that no run imports.
-            broken = any(not _compiles(variant.read(file)) and _compiles(self.changes.b.read(file)) for file in edited)
-            self._outcomes[undone, horizon] = (
-                Outcome() if broken else self._try(variant, horizon, None if undone else self.b)
-            )
+            self._outcomes[undone, horizon] = self._try_mixture(undone, horizon, explain=False)
         return self._outcomes[undone, horizon]
+
+    def explain(self, undone: Undone) -> Outcome:
+        """Run a mixture to its end, and let diff run both sides again as it needs to."""
+        if undone not in self._explained:
+            self._explained[undone] = self._try_mixture(undone, None, explain=True)
+            self._outcomes.setdefault((undone, None), self._explained[undone])
+        return self._explained[undone]
 
     def is_a_repeatable(self, horizon: int | None) -> bool:
         return bool(self._try(self.changes.a, horizon).trains_as_a)
 
-    def _try(self, variant: Variant, horizon: int | None, trace: Trace | None = None) -> Outcome:
-        limits, source = Options(min(filter(None, (horizon, self.limit)), default=None)), self._source_of(variant)
+    def _try_mixture(self, undone: Undone, horizon: int | None, explain: bool) -> Outcome:
+        variant = self.changes.undoing(undone)
+        edited = {edit.file for edit in undone if edit.file and edit.file.suffix == ".py"}
+        # A file that not even B can compile is one that no run imports.
+        if any(not _compiles(variant.read(file)) and _compiles(self.changes.b.read(file)) for file in edited):
+            return Outcome()
+        return self._try(variant, horizon, None if undone else self.b, explain)
+
+    def _try(self, variant: Variant, horizon: int | None, trace: Trace | None = None, explain: bool = False) -> Outcome:
+        limits = Options(min(filter(None, (horizon, self.limit)), default=None))
+        source = replace(self._side_a, variant=variant)
         steps = limits.max_steps or len(self.a.steps) + 1  # one more than A's shows that a mixture trains on
         try:
             if trace is None:
                 trace = self._record(source, self._folder / "run", Options(steps, self._timeout))
                 if not trace.complete and len(trace.steps) < steps:
                     return Outcome()
-            outcome = Outcome(self._diagnose(TraceSource("A", self.a), TraceSource("B", trace), self._folder, limits))
-            if horizon is None and outcome.may_be_rounding:  # diff can tell, if it may run the sides again
-                sides = (
-                    _Recorded(self._source_of(self.changes.a), self.a, self._record),
-                    _Recorded(source, trace, self._record),
-                )
-                return Outcome(self._diagnose(*sides, self._folder, limits))
-            return outcome
+            if not explain:
+                outcome = self._diagnose(TraceSource("A", self.a), TraceSource("B", trace), limits)
+                if horizon or not outcome.may_be_rounding:
+                    return outcome
+            sides = _Recorded(self._side_a, self.a, self._rerun), _Recorded(source, trace, self._rerun)
+            return self._diagnose(*sides, limits)
         except TwinrunError:
             return Outcome()
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
+    def _diagnose(self, a: Source, b: Source, limits: Options) -> Outcome:
+        return Outcome(diagnose(a, b, self._folder, limits, lambda text: None)[0])
+
     def _record(self, source: Source, folder: Path, options: Options) -> Trace:
-        try:
-            return source.trace(folder, options)
-        finally:
-            self.count += 1
-            self._on_run()
+        self.count += 1
+        self._on_run()
+        return source.trace(folder, options)
+
+    def _rerun(self, source: Source, folder: Path, options: Options) -> Trace:
+        self.reruns += 1
+        return source.trace(folder, options)
 
 
 @dataclass

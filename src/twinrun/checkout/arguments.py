@@ -25,11 +25,11 @@ def argument_parts(a: Sequence[str], b: Sequence[str], are_versions: Callable[[s
             order.insert(order.index(previous) + 1 if previous else 0, key)
     parts: list[Part] = []
     for key in order:
-        ours, theirs = old.get(key), new.get(key)
-        if ours and theirs and _agree(ours, theirs, are_versions):
-            parts.append(shlex.join(theirs))
+        in_a, in_b = old.get(key), new.get(key)
+        if in_a and in_b and _agree(in_a, in_b, are_versions):
+            parts.append(shlex.join(in_b))
         else:
-            texts = [None if words is None else shlex.join(words) for words in (ours, theirs)]
+            texts = [None if words is None else shlex.join(words) for words in (in_a, in_b)]
             parts.append((Edit("argument", key[0] or f"argument {key[1]}", texts[0], texts[1]),))
     return parts
 
@@ -51,5 +51,5 @@ def _options(words: Sequence[str]) -> dict[Key, list[str]]:
 
 def _agree(a: list[str], b: list[str], are_versions: Callable[[str, str], bool]) -> bool:
     """--lr=0.1 is --lr 0.1."""
-    ours, theirs = ([*words[0].split("=", 1), *words[1:]] for words in (a, b))
-    return len(ours) == len(theirs) and all(x == y or are_versions(x, y) for x, y in zip(ours, theirs, strict=True))
+    a, b = ([*words[0].split("=", 1), *words[1:]] for words in (a, b))
+    return len(a) == len(b) and all(x == y or are_versions(x, y) for x, y in zip(a, b, strict=True))

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from twinrun.checkout.arguments import argument_parts
@@ -16,6 +17,7 @@ from twinrun.checkout.variant import Variant
 
 @dataclass(frozen=True)
 class FileChanges:
+    paths: tuple[Path, Path]  # A's and B's
     parts: list[Part]
     in_a: bool
     in_b: bool
@@ -31,7 +33,7 @@ class FileChanges:
 
 class Changes:
     def __init__(self, a: Variant, b: Variant) -> None:
-        self.a, self.b = a, b
+        self.a, self.b = self.sides = a, b
         self.files: dict[Path, FileChanges] = {}
         self.data: list[Path] = []  # the files that differ, and are neither source nor configuration
         for path in sorted(a.overlay.keys() | b.overlay.keys()):
@@ -40,9 +42,12 @@ class Changes:
         self._variables = _variable_edits(a.command.environment, b.command.environment)
 
     @property
+    def hunks(self) -> list[Change]:
+        return [change for file in self.files.values() for change in changes_in(file.parts)]
+
+    @property
     def all(self) -> list[Change]:
-        hunks = [change for file in self.files.values() for change in changes_in(file.parts)]
-        return [*hunks, *changes_in(self._arguments), *((edit,) for edit in self._variables)]
+        return [*self.hunks, *changes_in(self._arguments), *((edit,) for edit in self._variables)]
 
     @property
     def roots(self) -> set[Path]:
@@ -63,7 +68,7 @@ class Changes:
         """Return what `git apply` needs to undo these edits in B's files."""
         lines = []
         for path, file in self.files.items():
-            now, then, name = file.content(set()), file.content(undone), self.name_in_tree(path)
+            now, then, name = file.content(set()), file.content(undone), self.name(path)
             if now == then:
                 continue
             lines.append(f"diff --git a/{name} b/{name}\n")
@@ -74,36 +79,47 @@ class Changes:
                 lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
         return "".join(lines)
 
-    def name_in_tree(self, path: Path) -> str:
-        folder = next(parent for parent in path.parents if parent.exists())
-        tree = top_level(folder) or (Path.cwd() if path.is_relative_to(Path.cwd()) else None)
-        return path.relative_to(tree or max((r for r in self.roots if r in path.parents), default=folder)).as_posix()
+    @cached_property
+    def tree(self) -> Path:
+        """The folder at which the names in the patch start, and so where `git apply` must run."""
+        if self.b.revision:
+            return self.b.revision.repository
+        folders = [next(parent for parent in path.parents if parent.exists()) for path in self.files]
+        here = all(folder.is_relative_to(Path.cwd()) for folder in folders)
+        folder = Path.cwd() if here else Path(os.path.commonpath(folders))
+        return top_level(folder) or folder
+
+    def name(self, path: Path) -> str:
+        return (path.relative_to(self.tree) if path.is_relative_to(self.tree) else path).as_posix()
+
+    def where(self, edits: Change) -> str:
+        """Return B's file and its first line among these that is not blank, or the argument's or variable's name."""
+        first = next((edit for edit in edits if edit.b and edit.b.strip()), edits[0])
+        return f"{self.name(first.file)}:{first.lines[1]}" if first.file else first.name
 
     def _pair_up(self, a: str, b: str) -> bool:
         """Compare two scripts or configs that the commands name. If they have one name, compare their folders too."""
-        ours, theirs = _named_file(a), _named_file(b)
-        if ours is None or theirs is None or ours.suffix != theirs.suffix:
+        old, new = _named_file(a), _named_file(b)
+        if old is None or new is None or old.suffix != new.suffix:
             return False
-        pairs = {(ours, theirs)}
-        if ours.suffix in CODE and ours.parent != theirs.parent:
-            pairs |= (
-                _counterparts(ours.parent, theirs.parent) if ours.name == theirs.name else _neighbours(ours, theirs)
-            )
+        pairs = {(old, new)}
+        if old.suffix in CODE and old.parent != new.parent:
+            pairs |= _counterparts(old.parent, new.parent) if old.name == new.name else _neighbours(old, new)
         for pair in sorted(pairs):
             self._compare(*pair)
         return True
 
-    def _compare(self, ours: Path, theirs: Path) -> None:
-        old, new = self.a.read(ours), self.b.read(theirs)
+    def _compare(self, path_a: Path, path_b: Path) -> None:
+        old, new = self.a.read(path_a), self.b.read(path_b)
         if old == new:
             return
-        if not is_source(theirs, max(len(old or b""), len(new or b""))):
-            self.data.append(theirs)
+        if not is_source(path_b, max(len(old or b""), len(new or b""))):
+            self.data.append(path_b)
             return
         a, b = (None if content is None else content.decode(errors="surrogateescape") for content in (old, new))
-        whole: list[Part] = [(Edit("hunk", "", a, b, theirs, (1, 1)),)]
-        parts = whole if a is None or b is None else line_parts(_lines(a), _lines(b), theirs)
-        self.files[theirs] = FileChanges(parts, a is not None, b is not None)
+        whole: list[Part] = [(Edit("hunk", "", a, b, path_b, (1, 1)),)]
+        parts = whole if a is None or b is None else line_parts(_lines(a), _lines(b), path_b)
+        self.files[path_b] = FileChanges((path_a, path_b), parts, a is not None, b is not None)
 
 
 def _named_file(word: str) -> Path | None:
@@ -112,15 +128,15 @@ def _named_file(word: str) -> Path | None:
     return next((Path(name).resolve() for name in names if os.path.isfile(name)), None)  # noqa: PTH113
 
 
-def _counterparts(ours: Path, theirs: Path) -> set[tuple[Path, Path]]:
-    names = {name for top in (ours, theirs) for name in _sources_in(top, ours if top == theirs else theirs)}
-    return {(ours / name, theirs / name) for name in names}
+def _counterparts(a: Path, b: Path) -> set[tuple[Path, Path]]:
+    names = {name for top in (a, b) for name in _sources_in(top, a if top == b else b)}
+    return {(a / name, b / name) for name in names}
 
 
-def _neighbours(ours: Path, theirs: Path) -> set[tuple[Path, Path]]:
+def _neighbours(a: Path, b: Path) -> set[tuple[Path, Path]]:
     """Scripts of different names import from their own folders, so the modules that both folders have count."""
-    names = {path.name for path in ours.parent.glob("*.py")} & {path.name for path in theirs.parent.glob("*.py")}
-    return {(ours.parent / name, theirs.parent / name) for name in names - {ours.name, theirs.name}}
+    names = {path.name for path in a.parent.glob("*.py")} & {path.name for path in b.parent.glob("*.py")}
+    return {(a.parent / name, b.parent / name) for name in names - {a.name, b.name}}
 
 
 def _sources_in(top: Path, other: Path) -> list[Path]:

@@ -6,8 +6,10 @@ import importlib
 import sys
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 from twinrun import __version__
+from twinrun.checkout.leftovers import remove_abandoned
 from twinrun.common.signals import Terminated, raise_on_signals
 from twinrun.common.streams import ignore_broken_pipes
 from twinrun.common.text import printable
@@ -53,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _prepare_process()
     try:
+        remove_abandoned(Path("outputs"))
         status: int = command.run(arguments)
         sys.stdout.flush()
         return status
@@ -67,8 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Cannot read or write{place}: {error.strerror or error}. Check the path and its rights.")
     except KeyboardInterrupt:
         return 130
-    except Terminated:
-        return 143
+    except Terminated as signal:
+        return signal.exit_status
     finally:
         gc.freeze()  # spares the interpreter a last search through torch's objects on its way out
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, and child processes that do not outlive them."""
+"""Ctrl-C, SIGTERM and SIGHUP, and child processes that do not outlive them."""
 
 import os
 import signal
@@ -10,20 +10,31 @@ from typing import Any
 
 
 class Terminated(BaseException):
-    """To SIGTERM what KeyboardInterrupt is to SIGINT."""
+    """Raised by SIGTERM and SIGHUP, as KeyboardInterrupt is by SIGINT."""
+
+    def __init__(self, number: int = signal.SIGTERM) -> None:
+        self.exit_status = 128 + number
+
+
+def _terminating() -> list[int]:
+    """Under `nohup`, SIGHUP is ignored, and must stay so."""
+    return [signal.SIGTERM] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGTERM, signal.SIGHUP]
 
 
 def raise_on_signals() -> None:
-    def terminate(*_: object) -> None:
-        raise Terminated
+    def terminate(number: int, _: object) -> None:
+        if number == signal.SIGHUP:  # a closing terminal sends it twice, and the second would cut the clean-up short
+            signal.signal(number, signal.SIG_IGN)
+        raise Terminated(number)
 
-    signal.signal(signal.SIGTERM, terminate)
+    for number in _terminating():
+        signal.signal(number, terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would leave it ignored
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM in the yielded list, and deliver the first when the block ends.
+    """Collect SIGINT, SIGTERM and SIGHUP in the yielded list, and deliver the first when the block ends.
 
     The block polls the list and stops at a point where its files are consistent.
     """
@@ -33,7 +44,7 @@ def deferred_signals() -> Iterator[list[int]]:
         return
     previous = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, *_terminating())
     }
     try:
         yield received

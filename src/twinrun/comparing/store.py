@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.checkout import scratch
+from twinrun.checkout import leftovers
 from twinrun.common.files import atomic, from_json, read_document, require_empty
 from twinrun.comparing.migration import upgraded_part
 from twinrun.comparing.plan import FORMAT, Plan
@@ -58,7 +58,7 @@ class StudyFolder(ResumableFolder[Plan]):
     command, noun, unit = "compare", "study", "seeds"
 
     def begin(self, plan: Plan) -> Plan:
-        require_empty(self.path, scratch.NAME)
+        require_empty(self.path, leftovers.NAME)
         self.write_plan(plan)
         return plan
 

@@ -15,6 +15,7 @@ from twinrun.errors import TwinrunError
 from twinrun.recording.options import limits_of
 
 if TYPE_CHECKING:
+    from twinrun.checkout.evidence import Evidence
     from twinrun.diagnosis.findings import Diagnosis
     from twinrun.diagnosis.pair import Pair
     from twinrun.diagnosis.sources import Source
@@ -40,8 +41,10 @@ def diff(
     With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
     its own rerun. `say` is told of progress.
     """
+    from twinrun.checkout.changes import Changes
+    from twinrun.checkout.evidence import Evidence
     from twinrun.checkout.scratch import scratch_copy
-    from twinrun.checkout.variant import VariantSource, at_revisions
+    from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
     from twinrun.diagnosis.page import save_diff
     from twinrun.diagnosis.sources import parse_source
@@ -60,8 +63,10 @@ def diff(
     ):
         if variants:
             scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
-            sides = [VariantSource(variant, scratch) for variant in variants]
+            sides = [*(evidence := Evidence(Changes(*variants), scratch)).sides]
         diagnosis, pair = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        if variants:
+            diagnosis = _with_changes(diagnosis, evidence)
         if rev and diagnosis.next_step:
             diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
         if len(sides) == 2:
@@ -78,6 +83,16 @@ def diagnose(
 
     found = investigate(a, b, folder, limits, say)
     return answer(found), found.pair
+
+
+def _with_changes(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
+    """List the hunks between two revisions. If the runs agree, say what that leaves untested."""
+    from twinrun.checkout.evidence import caveats
+    from twinrun.diagnosis.findings import Hunk
+
+    hunks = [Hunk(evidence.changes.where(hunk), evidence.ran(hunk)) for hunk in evidence.changes.hunks]
+    untested = caveats([hunk.where for hunk in hunks if hunk.ran is False], evidence.untracked_reads())
+    return replace(diagnosis, changes=hunks, notes=[*diagnosis.notes, *untested * (diagnosis.verdict != "different")])
 
 
 def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:

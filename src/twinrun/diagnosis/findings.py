@@ -83,6 +83,12 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Hunk:
+    where: str
+    ran: bool | None  # on either side. None if it is no Python, or only comments
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     format: int
     verdict: Verdict
@@ -103,3 +109,4 @@ class Diagnosis:
     repeatable: tuple[bool | None, bool | None] = (None, None)  # bit for bit, as far as it was run again
     non_finite: tuple[NonFinite | None, NonFinite | None] = (None, None)
     offset: int = 0  # B resumes from A's weights after this many updates
+    changes: list[Hunk] = field(default_factory=list)  # between two revisions

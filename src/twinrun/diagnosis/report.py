@@ -78,6 +78,9 @@ def describe_diff(diagnosis: Diagnosis) -> str:
     blocks += map(paragraph, non_finite_sentences(diagnosis))
     if diagnosis.same and diagnosis.verdict == "different":
         blocks.append(f"The same in both: {', '.join(diagnosis.same)}.")
+    if rows := [[hunk.where, {True: "ran", False: "never ran", None: ""}[hunk.ran]] for hunk in diagnosis.changes]:
+        more = [[f"and {len(rows) - 20:,} more, in diff.json", ""]] if len(rows) > 20 else []
+        blocks.append("Changed hunks:\n" + columns(rows[:20] + more, "  "))
     if rows := differences(diagnosis):
         blocks.append("Settings, versions and variables that differ:\n" + columns([["", "A", "B"], *rows], "  "))
     blocks.append(f"{time_sentence(diagnosis)}\n{columns(time_table(diagnosis), '  ')}")

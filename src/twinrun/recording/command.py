@@ -22,6 +22,7 @@ class Command:
     python: str | None = sys.executable  # None if the program is no Python interpreter
     environment: dict[str, str] = field(default_factory=dict)
     folder: Path | None = None  # where it runs, if not in the working folder
+    unset: tuple[str, ...] = ()  # the variables that it does not inherit
 
     @staticmethod
     def parse(text: str) -> "Command":

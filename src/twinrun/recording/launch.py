@@ -64,7 +64,8 @@ def run(
     starter: Starter = cold_start,
 ) -> int:
     """Return the exit status. When this returns, every process of the run is gone or about to be."""
-    environment = {**os.environ, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
+    inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
+    environment = {**inherited, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
     deadline = time.time() + options.timeout if options.timeout else None
     with _lifeline() as lifeline:
         assignment = Assignment(str(folder.absolute()), str(command.folder or Path.cwd()), options, deadline, lifeline)

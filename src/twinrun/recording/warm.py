@@ -16,10 +16,11 @@ from twinrun.common.signals import child_process
 from twinrun.recording.command import Command
 from twinrun.recording.launch import Running, cold_start
 from twinrun.recording.options import VARIABLE
+from twinrun.recording.sandbox.settings import VARIABLE as SANDBOX
 
 # Those that take long to import, and that start no thread and open no device in doing so.
 _LIBRARIES = ("numpy", "scipy", "pandas", "sklearn", "matplotlib", "torchvision", "lightning", "pytorch_lightning")
-_NEW_FOR_EACH_RUN = (VARIABLE, "PYTHONPATH", "PWD", "OLDPWD")
+_NEW_FOR_EACH_RUN = (VARIABLE, SANDBOX, "GIT_CEILING_DIRECTORIES", "PYTHONPATH", "PWD", "OLDPWD")
 _MOST_IDLE = 4
 Recipe = tuple[tuple[str, ...], tuple[tuple[str, str], ...]]  # a server's libraries and its variables
 

@@ -13,11 +13,13 @@ from twinrun.recording.options import Assignment
 from twinrun.recording.recorder.locations import is_library
 from twinrun.recording.recorder.session import Session
 from twinrun.recording.room import cannot_write, is_lack_of_room
+from twinrun.recording.sandbox.entry import enter_sandbox
 
 
 def start() -> None:
     if Session.current:
         return
+    enter_sandbox()
     assignment = Assignment.inherited()
     if assignment.lifeline:
         threading.Thread(target=_end_with_launcher, args=[assignment.lifeline], daemon=True).start()

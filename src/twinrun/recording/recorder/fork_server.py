@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TypedDict
 
 from twinrun.recording.options import STARTUP, VARIABLE, Assignment
 from twinrun.recording.recorder import bootstrap
+from twinrun.recording.sandbox.entry import has_imported_project
 
 
 class Request(TypedDict):
@@ -58,7 +59,7 @@ def run(request: Request, libraries: list[str]) -> None:
     is_module = arguments[0] == "-m"
     search_path = [entry for entry in os.environ["PYTHONPATH"].split(os.pathsep) if entry != str(STARTUP)]
     own = [Path.cwd() if is_module else Path(arguments[0]).resolve().parent, *map(Path, search_path)]
-    if any(map(_hides_a_loaded_module, own)):
+    if any(map(_hides_a_loaded_module, own)) or has_imported_project():
         _start_cold(request)
     sys.path[:0] = [str(folder.absolute()) for folder in own]
     torch.default_generator.seed()  # a new process has new random numbers; `random` sees to that itself
