@@ -38,7 +38,7 @@ class Page(HTMLParser):
         return "script" not in self.tags and [link[:22] for link in self.links] == ["data:image/png;base64,"]
 
 
-def test_a_diff_report_leads_with_the_verdict_and_keeps_source_as_text():
+def test_a_diff_report_leads_with_the_verdict_and_keeps_source_as_text(warm):
     for name, rate in (("a.py", 0.1), ("b.py", 0.2)):
         Path(name).write_text(
             "import torch\nw = torch.ones(2, requires_grad=True)\nfor _ in range(4):\n"

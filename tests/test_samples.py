@@ -48,13 +48,26 @@ def test_a_run_of_version_2_predicts_and_resumes_with_its_scheduler(train):
     assert after["train/lr"] == pytest.approx([0.05, 0.05, 0.005, 0.005, 0.0005])
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_a_trace_is_a_side_of_a_diff(cli, warm, version):
     Path("faster.py").write_text(Path("script.py").read_text().replace("lr=0.1", "lr=0.2"))
     found = cli("diff", ROOT / "tests/samples" / version / "trace", "faster.py", "--json").json
     assert found["steps"] == [2, 2]
     assert [(cause["kind"], cause["step"]) for cause in found["causes"]] == [("learning_rate", 1)]
     assert "script.py:6" in found["causes"][0]["where"]
+
+
+def test_a_trace_of_version_2_still_shows_its_average_of_the_weights(cli, warm):
+    shutil.copytree(ROOT / "tests/samples/v2/averaged", "averaged")
+    Path("other.py").write_text(Path("averaged/script.py").read_text().replace("0.25", "0.5"))
+    assert cli("diff", "averaged/trace", "averaged/script.py").status == 0
+    assert [c["kind"] for c in cli("diff", "averaged/trace", "other.py", "--json").json["causes"]] == ["weight_edit"]
+
+
+def test_a_trace_of_version_3_holds_the_results_of_a_script_that_never_trains(cli, warm):
+    shutil.copytree(ROOT / "tests/samples/v3/untrained", "untrained")
+    Path("other.py").write_text(Path("untrained/script.py").read_text().replace("softmax", "log_softmax"))
+    assert [cli("diff", "untrained/trace", side).status for side in ("untrained/script.py", "other.py")] == [0, 1]
 
 
 def test_a_study_keeps_its_scores_and_takes_more_seeds(cli):

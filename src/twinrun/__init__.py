@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from twinrun.comparing.statistics import Comparison
     from twinrun.comparing.summary import Study
     from twinrun.diagnosis.api import diff
+    from twinrun.diagnosis.assertion import assert_same
     from twinrun.diagnosis.findings import Cause, Diagnosis
     from twinrun.recording.api import record
     from twinrun.training.api import predict, sweep, train
@@ -49,6 +50,7 @@ __all__ = [
     "TabularModule",
     "Tuning",
     "TwinrunError",
+    "assert_same",
     "blame",
     "compare",
     "diff",
@@ -74,6 +76,7 @@ _HOMES = {
     "TabularDataModule": "training.datamodule",
     "TabularModule": "training.module",
     "Tuning": "tuning.result",
+    "assert_same": "diagnosis.assertion",
     "blame": "blaming.api",
     "compare": "comparing.api",
     "diff": "diagnosis.api",

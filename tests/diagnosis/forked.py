@@ -13,10 +13,15 @@ import numpy as np
 import torch
 import torch._dynamo  # the first optimizer would import it
 
+from twinrun.diagnosis import timing
+from twinrun.diagnosis.api import diagnose
+from twinrun.diagnosis.sources import parse_source
 from twinrun.recording import launch
-from twinrun.recording.options import Assignment
+from twinrun.recording.options import Assignment, Options
+from twinrun.recording.recorder.locations import _Owner
 from twinrun.recording.recorder.probes import attach  # noqa: F401  (once here, and not in each fork)
 from twinrun.recording.recorder.session import Session
+from twinrun.recording.sandbox.entry import enter_sandbox
 
 cold_run = launch.run
 torch.overrides.resolve_name(torch.add)  # builds a table, which each fork would need
@@ -28,6 +33,13 @@ def warm_starts():
         yield
 
 
+def quick_diff(folder):
+    """Diff a.py and b.py from forks, with no report and no profile."""
+    folder.mkdir()
+    with warm_starts(), mock.patch.object(timing, "is_plainly_slower", return_value=False):
+        return diagnose(parse_source("a.py"), parse_source("b.py"), folder, Options(), lambda text: None)[0]
+
+
 def run_plainly(script, folder):
     """Run a script without the recorder, with its output in the folder. Return the exit status."""
     folder.mkdir()
@@ -37,11 +49,15 @@ def run_plainly(script, folder):
 def _run(command, folder, options, cancel=None, starter=launch.cold_start):
     if options.profiler or not command.arguments[0].endswith(".py") or command.python != sys.executable:
         return cold_run(command, folder, options, cancel, starter)
-    session = Session(Assignment(str(folder.absolute()), str(Path.cwd()), options))
-    session.wait_for_launcher = lambda: os._exit(0)
+    out, home = folder.absolute(), Path.cwd()
 
     def prepare():
         os.environ.update(command.environment)
+        enter_sandbox()
+        session = Session(Assignment(str(out), str(home), options))
+        session.wait_for_launcher = lambda: os._exit(0)
+        for frame, _ in traceback.walk_stack(None):  # the code that has forked is not the script's
+            session.journal.locations._owners[frame.f_code.co_filename] = _Owner.PLUMBING
         session.start()
 
     return _in_fork(lambda: _run_script(command.arguments, folder, prepare))

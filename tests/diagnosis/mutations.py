@@ -4,7 +4,7 @@ A real change has a random place, step and size, and lasts for one step or to th
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 TEMPLATE = """
 import copy, math, torch, torch.nn.functional as F
@@ -128,6 +128,15 @@ class Twins:
     a: str
     b: str
     description: str
+    line: str = ""  # of the real change, in b.py
+    step: int = 0  # the first that it tells on
+
+    def faults(self, causes):
+        """Return what a diagnosis gets wrong, of the verdict, the step and the line."""
+        if not (self.line and causes):
+            return ["verdict"] * (bool(self.line) != bool(causes))
+        lines = [line.where for line in causes[0].lines if line.side == "B"]
+        return ["step"] * (causes[0].step != self.step) + ["line"] * (self.line not in lines[:2])
 
 
 def twins(seed, real):
@@ -147,4 +156,9 @@ def twins(seed, real):
         changed[slot] = code.replace("(S", f"({size!r}").replace(" S", f" {size!r}")
         names.append(f"{name} by {size:.2g}, steps {first} to {healthy['last']}")
     base = ", ".join(str(healthy[slot]).partition("(model")[0] for slot in VARIETY)
-    return Twins(TEMPLATE.format(**healthy), TEMPLATE.format(**changed), f"{' + '.join(names)} ({base})")
+    found = Twins(TEMPLATE.format(**healthy), TEMPLATE.format(**changed), f"{' + '.join(names)} ({base})")
+    if not real:
+        return found
+    line = TEMPLATE[: TEMPLATE.index(f"{{{slot}}}")].count("\n") + 1
+    step = healthy["steps"] if slot.endswith("score") else first + (slot == "after_update")
+    return replace(found, line=f"b.py:{line}", step=step)

@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import ROOT
+from diagnosis.forked import quick_diff
 from diagnosis.mutations import twins
 
-from twinrun.diagnosis import facts
 from twinrun.diagnosis.output import NUMBER
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -47,12 +48,11 @@ def kinds(found):
 
 @pytest.mark.parametrize("real", [True, False])
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[slow] * (seed >= 3)) for seed in range(30)])
-def test_no_real_change_is_cleared_and_every_respelling_is(cli, seed, real):
+def test_a_real_change_is_named_by_step_and_line_and_a_respelling_is_cleared(seed, real):
     scripts = twins(seed, real)
     Path("a.py").write_text(scripts.a)
     Path("b.py").write_text(scripts.b)
-    outcome = cli("diff", "a.py", "b.py")
-    assert outcome.status == real, (scripts.description, outcome)
+    assert scripts.faults(quick_diff(Path("out")).causes) == [], scripts.description
 
 
 def test_of_two_changes_in_a_layer_the_one_that_moves_the_weights_is_named(cli):
@@ -74,7 +74,7 @@ def test_drift_is_undone_in_lockstep_also_against_a_trace(cli):
 @pytest.mark.parametrize(
     ("change", "kind"),
     [
-        ({"each": "step == 480 and optimizer.state[model[0].weight]['exp_avg'].zero_()"}, "unexplained"),
+        ({"each": "step == 480 and optimizer.state[model[0].weight]['exp_avg'].zero_()"}, "optimizer_state"),
         pytest.param({"end": "print('mse', F.mse_loss(predictions, Y).item() * 1.01)"}, "evaluation", marks=slow),
     ],
 )
@@ -87,8 +87,8 @@ def test_drift_hides_no_late_change(cli, change, kind):
 def test_a_tiny_change_out_of_nowhere_is_not_rounding(cli):
     nudge = "step == 10 and optimizer.state[model[0].weight]['exp_avg'].mul_(1.00002)"
     found = cli("diff", script("a.py"), script("b.py", each=nudge), "--json").json
-    assert (kinds(found), found["first_divergent_step"]) == (["unexplained"], 11)
-    assert "To find the line by experiment: twinrun blame a.py b.py" in found["notes"]
+    assert (kinds(found), found["first_divergent_step"]) == (["optimizer_state"], 11)
+    assert "b.py:14" in found["causes"][0]["where"][:2]
 
 
 @pytest.mark.parametrize(
@@ -146,11 +146,11 @@ def test_one_side_alone_is_checked_against_its_rerun(cli):
     )
 
 
-def test_a_nan_is_traced_to_its_module_and_line(cli):
+def test_a_nan_is_traced_to_the_line_that_makes_it(cli):
     spoil = "step == 40 and model[2].bias.data.fill_(float('inf'))"
     outcome = cli("diff", script("a.py", steps=50), script("b.py", steps=50, each=spoil), "--json")
-    assert outcome.json["non_finite"] == [None, {"step": 41, "where": "b.py:10", "module": "2"}]
-    assert (outcome.json["causes"][0]["modules"], outcome.json["causes"][0]["where"]) == (["2.bias"], ["b.py:14"])
+    assert outcome.json["non_finite"] == [None, {"step": 41, "where": "b.py:14", "module": "", "operation": "fill"}]
+    assert (outcome.json["causes"][0]["modules"], outcome.json["causes"][0]["where"][0]) == (["2.bias"], "b.py:14")
 
 
 @slow
@@ -180,15 +180,6 @@ def test_a_released_trace_is_identical_to_its_script_and_clears_a_respelling(cli
     assert (found["verdict"], "format 1" in json.dumps(found["notes"])) == ("rounding", True)
 
 
-def test_every_fact_has_words():
-    def descendants(kind):
-        return [found for child in kind.__subclasses__() for found in (child, *descendants(child))]
-
-    words = (ROOT / "src/twinrun/diagnosis/wording.py").read_text()
-    unworded = [k for k in descendants(facts.Fact) if not any(f"f.{base.__name__}(" in words for base in k.__mro__)]
-    assert unworded == []
-
-
 @slow
 def test_a_wrapped_optimizers_schedule_and_the_line_that_alters_a_gradient_are_named(cli):
     wrapper = "W = type('W', (torch.optim.Optimizer,), {'__init__': lambda s: vars(s).update(vars(optimizer))})"
@@ -205,3 +196,21 @@ def test_more_draws_by_the_same_line_are_counted(cli):
     loss, probe = "F.mse_loss(model(X[(rows := torch.randint(64, (8,)))]), Y[rows])", "torch.randint(64, (8,))"
     a, b = (script(name, loss=loss, each=f"[{probe} for _ in range({n})]") for name, n in (("a.py", 1), ("b.py", 3)))
     assert "B calls randint 3 times and A 1" in cli("diff", a, b, "--json").json["causes"][0]["message"]
+
+
+def test_reruns_that_stop_early_leave_the_files_of_the_whole_run(cli):
+    log = "print(step, file=log, flush=True); torch.save(step, f'{__file__}.pt')"
+    for name, loss in (("a.py", USUAL["loss"]), ("b.py", "F.l1_loss(model(x), y)")):
+        script(name, each=log, loss=loss)
+        Path(name).write_text(f"log = open('{name}.log', 'w')" + Path(name).read_text())
+    assert cli("diff", "a.py", "b.py", "--json").json["causes"][0]["confirmed"]
+    assert (Path("b.py.log").read_text().split(), torch.load("b.py.pt")) == ([str(n) for n in range(1, 21)], 20)
+
+
+def test_a_loss_in_bfloat16_is_no_rounding_of_one_in_float32(cli):
+    for name, cast in (("a.py", ".float()"), ("b.py", "")):
+        script(name, loss=f"(model(x.bfloat16()){cast} - y.bfloat16(){cast}).abs().pow(1.5).mean()")
+        Path(name).write_text(Path(name).read_text().replace("nn.Linear(16, 1))", "nn.Linear(16, 1)).bfloat16()"))
+        Path(name).write_text(Path(name).read_text().replace("model(X)", "model(X.bfloat16())"))
+    found = cli("diff", "a.py", "b.py", "--json").json
+    assert (kinds(found), found["causes"][0]["where"][0]) == (["dtype"], "b.py:10")

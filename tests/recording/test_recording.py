@@ -118,7 +118,8 @@ for epoch in range(110):
 """
 
 
-@pytest.mark.parametrize("dropout", [pytest.param("0", marks=pytest.mark.exhaustive), "0.2"])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dropout", ["0", "0.2"])
 def test_the_boundary_tier_records_what_the_operation_tier_does(cli, warm, dropout):
     Path("long.py").write_text(LONG)
     for name, tier in (("quick", "boundary"), ("full", "look")):
@@ -192,6 +193,7 @@ def test_a_full_disk_is_not_blamed_on_the_script(cli, steps, more):
     assert "crashed" not in outcome.err
 
 
+@pytest.mark.exhaustive
 def test_limits_bound_endless_scripts(cli):
     script("endless.py", steps=10**9)
     found = cli("diff", "endless.py", script("short.py", steps=3), "--max-steps", "10", "--json").json
@@ -251,6 +253,7 @@ def test_no_child_outlives_a_signal(number, status):
     assert not running()
 
 
+@pytest.mark.exhaustive
 def test_a_run_folder_equals_the_plain_loop_and_a_stale_replay_is_flagged(cli, train):
     train("experiment=shuffled", "trainer.max_epochs=3")
     Path("plain.py").write_text(
@@ -280,10 +283,10 @@ def test_two_run_folders_list_their_settings(cli, train):
     ]
 
 
-def test_what_fits_no_cause_is_unexplained_with_its_line(cli):
+def test_a_clamp_after_an_update_by_hand_is_named_with_its_line(cli, warm):
     script("b.py", steps=9, each="if step == 5: w.data.clamp_(max=0.1)")
     (cause,) = cli("diff", script("a.py", steps=9), "b.py", "--json").json["causes"]
-    assert (cause["kind"], cause["where"][0]) in {("unexplained", "b.py:10"), ("optimizer", "b.py:8")}
+    assert (cause["kind"], cause["where"][0]) == ("optimizer", "b.py:10")
 
 
 @pytest.mark.gpu

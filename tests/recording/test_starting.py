@@ -20,6 +20,7 @@ for step in range(3):
 """
 
 
+@slow
 def test_a_notebook_and_a_shell_script_are_sides(cli):
     Path("train.py").write_text(PLAIN.replace("0.01", "0.02"))
     Path("run.sh").write_text(f"set -e\n{sys.executable} -c 'print(1)'\n{sys.executable} train.py\n")
@@ -62,6 +63,7 @@ def test_processes_that_follow_each_other_are_one_run(cli):
     assert (found["verdict"], found["steps"]) == ("identical", [6, 6])
 
 
+@slow
 def test_a_forked_child_records_itself_and_rivals_are_declined(cli):
     fork = "import multiprocessing as mp\njobs = [mp.Process(target=train, args=[{}]) for _ in range({})]\n"
     run = "[job.start() for job in jobs]; [job.join() for job in jobs]"

@@ -26,5 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise TwinrunError(f"{side.text} is a trace already. Give a script, or copy the folder.")
     trace = side.trace(arguments.out, Options(arguments.max_steps, arguments.timeout))
     stopped = "" if trace.complete else f", until {trace.ending.reason}"
-    print(f"Recorded {len(trace.steps):,} updates{stopped}, in {arguments.out}", *side.notes(trace), sep="\n")
+    what = f"{len(trace.steps):,} updates" if trace.steps else "the results of a script that never trains"
+    print(f"Recorded {what}{stopped}, in {arguments.out}", *side.notes(trace), sep="\n")
     return 0

@@ -1,17 +1,14 @@
 """Turn what a diff found into its answer."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
-from twinrun.diagnosis import non_finite
-from twinrun.diagnosis import wording as causes
-from twinrun.diagnosis.facts import Fact, Unseeded
-from twinrun.diagnosis.findings import FORMAT, Cause, Diagnosis, Line
+from twinrun.diagnosis.checks import data, updates
+from twinrun.diagnosis.facts import DATA, MODEL, cause_of
+from twinrun.diagnosis.findings import FORMAT, Diagnosis, Kind
 from twinrun.diagnosis.investigate import Findings
-from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.sources import RunSource, Source, TraceSource
-from twinrun.recording.records import THROUGH
 from twinrun.recording.redaction import shown
 from twinrun.recording.trace import Trace
 
@@ -23,47 +20,49 @@ def answer(found: Findings) -> Diagnosis:
         if isinstance(a, RunSource) and isinstance(b, RunSource)
         else {}
     )
+    sources = {side: trace.sources for side, trace in pair.sides}
     return Diagnosis(
         FORMAT,
         judgement.verdict,
         pair.first_divergent_step,
         (len(found.recorded[0].steps), len(found.recorded[1].steps)),
-        _causes(judgement.causes, pair),
+        [cause_of(fact, sources) for fact in judgement.causes],
         (a.text, b.text),
-        list(judgement.same),
+        _same(found),
         found.timing,
         pair.a.complete and pair.b.complete,
         pair.common - found.offset,
         settings=settings,
         versions=_differing(found),
         notes=list(_notes(found)),
-        next_step=_next_step(a, b) if judgement.verdict == "different" and a is not b else None,
+        next_step=_next_step(a, b) if judgement.verdict == "different" and a is not b and pair.common else None,
         folder=str(found.folder),
         ranks=(pair.a.ranks, pair.b.ranks),
         repeatable=found.repeatable,
-        non_finite=(non_finite.origin(pair.a), non_finite.origin(pair.b)),
+        non_finite=found.non_finite,
         offset=found.offset,
     )
 
 
-def _causes(facts: list[Fact], pair: Pair) -> list[Cause]:
-    """Two runs that are not repeatable make one cause."""
-    unseeded: list[Fact] = [fact for fact in facts if isinstance(fact, Unseeded)]
-    groups = [unseeded] * bool(unseeded) + [[fact] for fact in facts if fact not in unseeded]
-    found = []
-    for group in groups:
-        places = [(side, line) for fact in group for side, location in fact.places for line in location.split(THROUGH)]
-        sources = {side: trace.sources for side, trace in pair.sides}
-        lines = [Line(side, line, sources[side].get(line, "")) for side, line in dict.fromkeys(places) if line]
-        values = causes.evidence(group[0])
-        if group[0] in unseeded:
-            a, b = ("changes from run to run" if any(fact.side == side for fact in group) else None for side in "AB")
-            values = a, b
-        step, text = min(fact.step for fact in group), " ".join(map(causes.message, group))
-        modules = list(filter(None, dict.fromkeys(group[0].modules)))
-        evidence = dict(zip("ab", values, strict=True))
-        found.append(Cause(group[0].kind, step, text, [line.where for line in lines], evidence, lines, modules))
-    return found
+def _same(found: Findings) -> list[str]:
+    """Return the parts of the program that have been shown to agree."""
+    pair, judgement = found.pair, found.judgement
+    kinds = {fact.kind for fact in judgement.facts}
+    if pair.divergence_step is None or kinds & {"unseeded", "unexplained"}:
+        return []
+    programs = [(a.text, a.compiled) == (b.text, None) for _, a, b in pair.programs]
+    same_operations = bool(programs) and all(programs) and judgement.explained
+    shown: dict[str, tuple[bool, Set[Kind]]] = {
+        "initial weights": (pair.same_start, {"initial_weights"}),
+        "rows": (data.have_same_rows(pair), DATA - {"batch_order", "batch_size"}),
+        "model": (same_operations or "model" in judgement.same, MODEL),
+        "loss": (same_operations or "loss" in judgement.same, {"loss_function", "target_shape"}),
+        "optimizer": (
+            updates.rules_are_known(pair),
+            {"optimizer", "learning_rate", "optimizer_state", "optimized_parameters"},
+        ),
+    }
+    return [part for part, (is_shown, against) in shown.items() if is_shown and not against & kinds]
 
 
 def _notes(found: Findings) -> Iterator[str]:
@@ -81,6 +80,7 @@ def _notes(found: Findings) -> Iterator[str]:
                 f"{name} is a trace of format 1, so rounding rests on its first steps in full, and on the losses, rows "
                 "and settings of the rest. Record it again for a check of every gradient and update."
             )
+    yield from found.notes
     if found.offset:
         yield f"B resumes from the weights that A has after update {found.offset:,}. Steps are numbered as in A."
     if found.drift == "undone":
@@ -101,10 +101,10 @@ def _notes(found: Findings) -> Iterator[str]:
 
 def _differing(found: Findings) -> dict[str, tuple[Any, Any]]:
     """Return the versions, flags and environment variables that differ. A library that only one imports does not."""
-    ours, theirs = (_environment(*side) for side in zip(found.sources, found.recorded, strict=True))
+    of_a, of_b = (_environment(*side) for side in zip(found.sources, found.recorded, strict=True))
     has_variables = all(trace.format > 1 for trace in found.recorded)
-    names = [name for name in ours | theirs if (name in ours and name in theirs) or (name[0] == "$" and has_variables)]
-    return {name: (ours.get(name), theirs.get(name)) for name in names if ours.get(name) != theirs.get(name)}
+    names = [name for name in of_a | of_b if (name in of_a and name in of_b) or (name[0] == "$" and has_variables)]
+    return {name: (of_a.get(name), of_b.get(name)) for name in names if of_a.get(name) != of_b.get(name)}
 
 
 def _environment(source: Source, trace: Trace) -> dict[str, str]:

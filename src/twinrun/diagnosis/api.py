@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from twinrun.recording.options import limits_of
 if TYPE_CHECKING:
     from twinrun.checkout.evidence import Evidence
     from twinrun.diagnosis.findings import Diagnosis
-    from twinrun.diagnosis.pair import Pair
+    from twinrun.diagnosis.investigate import Findings
     from twinrun.diagnosis.sources import Source
     from twinrun.recording.options import Options
     from twinrun.training.runs import Run
@@ -48,41 +48,44 @@ def diff(
     from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
     from twinrun.diagnosis.page import save_diff
     from twinrun.diagnosis.sources import parse_source
+    from twinrun.recording.warm import WarmStarts
 
     if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
     limits, texts = limits_of(max_steps, timeout), as_texts([a] if b is None else [a, b])
     variants = () if rev is None else at_revisions(texts[0], rev)
-    sides: list[Source] = [] if variants else [parse_source(text, trust) for text in texts]
+    starter = WarmStarts()
+    sides: list[Source] = [] if variants else [parse_source(text, trust, starter) for text in texts]
     if len(sides) == 1 and not sides[0].command:
         raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
     with (
         claim(output_folder(out, "diff"), lambda folder: require_absent(folder, _WRITTEN)) as folder,
         discarded_if_interrupted(folder, "[ab]", "[ab]-*"),
         ExitStack() as copies,
+        closing(starter),
     ):
         if variants:
             scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
             sides = [*(evidence := Evidence(Changes(*variants), scratch)).sides]
-        diagnosis, pair = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        diagnosis, found = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
         if variants:
             diagnosis = _with_changes(diagnosis, evidence)
         if rev and diagnosis.next_step:
             diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
         if len(sides) == 2:
             diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
-        save_diff(diagnosis, pair)
+        save_diff(diagnosis, found)
     return diagnosis
 
 
 def diagnose(
     a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None]
-) -> tuple[Diagnosis, Pair]:
+) -> tuple[Diagnosis, Findings]:
     from twinrun.diagnosis.answer import answer
     from twinrun.diagnosis.investigate import investigate
 
     found = investigate(a, b, folder, limits, say)
-    return answer(found), found.pair
+    return answer(found), found
 
 
 def _with_changes(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
@@ -97,7 +100,10 @@ def _with_changes(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
 
 def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:
     """Blame needs commands, where diff also takes folders."""
-    if all(cause.kind != "unexplained" for cause in diagnosis.causes) or any(map(os.path.isdir, arguments[:2])):
+    is_open = any(
+        cause.kind == "unexplained" or (cause.operation and not cause.confirmed) for cause in diagnosis.causes
+    )
+    if not is_open or any(map(os.path.isdir, arguments[:2])):
         return diagnosis
     advice = f"To find the line by experiment: {shlex.join(['twinrun', 'blame', *arguments])}"
     return replace(diagnosis, notes=[*diagnosis.notes, advice])

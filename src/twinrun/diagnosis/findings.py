@@ -45,6 +45,17 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Operation:
+    """The call on each side, with the arguments that differ, and how far apart the results are."""
+
+    a: str | None
+    b: str | None
+    shape: list[int]
+    max_abs: float | None  # these two are None if the results have no common shape
+    max_rel: float | None  # `max_abs`, as a share of the largest value
+
+
+@dataclass(frozen=True)
 class Cause:
     kind: Kind
     step: int
@@ -53,15 +64,18 @@ class Cause:
     evidence: dict[str, Any]  # A's and B's value
     lines: list[Line]  # `where`, with the source
     modules: list[str] = field(default_factory=list)  # dotted names of the modules or parameters concerned
+    operation: Operation | None = None
+    confirmed: bool | None = None  # whether B, given A's value at this place, then agreed with A. None: not tried
 
 
 @dataclass(frozen=True)
 class NonFinite:
-    """The first NaN or infinity that stays."""
+    """Where the first NaN or infinity that reaches a result is made."""
 
     step: int
     where: str
     module: str
+    operation: str = ""
 
 
 @dataclass(frozen=True)

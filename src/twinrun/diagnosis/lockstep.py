@@ -32,8 +32,8 @@ def write_guide(leader: Trace, follower: Trace, with_state: bool, path: Path) ->
 
     def entry(number: int, key: str) -> tuple[int, str, int, bool]:
         shape, partner = leader.weights[number].shape, partners.get(number, -1)
-        ours, theirs = starts[0].get(f"before{number}"), starts[1].get(f"before{partner}")
-        turned = ours is not None and theirs is not None and is_transposed(ours, theirs)
+        of_a, of_b = starts[0].get(f"before{number}"), starts[1].get(f"before{partner}")
+        turned = of_a is not None and of_b is not None and is_transposed(of_a, of_b)
         return partner if with_state or not key else -1, key, math.prod(shape), turned
 
     layouts, steps = [], {}

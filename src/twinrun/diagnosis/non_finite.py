@@ -2,9 +2,10 @@
 
 import math
 
+from twinrun.diagnosis.by_value.walk import first_non_finite
 from twinrun.diagnosis.findings import NonFinite
-from twinrun.diagnosis.operations import operands_of
 from twinrun.recording.records import Step, own_line
+from twinrun.recording.tape import Role, Tape
 from twinrun.recording.trace import Trace
 
 
@@ -19,32 +20,26 @@ def first_step(trace: Trace) -> int | None:
     return first
 
 
-def origin(trace: Trace) -> NonFinite | None:
-    if (step := first_step(trace)) is None:
+def origin(tape: Tape, step: int) -> NonFinite | None:
+    """Return the operation that has spoilt the first result that is not finite."""
+    roles: tuple[Role, ...] = ("loss", "gradient", "updated") if step else ("result",)
+    spoilt = [position for role in roles for position in tape.marked(role) if not tape[position].is_finite]
+    if not spoilt:
         return None
-    record, program = trace.steps[step - 1], trace.program(step)
-    snapshot, arrays = trace.snapshot(step) or (None, {})
-    if record.loss is not None and not math.isfinite(record.loss):
-        # Go back from the loss. An attention mask is infinite too, but what follows it is not.
-        values, stack, chain = snapshot.values if snapshot else [], list(snapshot.losses) if snapshot else [], set()
-        while stack:
-            if (index := stack.pop()) not in chain and not values[index].finite:
-                chain.add(index)
-                stack += operands_of(values[index])
-        if chain:
-            return NonFinite(step, own_line(values[min(chain)].location), values[min(chain)].module)
-        return NonFinite(step, own_line(program.loss_location) if program else "", "")
-    in_gradient = program and record.moments and not math.isfinite(record.moments.gradient)
-    part, location = (
-        ("gradient", program.backward_location) if program and in_gradient else ("after", trace.config(step).location)
-    )
-    # The backward pass meets the last weights first.
-    spoilt = [
-        w.name
-        for n, w in enumerate(trace.weights)
-        if f"{part}{n}" in arrays and not math.isfinite(abs(arrays[f"{part}{n}"].sum()))
-    ]
-    return NonFinite(step, own_line(location), spoilt[-1] if spoilt else "")
+    entry = tape[first_non_finite(tape, spoilt[0])]
+    # A gradient is named after the forward operation that it belongs to.
+    name = f"the gradient of {tape[entry.forward].operation}" if entry.forward >= 0 else entry.operation.strip("_")
+    return NonFinite(step, own_line(entry.location), entry.module, name * (entry.phase != "python"))
+
+
+def roughly(trace: Trace, step: int) -> NonFinite:
+    """Without a tape, the records tell only whether it is in the loss, the gradient or the update."""
+    record, program, location = trace.steps[step - 1], trace.program(step), trace.config(step).location
+    if program and not math.isfinite(record.loss or 0):
+        location = program.loss_location
+    elif program and record.moments and not math.isfinite(record.moments.gradient):
+        location = program.backward_location
+    return NonFinite(step, own_line(location), "")
 
 
 def _is_finite(step: Step) -> bool:

@@ -65,16 +65,16 @@ Numbers = dict[str, list[list[Printed]]]  # by the wording around them: the numb
 
 def differing_numbers(a: Trace, b: Trace) -> tuple[Numbers, Numbers, Numbers]:
     """Return the numbers in the lines that only A prints, that only B prints, and in the last lines that both do."""
-    ours, theirs = (trace.printed().split("\n") for trace in (a, b))
+    of_a, of_b = (trace.printed().split("\n") for trace in (a, b))
     if max(a.ranks, b.ranks) > 1:  # ranks write in any order
-        ours, theirs = sorted(ours), sorted(theirs)
+        of_a, of_b = sorted(of_a), sorted(of_b)
     unsteady = a.unsteady_numbers | b.unsteady_numbers
-    if ours == theirs:
-        return {}, {}, _numbers(ours[-20:], a.command, unsteady)
-    shared = Counter(ours) & Counter(theirs)
-    only = [_without(lines, shared.copy()) for lines in (ours, theirs)]
+    if of_a == of_b:
+        return {}, {}, _numbers(of_a[-20:], a.command, unsteady)
+    shared = Counter(of_a) & Counter(of_b)
+    only = [_without(lines, shared.copy()) for lines in (of_a, of_b)]
     only = [lines if len(lines) < 2 * _MOST_LINES else lines[:_MOST_LINES] + lines[-_MOST_LINES:] for lines in only]
-    in_both = [line for line in ours[-20:] if line in shared]
+    in_both = [line for line in of_a[-20:] if line in shared]
     return (
         _numbers(only[0], a.command, unsteady),
         _numbers(only[1], b.command, unsteady),
@@ -84,11 +84,11 @@ def differing_numbers(a: Trace, b: Trace) -> tuple[Numbers, Numbers, Numbers]:
 
 def unsteady_numbers(trace: Trace, again: Trace) -> set[tuple[str, int]]:
     """Return the printed numbers that are others in a rerun. The rest of their lines still count."""
-    ours, theirs = (
+    of_a, of_b = (
         Counter((wording, n.place, repr(n.value)) for wording, lines in side.items() for line in lines for n in line)
         for side in differing_numbers(trace, again)[:2]
     )
-    return {(wording, place) for wording, place, _ in (ours - theirs) + (theirs - ours)}
+    return {(wording, place) for wording, place, _ in (of_a - of_b) + (of_b - of_a)}
 
 
 def _without(lines: list[str], shared: Counter[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """The files that a diff leaves: diff.json, and report.html with its plot."""
 
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean, mode
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,25 +10,29 @@ from matplotlib.figure import Figure
 from twinrun.common.files import to_json, write_text
 from twinrun.common.page import save_page
 from twinrun.common.plots import draw_curves, new_figure, png
-from twinrun.diagnosis.causes.length import scores_by_step
 from twinrun.diagnosis.findings import Diagnosis
+from twinrun.diagnosis.investigate import Findings
+from twinrun.diagnosis.operations import bar_length, folded
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.report import differences, finding, non_finite_sentences, slow_lines, time_sentence, time_table
+from twinrun.recording.trace import Trace
 
 _MOST_POINTS = 80
 
 
-def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
-    folder = Path(diagnosis.folder)
+def save_diff(diagnosis: Diagnosis, found: Findings) -> None:
+    folder, pair = Path(diagnosis.folder), found.pair
     write_text(folder / "diff.json", to_json(diagnosis))
     save_page(
         folder,
-        png(diff_figure(diagnosis, pair)),
+        png(diff_figure(diagnosis, pair)) if pair.common else b"",
         command="diff",
         verdict=diagnosis.verdict,
         answer=[finding(diagnosis), *non_finite_sentences(diagnosis)],
         sides=zip("AB", diagnosis.sides, strict=True),
         causes=diagnosis.causes,
+        operations=folded(found.comparison) if found.comparison else [],
+        rounding_floor=bar_length(found.comparison.b.limit(-1)) if found.comparison else 0,
         same=diagnosis.same if diagnosis.verdict == "different" else [],
         differences=differences(diagnosis),
         figure_text="Both runs' losses by update, with the first divergence marked",
@@ -39,7 +45,7 @@ def save_diff(diagnosis: Diagnosis, pair: Pair) -> None:
 
 
 def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:
-    evaluations = {name: found for name, trace in pair.sides if len(found := scores_by_step(trace)) > 1}
+    evaluations = {name: found for name, trace in pair.sides if len(found := _scores_by_step(trace)) > 1}
     figure, panels = new_figure(2 if evaluations else 1)
     training = {}
     for name, trace in pair.sides:
@@ -67,3 +73,11 @@ def diff_figure(diagnosis: Diagnosis, pair: Pair) -> Figure:
             axes.axvline(max(step, 1), color="crimson", linewidth=1, label=f"first divergence: {step:,}")
         axes.legend(frameon=False, fontsize="small")
     return figure
+
+
+def _scores_by_step(trace: Trace) -> dict[int, float]:
+    """The result of each evaluation, at the line that evaluates most often: the mean of each batch's first number."""
+    numbers = [reading for reading in trace.reads if reading.value is not None]
+    location = mode(reading.location for reading in numbers) if numbers else ""
+    groups = groupby((reading for reading in numbers if reading.location == location), key=lambda reading: reading.step)
+    return {step: fmean({r.offset: r.value or 0 for r in reversed(list(group))}.values()) for step, group in groups}

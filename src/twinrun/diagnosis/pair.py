@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.diagnosis.facts import Places
+from twinrun.diagnosis.by_value.matching import gap
+from twinrun.diagnosis.facts import ANYTHING, Fact, Places
 from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
-from twinrun.diagnosis.tolerances import Precision
+from twinrun.diagnosis.tolerances import EPSILON, Precision
 from twinrun.recording.records import MODULUS, Program, Step, Weight
 from twinrun.recording.trace import NamedArrays, Trace
 
@@ -34,11 +35,15 @@ class Pair:
     def common(self) -> int:
         return min(len(self.a.steps), len(self.b.steps))
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        return len(self.a.steps), len(self.b.steps)
+
     def steps(self) -> Iterator[tuple[int, Step, Step]]:
         return zip(range(1, self.common + 1), self.a.steps, self.b.steps, strict=False)
 
     @cached_property
-    def one_goes_on(self) -> bool:
+    def lengths_differ(self) -> bool:
         """Whether one run truly ended before the other, and was not just stopped by a limit."""
         shorter = min(self.a, self.b, key=lambda trace: len(trace.steps))
         return len(self.a.steps) != len(self.b.steps) and shorter.complete
@@ -50,8 +55,8 @@ class Pair:
             return _size(first) == _size(second) or _size(first, True) == _size(second, True)
         # What one script keeps as a frozen parameter, the other may keep as a constant.
         strangers = [
-            [weight for weight in ours if weight.digest not in {other.digest for other in theirs}]
-            for ours, theirs in ((first, self.b.weights), (second, self.a.weights))
+            [weight for weight in own if weight.digest not in {other.digest for other in others}]
+            for own, others in ((first, self.b.weights), (second, self.a.weights))
         ]
         shapes = [{_by_shape(weight) for weight in side} for side in strangers]
         return not any(weight.trainable for side in strangers for weight in side) and shapes[0].isdisjoint(shapes[1])
@@ -59,25 +64,31 @@ class Pair:
     @cached_property
     def divergence_step(self) -> int | None:
         """The first of the common steps after which the weights differ; 0 if they start apart."""
-        if not self.same_start:
+        if self.common and not self.same_start:
             return 0
         return next((k for k, a, b in self.steps() if self._change(a) != self._change(b)), None)
 
     def _change(self, step: Step) -> int:
         """Format 1 does not say what an edit did, so there it shows only in the update that follows."""
-        return (step.change + (step.edit.change if step.edit and self.has_moments else 0)) % MODULUS
+        return (step.change + (step.edit.change if step.edit and self.checks_gradients else 0)) % MODULUS
 
     @property
-    def has_moments(self) -> bool:
+    def checks_gradients(self) -> bool:
+        """Whether both traces hold sums of every step's gradient and update. Those of format 1 do not."""
         return min(self.a.format, self.b.format) > 1
 
     @property
+    def hidden_epsilon(self) -> float:
+        """That of a type in which a device computes, although no tensor has it."""
+        return EPSILON["tf32"] if _uses_tf32(self.a) or _uses_tf32(self.b) else 0.0
+
+    @property
     def both_ended(self) -> bool:
-        return self.a.complete and self.b.complete and not self.one_goes_on
+        return self.a.complete and self.b.complete and not self.lengths_differ
 
     @property
     def first_divergent_step(self) -> int | None:
-        return self.common + 1 if self.divergence_step is None and self.one_goes_on else self.divergence_step
+        return self.common + 1 if self.divergence_step is None and self.lengths_differ else self.divergence_step
 
     @cached_property
     def weight_gaps(self) -> list[float]:
@@ -93,11 +104,11 @@ class Pair:
         tells those apart. Where one list is longer, the trained ones go together.
         """
         partners: dict[int, int] = {}
-        ours, theirs = ([weight.name for weight in trace.weights] for trace in (self.a, self.b))
-        same_names = ours == theirs
+        of_a, of_b = ([weight.name for weight in trace.weights] for trace in (self.a, self.b))
+        same_names = of_a == of_b
 
         def by_use(trace: Trace, number: int) -> Hashable:
-            is_trained = len(ours) != len(theirs) and number in trace.ever_updated
+            is_trained = len(of_a) != len(of_b) and number in trace.ever_updated
             return by_value(trace, number), trace.weights[number].name if same_names else is_trained
 
         def by_value(trace: Trace, number: int) -> Hashable:
@@ -148,26 +159,31 @@ class Pair:
     def tensors(self, step: int, *names: str) -> list[tuple[NDArray[np.float64], NDArray[np.float64]]] | None:
         """Return 'before', 'gradient' or 'after' of all weights, as one vector per run, if both kept that step."""
         first, second = self.a.snapshot(step), self.b.snapshot(step)
-        if first is None or second is None or ((self.a.uncompiled or self.b.uncompiled) and names != ("before",)):
+        if first is None or second is None:
             return None
-        ours, theirs = first[1], second[1]
-        if not (has_weights(ours) and has_weights(theirs)):
+        of_a, of_b = first[1], second[1]
+        if not (has_weights(of_a) and has_weights(of_b)):
             return None
-        shared = [(n, m) for n, m in self.partners.items() if f"before{n}" in ours and f"before{m}" in theirs]
+        shared = [(n, m) for n, m in self.partners.items() if f"before{n}" in of_a and f"before{m}" in of_b]
         if not shared or not self.same_shapes:
             # The same values may be divided among other tensors. Sorted by the weights, they line up.
-            x, y = (np.argsort(_joined_by_name(side, "before")) for side in (ours, theirs))
+            x, y = (np.argsort(_joined_by_name(side, "before")) for side in (of_a, of_b))
             if len(x) != len(y):
                 return None
-            return [(_joined_by_name(ours, name)[x], _joined_by_name(theirs, name)[y]) for name in names]
-        turned = {n: is_transposed(ours[f"before{n}"], theirs[f"before{m}"]) for n, m in shared}
+            return [(_joined_by_name(of_a, name)[x], _joined_by_name(of_b, name)[y]) for name in names]
+        turned = {n: is_transposed(of_a[f"before{n}"], of_b[f"before{m}"]) for n, m in shared}
         return [
             (
-                _joined([ours[f"{name}{n}"].T if turned[n] else ours[f"{name}{n}"] for n, _ in shared]),
-                _joined([theirs[f"{name}{m}"] for _, m in shared]),
+                _joined([of_a[f"{name}{n}"].T if turned[n] else of_a[f"{name}{n}"] for n, _ in shared]),
+                _joined([of_b[f"{name}{m}"] for _, m in shared]),
             )
             for name in names
         ]
+
+    def unless_from_weights(self, fact: Fact) -> Fact:
+        """A run may make its data with its model. So other rows or draws prove nothing once the weights have parted."""
+        is_late = fact.step > max(self.divergence_step or 0, 1)
+        return replace(fact, follows=ANYTHING, by_drift=True) if is_late else fact
 
     def data_places(self, step: int, first: str = "B") -> Places:
         """Where each run gets its batches: its DataLoader, or else its innermost loop."""
@@ -195,43 +211,26 @@ class Pair:
 
 
 def _uses_tf32(trace: Trace) -> bool:
+    """By default CUDA allows it for cuDNN alone, which serves convolutions and recurrent layers."""
     flags = trace.ending.environment
-    return flags.get("device", "cpu") not in ("cpu", "mps") and "tf32" in flags.values()
+    uses_cudnn = any((len(w.shape) > 2 and w.shape[0] > 1) or "weight_hh" in w.name for w in trace.weights)
+    names = ["cuda.matmul.fp32_precision", *["cudnn.conv.fp32_precision"] * uses_cudnn]
+    return flags.get("device", "cpu") not in ("cpu", "mps") and any(flags.get(name) == "tf32" for name in names)
 
 
 def has_weights(arrays: NamedArrays) -> bool:
     return any(name.startswith("before") for name in arrays)
 
 
-def is_transposed(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
-    if ours.ndim != 2 or ours.T.shape != theirs.shape:
+def is_transposed(of_a: NDArray[Any], of_b: NDArray[Any]) -> bool:
+    if of_a.ndim != 2 or of_a.T.shape != of_b.shape:
         return False
-    return ours.shape != theirs.shape or gap(ours.T, theirs) < 0.1 * gap(ours, theirs)
+    return of_a.shape != of_b.shape or gap(of_a.T, of_b) < 0.1 * gap(of_a, of_b)
 
 
-def gap(first: NDArray[Any], second: NDArray[Any]) -> float:
-    """The distance between two arrays, as a share of the longer one."""
-    if first.size != second.size:
-        return math.inf
-    first, second = first.ravel(), second.ravel()
-    if not np.array_equal(finite := np.isfinite(first), np.isfinite(second)):
-        return math.inf
-    first, second = first[finite], second[finite]
-    with np.errstate(over="ignore", invalid="ignore"):
-        return float(np.linalg.norm(first - second) / (max(np.linalg.norm(first), np.linalg.norm(second)) or 1))
-
-
-def factor_between(first: NDArray[Any], second: NDArray[Any], tolerance: float) -> float | None:
-    """Return c if second = c * first."""
-    if first.size != second.size or not first.any():
-        return None
-    factor = float(np.vdot(first, second).real / np.vdot(first, first).real)
-    return factor if factor and gap(factor * first, second) < tolerance else None
-
-
-def both(first: str, second: str) -> Places:
-    """List two locations, B's first: B is usually the script that was changed."""
-    return [("B", second), ("A", first)]
+def summary(x: NDArray[Any]) -> str:
+    mean, spread = float(np.nanmean(x, dtype=np.float64)), float(np.nanstd(x, dtype=np.float64))
+    return f"mean {mean if abs(mean) > 1e-6 * spread else 0:.5g} with spread {spread:.5g}"
 
 
 def _by_shape(weight: Weight) -> tuple[int, ...]:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any
 
-from twinrun.diagnosis.facts import Fact, OtherScore, Unexplained, Unseeded
+from twinrun.diagnosis.facts import Fact
 from twinrun.diagnosis.findings import Kind
 from twinrun.diagnosis.output import unsteady_numbers
 from twinrun.diagnosis.pair import Pair
@@ -24,6 +23,17 @@ BY_CHANCE: set[Kind] = {
     "evaluation",
     "unexplained",
 }
+_SHOWS_IN: dict[Kind, str] = {
+    "initial_weights": "its initial weights differ",
+    "batch_order": "its row order differs",
+    "data_split": "its training rows differ",
+    "dropped_samples": "its training rows differ",
+    "input_values": "its inputs differ",
+    "label_alignment": "its labels differ",
+    "rng_stream": "it draws other random numbers",
+    "evaluation": "its score differs",
+}
+_HASHING = "it depends on the order of a set of strings, or on hash(). Sort the set, or export PYTHONHASHSEED"
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Repeat:
                 trace.unsteady_numbers = unsteady_numbers(trace, again)
                 itself = Pair(trace, again)
         judgement = judge(itself, repeatable=False)
-        beyond_rounding = [fact for fact in judgement.causes if not (isinstance(fact, Unexplained) and fact.gradual)]
+        beyond_rounding = [fact for fact in judgement.causes if not (fact.kind == "unexplained" and fact.by_drift)]
         repeat = Repeat(name, trace, again, beyond_rounding, judgement.verdict == "identical")
         # A source with no line is only a suspect: the script used that generator, but perhaps not for training.
         if repeat.differences and itself.divergence_step is not None and not repeat._source()[1]:
@@ -55,52 +65,58 @@ class Repeat:
 
     def cause(self, kinds: set[Kind]) -> Fact | None:
         """`kinds` are those found between the two sides."""
-        fields, location = self._source()
+        why, location = self._source()
         first = min(self.differences, key=lambda fact: fact.step, default=None)
-        seems_unseeded = not self.again and "initial_weights" in kinds and "torch" in fields.get("generator", "")
+        seems_unseeded = not self.again and "initial_weights" in kinds and "torch" in why
         if not first and not seems_unseeded:
             return None
         lines = [location, *[line for _, line in (first.places if first else ()) if line][:1]]
-        return Unseeded(
-            step=first.step if first else 0,
-            places=[(self.name, line) for line in lines],
-            side=self.name,
-            shows_in=first.kind if first else None,
-            **fields,
-        )
+        if first:
+            what = _SHOWS_IN.get(first.kind, "its weights differ" if self.trace.steps else "its results differ")
+            message = f"{self.name} does not agree with its own rerun: {what}{', because ' * bool(why)}{why}."
+        else:
+            message = f"{self.name} would not agree with its own rerun: {why}."
+        return Fact("unseeded", first.step if first else 0, message, [(self.name, line) for line in lines])
 
-    def _source(self) -> tuple[dict[str, Any], str]:
-        """Return the fields of an Unseeded that say where the randomness comes from, and its line."""
+    def _source(self) -> tuple[str, str]:
+        """Return where the randomness comes from, and its line."""
         seedings = self.trace.seedings
         for first, second in zip_longest(seedings, self.again.seedings if self.again else seedings):
             if first and second and first.seed != second.seed:
-                return {"source": "seed", "values": (first.seed, second.seed)}, first.location
+                return f"its seed was {first.seed} in one run and {second.seed} in the next", first.location
         in_torch = not self.again or any(fact.kind in ("initial_weights", "rng_stream") for fact in self.differences)
         unseeded = sorted((s for s in seedings if s.seed is None), key=lambda s: ("torch" in s.generator) != in_torch)
         if self.hashing or not unseeded:
-            return {"source": "hashing" if self.hashing else None}, ""
+            return _HASHING * self.hashing, ""
         generator = unseeded[0].generator
         seeds_later = any(s.generator == generator and s.seed is not None for s in seedings)
-        source = "new generator" if generator.startswith("a ") else "seeded late" if seeds_later else "no seed"
-        return {"source": source, "generator": generator}, unseeded[0].location
+        if generator.startswith("a "):
+            return f"it makes {generator} without a seed", unseeded[0].location
+        return f"it draws from {generator} {'before it sets the seed' if seeds_later else 'without a seed'}", unseeded[
+            0
+        ].location
 
 
 def with_chance(found: list[Fact], repeats: list[Repeat]) -> list[Fact]:
     """Put `unseeded` in the place of the causes that a run's own rerun shows as well."""
-    causes = [cause for repeat in repeats if (cause := repeat.cause({fact.kind for fact in found}))]
+    causes = {repeat.name: cause for repeat in repeats if (cause := repeat.cause({fact.kind for fact in found}))}
     if not causes:
         return found
-    step = min(cause.step for cause in causes)
+    step, message = min(fact.step for fact in causes.values()), " ".join(fact.message for fact in causes.values())
+    a, b = ("changes from run to run" if side in causes else None for side in "AB")
+    cause = Fact("unseeded", step, message, [place for fact in causes.values() for place in fact.places], (a, b))
     unsteady: set[Kind] = {fact.kind for repeat in repeats for fact in repeat.differences} or {"initial_weights"}
     if unsteady & {"data_split", "input_values"}:  # with other rows each time, nothing about the rows is stable
         unsteady |= BY_CHANCE - {"initial_weights"}
     downstream = ("rng_stream", "unexplained")
-    return causes + [f for f in found if f.kind not in unsteady and not (f.kind in downstream and f.step >= step)]
+    return [cause] + [f for f in found if f.kind not in unsteady and not (f.kind in downstream and f.step >= step)]
 
 
 def depth_in_doubt(pair: Pair, found: list[Fact]) -> int | None:
     """Return how many updates to repeat to rule out chance: 0 for all, None if chance explains none of the facts."""
-    if any(isinstance(fact, OtherScore) for fact in found):
+    if not pair.common:
+        return 0 if found and not any(pair.counts) else None
+    if any(fact.kind == "evaluation" for fact in found):
         return 0
     steps = [fact.step for fact in found if fact.kind in BY_CHANCE and not _is_seeded(pair, fact)]
     if any(fact.kind == "data_split" for fact in found):  # it takes whole passes to see which rows train

@@ -1,8 +1,11 @@
 """What `twinrun diff` says."""
 
+from collections.abc import Sequence
+
 from twinrun.common.text import columns, paragraph, printable, shortened
-from twinrun.diagnosis.findings import Diagnosis
-from twinrun.settings import spell
+from twinrun.diagnosis.findings import Cause, Diagnosis
+
+_MOST_LINES = 3  # of each side, below a cause
 
 
 def finding(diagnosis: Diagnosis) -> str:
@@ -11,6 +14,11 @@ def finding(diagnosis: Diagnosis) -> str:
     scope = (
         f"all {compared:,} updates" if diagnosis.complete else f"the first {compared:,} updates, as far as it looked"
     )
+    if not any(diagnosis.steps):
+        how = {"identical": "agree bit for bit", "rounding": "agree but for rounding", "different": "differ"}
+        return f"Neither side trains. The results that they take out of torch {how[diagnosis.verdict]}."
+    if not all(diagnosis.steps):
+        return "Only one side trains."
     if diagnosis.verdict == "identical":
         return f"The runs agree bit for bit over {scope}."
     if diagnosis.verdict == "rounding":
@@ -27,6 +35,8 @@ def time_sentence(diagnosis: Diagnosis) -> str:
     seconds = [timing.seconds for timing in diagnosis.timing]
     slow = int(seconds[1] >= seconds[0])
     ratio = seconds[slow] / max(seconds[1 - slow], 1e-9)
+    if not all(diagnosis.steps):
+        return f"A takes {seconds[0]:.1f} s, and B {seconds[1]:.1f} s."
     if not diagnosis.complete:
         return "Time until the runs were stopped:"
     if ratio < 1.1 or max(seconds) < 0.05:
@@ -42,7 +52,7 @@ def time_table(diagnosis: Diagnosis) -> list[list[str]]:
     for name, steps, t in zip("AB", diagnosis.steps, diagnosis.timing, strict=True):
         parts = (t.data + t.compute + t.rest, t.data, t.compute, t.rest)
         rows.append([name, f"{steps:,}", *(f"{micros / 1000:.2f}" for micros in parts), f"{t.seconds:.2f}"])
-    return rows
+    return rows if all(diagnosis.steps) else []
 
 
 def slow_lines(diagnosis: Diagnosis) -> list[list[str]]:
@@ -55,16 +65,30 @@ def slow_lines(diagnosis: Diagnosis) -> list[list[str]]:
 
 
 def non_finite_sentences(diagnosis: Diagnosis) -> list[str]:
-    return [
-        f"{name} turns to NaN or infinity at update {found.step:,}"
-        f"{f', in {found.module}' * bool(found.module)}{f', at {found.where}' * bool(found.where)}."
-        for name, found in zip("AB", diagnosis.non_finite, strict=True)
-        if found
-    ]
+    sentences = []
+    for name, found in zip("AB", diagnosis.non_finite, strict=True):
+        if found:
+            when = f" at update {found.step:,}" if found.step else ""
+            details = {"by": found.operation, "in": found.module, "at": found.where}
+            origin = "".join(f", {word} {detail}" for word, detail in details.items() if detail)
+            sentences.append(f"{name} turns to NaN or infinity{when}{origin}.")
+    return sentences
 
 
 def differences(diagnosis: Diagnosis) -> list[list[str]]:
+    from twinrun.settings import spell  # here, so that assert_same need not import the settings' libraries
+
     return [[key, spell(a), spell(b)] for key, (a, b) in (diagnosis.settings | diagnosis.versions).items()]
+
+
+def describe_causes(causes: Sequence[Cause]) -> list[str]:
+    blocks = []
+    for number, cause in enumerate(causes, start=1):
+        sides = dict.fromkeys(line.side for line in cause.lines)
+        shown = [line for side in sides for line in [own for own in cause.lines if own.side == side][:_MOST_LINES]]
+        lines = columns([(line.side, line.where, shortened(line.text, 120)) for line in shown], "     ")
+        blocks.append(f"{paragraph(f'{cause.message} [{cause.kind}]', f'{number}. ')}\n{lines}".rstrip())
+    return blocks
 
 
 def describe_diff(diagnosis: Diagnosis) -> str:
@@ -72,9 +96,9 @@ def describe_diff(diagnosis: Diagnosis) -> str:
         columns(list(zip("AB", diagnosis.sides, strict=True))),
         paragraph(f"{diagnosis.verdict}: {finding(diagnosis)}"),
     ]
-    for number, cause in enumerate(diagnosis.causes, start=1):
-        lines = columns([(line.side, line.where, shortened(line.text, 120)) for line in cause.lines[:4]], "     ")
-        blocks.append(f"{paragraph(f'{cause.message} [{cause.kind}]', f'{number}. ')}\n{lines}".rstrip())
+    if not all(diagnosis.steps):  # so that a training script that no longer trains cannot pass unnoticed
+        blocks.reverse()
+    blocks += describe_causes(diagnosis.causes)
     blocks += map(paragraph, non_finite_sentences(diagnosis))
     if diagnosis.same and diagnosis.verdict == "different":
         blocks.append(f"The same in both: {', '.join(diagnosis.same)}.")
@@ -83,7 +107,7 @@ def describe_diff(diagnosis: Diagnosis) -> str:
         blocks.append("Changed hunks:\n" + columns(rows[:20] + more, "  "))
     if rows := differences(diagnosis):
         blocks.append("Settings, versions and variables that differ:\n" + columns([["", "A", "B"], *rows], "  "))
-    blocks.append(f"{time_sentence(diagnosis)}\n{columns(time_table(diagnosis), '  ')}")
+    blocks.append(f"{time_sentence(diagnosis)}\n{columns(time_table(diagnosis), '  ')}".rstrip())
     if rows := slow_lines(diagnosis):
         blocks.append("Where the time goes:\n" + columns(rows, "  "))
     blocks += [paragraph(note, "note: ") for note in diagnosis.notes]

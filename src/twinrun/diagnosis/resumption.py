@@ -10,10 +10,10 @@ from twinrun.recording.trace import Trace
 
 def offset_of(pair: Pair) -> int:
     """Return after how many updates A has the very weights that B starts from; 0 if it never has."""
-    if pair.same_start or not pair.same_shapes:
+    if not pair.common or pair.same_start or not pair.same_shapes:
         return 0
-    ours, theirs = ([t.weights[number].digest for number in t.ever_updated] for t in (pair.a, pair.b))
-    digest = sum(ours) - sum(theirs)
+    of_a, of_b = ([t.weights[number].digest for number in t.ever_updated] for t in (pair.a, pair.b))
+    digest = sum(of_a) - sum(of_b)
     for number, step in enumerate(pair.a.steps[:-1], start=1):
         digest += step.change + (step.edit.change if step.edit else 0)
         if digest % MODULUS == 0:

@@ -1,6 +1,5 @@
 """The rows that each run trained on, numbered so that the same row has the same number in both."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +20,6 @@ class Stream:
     steps: Numbers  # of each row
     sizes: Numbers  # rows per update
     total: int  # rows in the whole run, even where it has more than MOST_ROWS
-    lead: int  # the first step whose rows it holds
     sample: NamedArrays  # its first rows, as 'x' and 'y'
 
     def __len__(self) -> int:
@@ -73,8 +71,8 @@ def make_streams(a: Trace, b: Trace) -> tuple[Stream, Stream]:
     targets = number_together(rows_a[:, 2:], rows_b[:, 2:])
     sizes = [np.unique(steps, return_counts=True)[1] for steps in (steps_a, steps_b)]
     return (
-        Stream(inputs[0], targets[0], steps_a, sizes[0], total_a, _lead(a), _sample(a)),
-        Stream(inputs[1], targets[1], steps_b, sizes[1], total_b, _lead(b), _sample(b)),
+        Stream(inputs[0], targets[0], steps_a, sizes[0], total_a, a.sample),
+        Stream(inputs[1], targets[1], steps_b, sizes[1], total_b, b.sample),
     )
 
 
@@ -100,29 +98,9 @@ def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> 
     return numbers[: len(first)], numbers[len(first) :]
 
 
-def _lead(trace: Trace) -> int:
-    """The first step; or the second, if it gives other weights wider rows, as a critic after its generator."""
-    if len(trace.steps) < 2:
-        return 1
-    first, second = (math.prod(program.input_shape) if (program := trace.program(k)) else 0 for k in (1, 2))
-    return 2 if 0 < first < second and trace.updated(1).isdisjoint(trace.updated(2)) else 1
-
-
-def _sample(trace: Trace) -> NamedArrays:
-    """The recorder's sample is of the first step's kind of rows."""
-    if _lead(trace) == 1 or not (kept := trace.snapshot(2)):
-        return trace.sample
-    batch = {value.role: kept[1][f"value{index}"] for index, value in enumerate(kept[0].values) if value.primary}
-    parts = {"x": batch.get("input", np.zeros((0, 1))), "y": batch.get("target")}
-    return {
-        name: part.reshape(len(part), math.prod(part.shape[1:])) for name, part in parts.items() if part is not None
-    }
-
-
 def _gather(trace: Trace) -> tuple[NDArray[np.float32], Numbers, int]:
     """Follow the weights of one update only: a second optimizer has its own data, or the same again."""
-    lead = _lead(trace)
-    own = [k for k, step in enumerate(trace.steps, start=1) if step.rows and k >= lead]
+    own = [k for k, step in enumerate(trace.steps, start=1) if step.rows]
     first = trace.updated(own[0]) if own else frozenset()
     own = [k for k in own if not first or not first.isdisjoint(trace.updated(k) or first)]
     sizes = np.array([trace.steps[k - 1].rows for k in own], np.intp)

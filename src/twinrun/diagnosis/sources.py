@@ -6,14 +6,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+from twinrun.checkout.protection import writes_discarded
 from twinrun.errors import TwinrunError
 from twinrun.recording import storage
 from twinrun.recording.command import Command
-from twinrun.recording.launch import record
+from twinrun.recording.launch import Starter, cold_start, record
 from twinrun.recording.options import Options
 from twinrun.recording.trace import LOGS, Trace
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
+
+
+def _hash_seed() -> str:
+    return str(1 + secrets.randbelow(2**32 - 1))
+
+
+_RERUN_HASH_SEED = _hash_seed()  # one for all reruns, so that they can share a warm start
 
 
 class Source(Protocol):
@@ -34,9 +42,9 @@ class Source(Protocol):
         """What the user should know about a trace of it."""
 
 
-def parse_source(text: str, trust: bool = False) -> Source:
+def parse_source(text: str, trust: bool = False, starter: Starter = cold_start) -> Source:
     if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
-        return CommandSource(Command.parse(text))
+        return CommandSource(Command.parse(text), starter=starter)
     if storage.is_trace(Path(text)):
         return TraceSource(text, storage.load(Path(text)))
     run = RunFolder(Path(text))
@@ -55,6 +63,7 @@ class CommandSource:
     """A script, a notebook, or any other command."""
 
     command: Command
+    starter: Starter = field(default=cold_start, kw_only=True)  # for the reruns
     _first_hash_seed: str = field(default="", init=False)
 
     @property
@@ -63,10 +72,14 @@ class CommandSource:
 
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
         """Python's string hashes are as random as ever, but we draw their seed, so that it can be repeated."""
-        seed = self._first_hash_seed if same_hashes else str(1 + secrets.randbelow(2**32 - 1))
-        self._first_hash_seed = self._first_hash_seed or seed
+        is_first, self._first_hash_seed = not self._first_hash_seed, self._first_hash_seed or _hash_seed()
+        seed = self._first_hash_seed if is_first or same_hashes else _RERUN_HASH_SEED
         environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", seed)} | self.command.environment
-        return record(replace(self.command, environment=environment), folder, options)
+        command = replace(self.command, environment=environment)
+        if is_first:
+            return record(command, folder, options)
+        with writes_discarded(command, folder.parent) as protected:
+            return record(protected, folder, options, starter=cold_start if same_hashes else self.starter)
 
     def notes(self, trace: Trace) -> list[str]:
         return []

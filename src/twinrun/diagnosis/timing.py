@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twinrun.checkout.protection import writes_discarded
 from twinrun.common.files import claim
 from twinrun.diagnosis.findings import TimedLine, Timing
 from twinrun.recording.command import Command
@@ -25,17 +26,18 @@ def timing_of(trace: Trace, common: int) -> Timing:
     return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
 
 
-def is_plainly_slower(ours: Timing, theirs: Timing) -> bool:
-    own, other = (timing.data + timing.compute + timing.rest for timing in (ours, theirs))
-    return own > _SLOWER * other and ours.seconds * (1 - other / own) > _SECONDS_LOST
+def is_plainly_slower(of_a: Timing, of_b: Timing) -> bool:
+    own, other = (timing.data + timing.compute + timing.rest for timing in (of_a, of_b))
+    return own > _SLOWER * other and of_a.seconds * (1 - other / own) > _SECONDS_LOST
 
 
 def profiled(timing: Timing, command: Command, folder: Path, options: Options) -> Timing:
     """Run a command under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
     spec = importlib.util.find_spec("pyinstrument")
     assert spec is not None
-    with claim(folder):
-        run(command, folder, Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin))
+    profiling = Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin)
+    with claim(folder), writes_discarded(command, folder.parent) as protected:
+        run(protected, folder, profiling)
     if not (folder / PROFILE).exists():
         return timing
     found = json.loads((folder / PROFILE).read_text())

@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "tf32": 2.0**-10, "bfloat16": 2.0**-7}
-_SINGLE = EPSILON["float32"]
+SINGLE = EPSILON["float32"]
 
-STORED = 2 * _SINGLE  # a number that was stored in single precision, against the exact one
-SETTING = 8 * _SINGLE  # a rate or a constant that may have been worked out in single precision
-SKETCH = 16 * _SINGLE  # of a typical row's sketch
-REPLAY = 32 * _SINGLE  # replays are in double precision, but their constants were rounded to single
-EXACT_REPLAY = 2**12 * EPSILON["float64"]  # where the operations are the same, and only a constant is not
-SCORE = 84 * _SINGLE  # a score from equal weights, summed in another order
-ESTIMATE = 3 * math.sqrt(_SINGLE)  # a factor or a limit that was inferred from its effects
+STORED = 2 * SINGLE  # a number that was stored in single precision, against the exact one
+SETTING = 8 * SINGLE  # a rate or a constant that may have been worked out in single precision
+SKETCH = 16 * SINGLE  # of a typical row's sketch
+SAME_GRADIENT = 32 * SINGLE  # from the same weights, by the same mathematics
+SCORE = 84 * SINGLE  # a score from equal weights, summed in another order
+ESTIMATE = 3 * math.sqrt(SINGLE)  # a factor or a limit that was inferred from its effects
 PROJECTION = 5  # a sum with random signs moves by less than so many times the length of the change
 LEAP = 1000  # rounding errors grow step by step. A gap that widens so many times at once is something else
 
@@ -27,8 +26,8 @@ class Precision:
 
     @staticmethod
     def of(computed: Iterable[str], stored: Iterable[str]) -> "Precision":
-        weights = max((EPSILON.get(name, _SINGLE) for name in stored), default=_SINGLE)
-        return Precision(max([weights, *(EPSILON.get(name, _SINGLE) for name in computed)]), weights)
+        weights = max((EPSILON.get(name, SINGLE) for name in stored), default=SINGLE)
+        return Precision(max([weights, *(EPSILON.get(name, SINGLE) for name in computed)]), weights)
 
     @property
     def step(self) -> float:
@@ -38,7 +37,7 @@ class Precision:
     @property
     def floor(self) -> float:
         """Near a minimum a gradient is a small difference of large terms. This is a share of the largest so far."""
-        return 8 * min(self.computed, _SINGLE)
+        return 8 * min(self.computed, SINGLE)
 
     @property
     def score(self) -> float:

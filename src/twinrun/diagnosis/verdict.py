@@ -1,60 +1,43 @@
-"""Run the checks on a pair of traces. An all-clear needs proof: that every bit agrees, or that every step is close."""
+"""Judge two traces by their records. An all-clear needs proof: that every bit agrees, or that every step is close."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass, field, replace
 
-from twinrun.diagnosis import facts, tolerances
-from twinrun.diagnosis.causes import (
-    batches,
-    edits,
-    evaluation,
-    function,
-    gradients,
-    length,
-    model,
-    modes,
-    randomness,
-    residual,
-    rollouts,
-    updates,
-    values,
-)
-from twinrun.diagnosis.closeness import Breach, breaches, is_sudden
-from twinrun.diagnosis.facts import Agreement, Aspect, Fact
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.by_value.explain import Comparison
+from twinrun.diagnosis.by_value.matching import gap
+from twinrun.diagnosis.by_value.snapshots import coarse_tape
+from twinrun.diagnosis.checks import data, edits, gradients, length, modes, randomness, scores, start, updates
+from twinrun.diagnosis.closeness import StepMismatch, first_mismatch, is_sudden, same_update
+from twinrun.diagnosis.facts import DATA, Fact, both, causes_among
 from twinrun.diagnosis.findings import Kind, Verdict
-from twinrun.diagnosis.pair import Pair, gap
-from twinrun.diagnosis.roots import ROWS, ranked, roots
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.untrained import judge_results
 from twinrun.recording.records import WEIGHTS
 
 # These hold whatever the weights are, so they also see past the step at which the runs part.
-CHECKS: tuple[Callable[[Pair], Iterator[Fact | Agreement]], ...] = (
-    model.same_start,
-    model.initial_weights,
+CHECKS: tuple[Callable[[Pair], Iterator[Fact]], ...] = (
+    start.initial_weights,
+    start.dtype,
     edits.replaced_weights,
-    batches.batch_size,
-    batches.rows,
-    batches.same_rows,
-    values.labels,
-    randomness.noise,
+    data.batch_size,
+    data.rows,
+    data.labels,
     randomness.compiled_noise,
     randomness.recomputed_noise,
-    model.dtype,
-    model.skipped_updates,
+    randomness.noise,
+    start.skipped_updates,
     modes.in_training,
     modes.normalised_rows,
-    model.target_shape,
+    modes.target_shape,
     gradients.stale_gradients,
-    gradients.misplaced_clearing,
     gradients.gradient_transform,
-    length.repeated_update,
-    length.other_turns,
+    length.other_schedule_of_updates,
     updates.optimized_parameters,
     updates.optimizer,
     updates.learning_rate,
     updates.optimizer_state,
-    updates.same_rules,
     updates.replica_sync,
 )
 # These look at what is made of the weights, up to the step at which those part by more than rounding.
@@ -63,138 +46,92 @@ CHECKS_OF_STATE: tuple[Callable[[Pair, int], Iterator[Fact]], ...] = (
     edits.copies,
     modes.running_statistics,
 )
-_AGAINST: dict[Aspect, set[Kind]] = {
-    "initial weights": {"initial_weights"},
-    "rows": {"data_split", "dropped_samples", "input_values", "label_alignment"},
-    "model": {"architecture", "train_eval_mode", "dtype"},
-    "loss": {"loss_function", "target_shape"},
-    "optimizer": {"optimizer", "learning_rate", "optimizer_state", "optimized_parameters"},
-}
-_OF_STEP_SIZE: set[Kind] = {"loss_function", "gradient_transform", "optimizer", "learning_rate", "weight_edit"}
+_OF_STEP_SIZE: set[Kind] = {"gradient_transform", "optimizer", "learning_rate", "weight_edit"}
 _DELAY = 2  # a setting such as momentum tells only a step or two after it first differs
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
-    causes: list[Fact]
-    same: list[Aspect]
-    breach: int | None = None  # the first step that differs by more than rounding
-    explained: bool = True  # whether a check accounts for it
+    facts: list[Fact]
+    mismatch: StepMismatch | None = None
+    explained: bool = True  # whether a record accounts for the mismatch
     rescaled: bool = False  # the runs differ in ways that cancel
+    same: list[str] = field(default_factory=list)  # the parts of the program that the values have shown to agree
+
+    @property
+    def causes(self) -> list[Fact]:
+        return causes_among(self.facts)
 
 
 def judge(pair: Pair, repeatable: bool = True) -> Judgement:
-    found: list[Fact | Agreement] = []
-    breach, rescaled, explained = None, False, True
+    if not pair.common:
+        return Judgement(*judge_results(pair))
+    found, mismatch, rescaled, explained = list[Fact](), None, False, True
     if pair.divergence_step is not None:
-        breach = _first_breach(pair, False)
-        found = [finding for check in CHECKS for finding in check(pair)]
-        found += function.function(pair, _until(pair, breach))
-    differences = [_as_experience(pair, f) for f in found if isinstance(f, Fact) and not _refuted(pair, f)]
-    differences += [fact for check in CHECKS_OF_STATE for fact in check(pair, _until(pair, breach))]
-    if cancelling := _cancelling(pair, differences):
-        breach, rescaled = _first_breach(pair, True), True
-        differences = [fact for fact in differences if not any(fact is other for other in cancelling)]
-        differences += [fact for check in CHECKS_OF_STATE[1:] for fact in check(pair, _until(pair, breach))]
-    differences = [*_in_effect(pair, differences), *modes.train_mode_evaluations(pair)]
+        mismatch, found = first_mismatch(pair), _recorded_differences(pair)
+    found += [fact for check in CHECKS_OF_STATE for fact in check(pair, _until(pair, mismatch))]
+    if cancelling := _cancelling(pair, found):
+        mismatch, rescaled = first_mismatch(pair, rescaled=True), True
+        found = [fact for fact in found if fact.kind not in cancelling]
+        found += [fact for check in CHECKS_OF_STATE[1:] for fact in check(pair, _until(pair, mismatch))]
+    found = [*_in_effect(pair, found), *modes.train_mode_evaluations(pair)]
 
-    first_cause = min((fact.step for fact in differences if fact.moves_weights), default=math.inf)
-    if breach and breach.step < first_cause:
-        explained = False
-        differences.append(residual.explain(pair, breach, _is_gradual(pair, breach)))
-    elif not differences and repeatable and not pair.in_lockstep and is_sudden(pair):
-        explained, breach = False, Breach(pair.divergence_step or 0, "update", 0.0)
-        differences.append(replace(residual.explain(pair, breach, True), stage="sudden", gradual=False))  # type: ignore[call-arg]
-    differences += [*length.step_count(pair), *_unseen(pair)]
-    if all(isinstance(fact, facts.FinalEdit | facts.OtherCopies | facts.OtherUnusedTensors) for fact in differences):
+    first_cause = min((fact.step for fact in found if fact.moves_weights), default=math.inf)
+    if mismatch and mismatch.step < first_cause:
+        explained, found = False, [*found, _unexplained(pair, mismatch)]
+    elif pair.divergence_step is not None and not found and (small := _as_small_as_rounding(pair, repeatable)):
+        explained, mismatch, found = False, StepMismatch(small.step, "update", 0.0), [small]
+    found += [*length.step_count(pair), *_unseen(pair)]
+    if not mismatch and all(
+        fact.kind in ("weight_edit", "initial_weights") and not fact.moves_weights for fact in found
+    ):
         # Scores are compared only where training agrees. They say more than weights that differ after it.
-        scores = [] if breach or any(fact.moves_weights for fact in differences) else list(evaluation.evaluation(pair))
-        differences = scores or differences
-
-    kinds = {fact.kind for fact in differences}
-    shown = {finding.aspect for finding in found if isinstance(finding, Agreement)}
-    same = [aspect for aspect, against in _AGAINST.items() if aspect in shown and not against & kinds and explained]
-    if differences:
-        step = breach.step if breach else None
-        return Judgement("different", ranked(roots(differences)), same, step, explained, rescaled)
+        found = list(scores.evaluation(pair)) or found
+    if found:
+        return Judgement("different", found, mismatch, explained, rescaled)
     rounded = (
-        pair.divergence_step is not None
-        or evaluation.differs_by_rounding(pair)
-        or edits.copies_differ_by_rounding(pair)
+        pair.divergence_step is not None or scores.differs_by_rounding(pair) or edits.copies_differ_by_rounding(pair)
     )
-    return Judgement("rounding" if rounded else "identical", [], same, rescaled=rescaled)
+    return Judgement("rounding" if rounded else "identical", [], rescaled=rescaled)
 
 
-def _until(pair: Pair, breach: Breach | None) -> int:
-    return breach.step if breach else pair.common + 1
+def coarse_comparison(pair: Pair, step: int) -> Comparison | None:
+    """Compare a step as far as the traces themselves have kept it."""
+    a, b = coarse_tape(pair.a, step), coarse_tape(pair.b, step)
+    return Comparison.of(a, b, step, of_results=False, coarsest=pair.hidden_epsilon) if a and b else None
 
 
-def _first_breach(pair: Pair, rescaled: bool) -> Breach | None:
-    step = max(pair.divergence_step or 0, 1)
-    if not pair.same_start and not pair.same_shapes:
-        return Breach(1, "loss", math.inf)
-    in_sums = next(
-        _beyond_kinks(pair, list(breaches(pair, rescaled))) if pair.in_lockstep else breaches(pair, rescaled), None
-    )
-    steps = [step] if pair.has_moments else range(step, max(step, min(3, pair.common)) + 1)
-    in_values = next(filter(None, (residual.breach_in_snapshots(pair, k, rescaled) for k in steps)), None)
-    return min(filter(None, (in_values, in_sums)), key=lambda breach: breach.step, default=None)
+def _recorded_differences(pair: Pair) -> list[Fact]:
+    found = [fact for check in CHECKS for fact in check(pair) if not _refuted(pair, fact)]
+    for fact in gradients.misplaced_clearing(pair):  # it makes an update seem to have other rows
+        found = [fact, *(own for own in found if own.kind not in DATA or own.step < fact.step)]
+    return found
 
 
-def _beyond_kinks(pair: Pair, found: list[Breach]) -> Iterator[Breach]:
-    """Now and then, rounding tips a ReLU the other way: the loss agrees and the gradient does not. In lockstep, that
-    ends at the next checkpoint. Leave out such stretches, as long as they are rare and nothing else marks them."""
-    ends = sorted({checkpoint.step for trace in (pair.a, pair.b) for checkpoint in trace.checkpoints})
-    starts = [next(group) for _, group in groupby(found, key=lambda breach: sum(end < breach.step for end in ends))]
-    for breach in starts:
-        if len(starts) > 1 + len(ends) // 20 or not _is_kink(pair, breach):
-            yield breach
-
-
-def _is_kink(pair: Pair, breach: Breach) -> bool:
-    step = breach.step
-    for trace in (pair.a, pair.b):
-        program, record = trace.program(step), trace.steps[step - 1]
-        is_new = not any(earlier.program == record.program for earlier in trace.steps[: step - 1])
-        is_touched = record.gradient and not any(earlier.gradient for earlier in trace.steps[: step - 1])
-        hooked = any(trace.snapshots[k].load()[0].hooked is not None for k in trace.snapshot_steps()[-1:])
-        if not program or not program.has_kinks or is_new or is_touched or hooked:
-            return False
-    return breach.stage == "gradient" and breach.gap < 0.5
-
-
-def _is_gradual(pair: Pair, breach: Breach) -> bool:
-    """Whether rounding had parted the weights earlier, so that this breach may be its doing."""
-    return not pair.in_lockstep and breach.step > max(pair.divergence_step or 0, 1) + _DELAY
+def _until(pair: Pair, mismatch: StepMismatch | None) -> int:
+    return mismatch.step if mismatch else pair.common + 1
 
 
 def _refuted(pair: Pair, fact: Fact) -> bool:
     """Other data or handling that gives the same gradient is the same: data scaled within the model, say, or padded."""
-    if not isinstance(fact, (*ROWS, facts.OtherTransform)) or not (tensors := pair.tensors(fact.step, "gradient")):
-        return False
     # Ranks that average by hand alter their gradients, and so get the gradient of one process.
-    applies = not isinstance(fact, facts.OtherTransform) or pair.a.ranks > 1 or pair.b.ranks > 1
-    return applies and bool(tensors[0][0].any()) and gap(*tensors[0]) < tolerances.REPLAY
+    applies = fact.kind in DATA | {"rng_stream"} or (
+        fact.kind == "gradient_transform" and max(pair.a.ranks, pair.b.ranks) > 1
+    )
+    if not applies or not (tensors := pair.tensors(fact.step, "gradient")):
+        return False
+    return bool(tensors[0][0].any()) and gap(*tensors[0]) < tolerances.SAME_GRADIENT
 
 
-def _as_experience(pair: Pair, fact: Fact) -> Fact:
-    is_late = pair.divergence_step is not None and fact.step > max(pair.divergence_step, 1)
-    if is_late and isinstance(fact, (*ROWS, facts.ShiftedDraws)) and rollouts.gathers_its_own_data(pair):
-        return facts.OtherExperience(step=fact.step, places=fact.places)
-    return fact
-
-
-def _cancelling(pair: Pair, found: list[Fact]) -> list[Fact]:
+def _cancelling(pair: Pair, found: list[Fact]) -> set[Kind]:
     """A summed loss with a smaller rate is the same mathematics, as is weight decay written into the loss."""
-    factors = {fact.kind: fact.factor for fact in reversed(found) if fact.factor}
-    if len(factors) > 1 and math.isclose(math.prod(factors.values()), 1, rel_tol=pair.precision(1).step):
-        return [f for f in found if f.factor and math.isclose(f.factor, factors[f.kind], rel_tol=tolerances.ESTIMATE)]
-    at_start = {fact.kind for fact in found if fact.step == 1 and fact.kind in _OF_STEP_SIZE}
-    at_start |= {fact.kind for fact in found if fact.step == 2 and isinstance(fact, facts.WeightEdit)}
-    if len(at_start) > 1 and all(residual.same_update(pair, step) for step in range(1, min(3, pair.common) + 1)):
-        return [fact for fact in found if fact.kind in at_start]
-    return []
+    kinds = {f.kind for f in found if f.kind in _OF_STEP_SIZE and f.step <= 1 + (f.kind == "weight_edit")}
+    gradient = pair.tensors(1, "gradient") if kinds and "gradient_transform" not in kinds else None
+    other_gradient = gradient is not None and gap(*gradient[0]) > pair.precision(1).step
+    if len(kinds) + other_gradient > 1 and all(same_update(pair, step) for step in range(1, min(3, pair.common) + 1)):
+        return kinds
+    return set()
 
 
 def _in_effect(pair: Pair, found: list[Fact]) -> list[Fact]:
@@ -202,16 +139,48 @@ def _in_effect(pair: Pair, found: list[Fact]) -> list[Fact]:
     parting = pair.divergence_step
     if not parting or parting == 1:
         return found
+    # A copy of the weights differs as a result of its own, whenever the trained ones part.
+    early = [f for f in found if f.moves_weights and f.step < parting and f.kind != "weight_edit"]
     if any(fact.moves_weights and parting - _DELAY <= fact.step <= parting for fact in found):
-        found = [
-            f for f in found if not f.moves_weights or f.step >= parting - _DELAY or isinstance(f, facts.OtherCopies)
-        ]
-    early = [f for f in found if f.moves_weights and f.step < parting and not isinstance(f, facts.OtherCopies)]
+        found = [fact for fact in found if fact not in early or fact.step >= parting - _DELAY]
     return [replace(fact, step=parting) if fact in early else fact for fact in found]
 
 
+def _unexplained(pair: Pair, mismatch: StepMismatch) -> Fact:
+    """Say what differs first, where no record says why. The walk over the values may yet do better."""
+    step, (a, b) = mismatch.step, (trace.steps[mismatch.step - 1].loss for trace in (pair.a, pair.b))
+    size = f"by {mismatch.gap:.2g} of their size" if mismatch.gap < 10 else "widely"
+    what = {
+        "loss": f"the losses differ, {b or 0:.6g} in B and {a or 0:.6g} in A",
+        "gradient": f"the gradients differ {size}",
+        "update": f"the gradients agree, but the updates differ {size}",
+    }[mismatch.stage]
+    lines = []
+    for trace in (pair.a, pair.b):
+        program, config = trace.program(step), trace.config(step)
+        in_pass = program and (program.loss_location if mismatch.stage == "loss" else program.backward_location)
+        lines.append(in_pass if in_pass and mismatch.stage != "update" else config.location)
+    by_drift = not pair.in_lockstep and step > max(pair.divergence_step or 0, 1) + _DELAY
+    drift = " Rounding had parted the weights earlier, and may have grown to this." * by_drift
+    return Fact("unexplained", step, f"At update {step:,} {what}.{drift}", both(*lines), (a, b), by_drift=by_drift)
+
+
+def _as_small_as_rounding(pair: Pair, repeatable: bool) -> Fact | None:
+    """Every step is close. That is still no rounding if a type or a constant differs, or if nothing does."""
+    step = max(pair.divergence_step or 0, 1)
+    if (comparison := coarse_comparison(pair, step)) and (parting := comparison.within_rounding()):
+        return comparison.confirm(parting)[0]
+    if not repeatable or pair.in_lockstep or not is_sudden(pair):
+        return None
+    message = (
+        f"At update {step:,} the weights part by a little. Both runs had agreed in every bit, and nothing that twinrun "
+        "sees is computed in another order there, so rounding is not shown."
+    )
+    return Fact("unexplained", step, message, both(pair.a.config(step).location, pair.b.config(step).location))
+
+
 def _unseen(pair: Pair) -> Iterator[Fact]:
-    for name, trace in pair.sides:
-        for unseen in trace.unseen:
-            if unseen.what == WEIGHTS:
-                yield facts.Unexplained(step=unseen.step, places=[(name, unseen.location)], side=name, stage="unseen")
+    for side, trace in pair.sides:
+        for unseen in (unseen for unseen in trace.unseen if unseen.what == WEIGHTS):
+            what = f"the weights of {side} could not be read, so nothing shows that the runs agree"
+            yield Fact("unexplained", unseen.step, f"At update {unseen.step:,} {what}.", [(side, unseen.location)])

@@ -101,6 +101,7 @@ def join_stages(first: Trace, second: Trace, continued: dict[int, int] | None = 
         sketches=np.concatenate([first.sketches, second.sketches]),
         snapshots={**{step: first.snapshots[step] for step in first.snapshot_steps()}, **snapshots},
         ranks=max(first.ranks, second.ranks),
+        tapes=first.tapes + second.tapes,
     )
 
 

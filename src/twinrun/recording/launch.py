@@ -15,9 +15,9 @@ from twinrun.common.files import claim
 from twinrun.common.signals import child_process
 from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
+from twinrun.recording.disk_space import cannot_write, full_disk_error
 from twinrun.recording.options import Assignment, Options
 from twinrun.recording.processes import Process, processes_in, stages
-from twinrun.recording.room import cannot_write, lack_of_room_in
 from twinrun.recording.storage import load, seal
 from twinrun.recording.trace import Trace
 
@@ -81,7 +81,7 @@ def conclude(command: str, folder: Path, status: int = 0) -> None:
     """Make a trace of what the processes left, or say why there is none."""
     processes = processes_in(folder)
     try:
-        if error := lack_of_room_in(folder):
+        if error := full_disk_error(folder):
             raise error
         _check_ending(command, folder, status, list(processes.values()))
         seal(folder, command, stages(processes, command))
@@ -144,8 +144,8 @@ def _check_ending(command: str, folder: Path, status: int, processes: list[Proce
         raise TwinrunError(f"{command} {how}. Check that it runs unattended on its own. {logs}")
     if any(process.status == "running" and process.steps for process in processes):
         raise TwinrunError(f"{command} ended before a process that it trains in, or killed it. Let it wait. {logs}")
-    if not any(process.steps for process in processes):
+    if not any(process.steps or process.computed for process in processes):
         raise TwinrunError(
-            f"{command} never trained: twinrun saw no weight update. Check that it needs no arguments, and that it "
+            f"{command} never trained, and took no result out of torch. Check that it needs no arguments, and that it "
             f"runs on this machine under Python 3.11 or newer, without -I, -E or a PYTHONPATH of its own. {logs}"
         )

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from twinrun.recording.records import FORMAT
+
 _KINDS = {"Setup": "OptimizerConfig", "Reading": "MetricRead", "Source": "SourceLine"}
 _FIELDS = {
+    # Of format 1.
     "site": "location",
     "gradient_site": "gradient_location",
     "input_site": "input_location",
@@ -12,15 +15,18 @@ _FIELDS = {
     "schedule_site": "schedule_location",
     "setup": "config",
     "strays": "train_mode_evaluations",
+    # Of format 2.
+    "kept": "untrained",
+    "has_kinks": "has_gradient_jumps",
 }
 _USERS_OWN = {"settings", "streams", "environment", "kwargs", "args"}  # their keys are not ours
 
 
 def event(line: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
+    if version == FORMAT:
         return line
     migrated = {_KINDS.get(kind, kind): _renamed(fields) for kind, fields in line.items()}
-    if (step := migrated.get("Step")) and "edit" in step:  # format 1 kept only an edit's line
+    if version == 1 and (step := migrated.get("Step")) and "edit" in step:  # format 1 kept only an edit's line
         step["edit"] = {"change": 0, "growth": 0.0, "location": step["edit"], "names": []}
     return migrated
 

@@ -20,6 +20,9 @@ class Options:
     seed_shift: int = 0
     # The rest are for runs that explain or test another, never for the one that is judged.
     eager: bool = False  # run compiled code uncompiled, to see into it
+    tape: int | None = None  # the step to tape. The one after the last holds what follows training
+    transplants: str | None = None  # an .npz file of values that replace some on the tape, by their serial numbers
+    last_serial: int | None = None  # stop after this value on the tape, so that no transplanted result gets saved
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
     profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes

@@ -19,6 +19,7 @@ class Process:
     began: float = 0.0  # the times of its first and its last update
     ended: float = 0.0
     steps: int = 0
+    computed: bool = False  # it never trained, but took results out of torch
     status: str = "running"  # or an Ending's
     reason: str = ""
 
@@ -39,10 +40,14 @@ def steps_so_far(folder: Path) -> int:
 
 
 def stages(processes: dict[Path, Process], command: str) -> list[list[Path]]:
-    """Group the processes that trained: the stages of the run in their order, and in each the ranks."""
+    """Group the processes that trained: the stages of the run in their order, and in each the ranks.
+
+    If none trained, those that computed some result take their place.
+    """
     groups: list[dict[int, Path]] = []
+    trained = any(process.steps for process in processes.values())
     for path, process in processes.items():
-        if process.steps:
+        if process.steps if trained else process.computed:
             if not groups or process.rank in groups[-1] or len(groups[-1]) >= process.ranks:
                 groups.append({})
             groups[-1][process.rank] = path

@@ -6,10 +6,12 @@ A `location` is a line of the user's code, as "train.py:12", or "" where there i
 a library, the library's line follows: "train.py:12 > transformers/trainer.py:2650".
 """
 
+import dataclasses
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
-FORMAT = 2
+FORMAT = 3
 MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
 MOST_DRAWS = 32  # that a step lists
 THROUGH = " > "
@@ -51,7 +53,7 @@ class Edit:
 
 
 @dataclass
-class Kept:
+class TensorGroup:
     """Tensors beside the trained weights: the rest of a model, another model, or copies made at one line."""
 
     name: str
@@ -87,7 +89,7 @@ class Step:
     gradient: tuple[float, float, float] | None = None  # if touched: norm before, norm after, largest entry after
     gradient_location: str = ""
     edit: Edit | None = None  # since the last update
-    kept: list[Kept] | None = None  # before this update, if they have changed since the last
+    untrained: list[TensorGroup] | None = None  # before this update, if they have changed since the last
     buffers: int = 0  # the digest of the running statistics, and the sum of their squares
     buffer_squares: float = 0.0
     train_mode_evaluations: list[tuple[str, str]] = field(default_factory=list)  # (layer, location)
@@ -141,7 +143,7 @@ class Program:
     loops: list[str]  # the locations of the loops around the last, innermost first
     recomputations: list[Recomputation] = field(default_factory=list)
     compiled: str | None = None  # the location of the torch.compile whose code it runs
-    has_kinks: bool = False  # an operation such as ReLU or max, whose gradient jumps
+    has_gradient_jumps: bool = False  # an operation such as ReLU or max, whose gradient jumps
 
     @property
     def backward_location(self) -> str:
@@ -168,6 +170,7 @@ class OptimizerConfig:
     plateau: str = ""  # the settings of a schedule that follows the score
     precision: float = 0.0  # of `lr`, where it was measured from a hand-written update
     implementation: list[str] = field(default_factory=list)  # its flags that change only the rounding, as "fused"
+    step_location: str = ""
 
 
 @dataclass
@@ -251,7 +254,7 @@ class Ending:
     reason: str = ""
     steps: int = 0
     edit: Edit | None = None  # these five are as in a Step, for what came after the last
-    kept: list[Kept] | None = None
+    untrained: list[TensorGroup] | None = None
     buffers: int = 0
     buffer_squares: float = 0.0
     train_mode_evaluations: list[tuple[str, str]] = field(default_factory=list)
@@ -259,6 +262,7 @@ class Ending:
     printed: tuple[int, int] = (0, 0)  # the sizes of stdout.log and stderr.log at the first update
     seconds: float = 0.0  # from the first forward pass, less the recorder's own
     environment: dict[str, str] = field(default_factory=dict)
+    has_tape: bool = False
 
 
 @dataclass
@@ -282,7 +286,7 @@ class Value:
     layer: bool = False  # it combines weights with data
     squares: float | None = None  # the sum of its result's squares
     finite: bool = True  # false if its result holds a NaN or an infinity
-    given: tuple[list[int], int] | None = None  # shape and fingerprint of its operands beside batch, noise and weights
+    dtype: str = ""
 
 
 @dataclass
@@ -295,9 +299,24 @@ class Snapshot:
     losses: list[int]
     loss: float | None
     hooked: str | None  # the location of a gradient hook, or of a change to the gradients between two passes
-    preparation: list[tuple[str, str]] = field(default_factory=list)  # (call, location) of the operations on data
 
 
 def own_line(location: str) -> str:
     """Return a location without the library's line."""
     return location.partition(THROUGH)[0]
+
+
+def fields_of(record: Any, leave_out: str = "") -> dict[str, Any]:
+    """Return the fields that do not have their default value."""
+    defaults = _defaults(record.__class__)
+    fields = ((name, value) for name, value in vars(record).items() if name != leave_out)
+    return {name: value for name, value in fields if name not in defaults or value != defaults[name]}
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {
+        own.name: own.default_factory() if callable(own.default_factory) else own.default
+        for own in dataclasses.fields(kind)
+        if own.default is not dataclasses.MISSING or callable(own.default_factory)
+    }

@@ -81,7 +81,7 @@ def load(folder: Path) -> Trace:
 
 def _to_check(folder: Path, manifest: Manifest) -> set[str]:
     """Whatever is listed, and whatever would be read. A log may be absent, as .gitignore files often drop them."""
-    patterns = ("events.jsonl", "rows.f32", "sample.npz", "checkpoints.bin", "step-*.json", "step-*.npz")
+    patterns = ("events.jsonl", "rows.f32", "sample.npz", "checkpoints.bin", "step-*", "tape.*")
     found = {path.relative_to(folder).as_posix() for pattern in patterns for path in folder.rglob(pattern)}
     return found | {name for name in manifest.checksums if name not in LOGS or (folder / name).exists()}
 
@@ -118,6 +118,7 @@ def _load_process(folder: Path, manifest: Manifest) -> Trace:
         sample=_load_arrays(folder / "sample.npz") if (folder / "sample.npz").exists() else {},
         snapshots={int(path.stem[5:]): _SnapshotFile(path, manifest.format) for path in folder.glob("step-*.json")},
         format=manifest.format,
+        tapes=[folder] * endings[-1].has_tape,
     )
 
 

@@ -52,7 +52,7 @@ class Trace:
     snapshots: dict[int, StoredSnapshot]
     format: int = FORMAT
     ranks: int = 1
-    uncompiled: bool = False  # its snapshots are those of an uncompiled rerun, and tell only its operations
+    tapes: list[Path] = field(default_factory=list)  # the folder of each stage that left one
     # Printed numbers that a rerun showed to be timings, by their line's wording and their place in it.
     unsteady_numbers: set[tuple[str, int]] = field(default_factory=set)
 
@@ -96,22 +96,11 @@ class Trace:
     def adopt(self, rerun: "Trace") -> None:
         """Take over the steps that a rerun kept in full. We may not have looked into the model there."""
         self.sources |= rerun.sources
-        for step in [] if self.uncompiled else rerun.snapshot_steps():
+        for step in rerun.snapshot_steps():
             if step <= len(self.steps) and (program := rerun.program(step)):
                 self.snapshots[step] = rerun.snapshots[step]
                 self.programs += [] if program in self.programs else [program]
                 self.steps[step - 1].program = self.programs.index(program)
-
-    def adopt_operations(self, uncompiled: "Trace") -> None:
-        """Let the operations of an uncompiled rerun stand for those of the compiled programs."""
-        self.sources |= uncompiled.sources
-        for step in uncompiled.snapshot_steps():
-            if step <= len(self.steps) and (own := self.program(step)) and (program := uncompiled.program(step)):
-                self.snapshots[step] = uncompiled.snapshots[step]
-                if own.compiled is not None:
-                    self.programs[self.steps[step - 1].program] = program
-        self.snapshots = {step: kept for step, kept in self.snapshots.items() if step <= len(uncompiled.steps)}
-        self.uncompiled = True
 
     def without_skipped_steps(self) -> "Trace":
         counts = [0, *accumulate(not step.skipped for step in self.steps)]

@@ -34,6 +34,8 @@ def run_seed(
     folder = Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=logs))
     try:
         trace = record(command, folder, options, cancel, starter)
+        if not trace.steps:
+            raise TwinrunError(f"{arm.command} never trained, so it has no score to compare. Try `twinrun diff`.")
         if is_run(arm.command):
             loss = "mse_loss" if RunFolder(Path(arm.command)).read_result().task == "regression" else "cross_entropy"
             score = ScriptScore(printed_score(trace, r"^val/loss (\S+)").series, "the validation loss", loss)

@@ -9,10 +9,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from twinrun.recording.disk_space import cannot_write, is_disk_full
 from twinrun.recording.options import Assignment
 from twinrun.recording.recorder.locations import is_library
 from twinrun.recording.recorder.session import Session
-from twinrun.recording.room import cannot_write, is_lack_of_room
 from twinrun.recording.sandbox.entry import enter_sandbox
 
 
@@ -32,7 +32,7 @@ def _end() -> None:
         error = getattr(sys, "last_value", None)  # Python keeps the exception that ended the script
         if error is None or "pytest" in sys.modules:  # pytest leaves a failed test's there
             session.end("finished")
-        elif is_lack_of_room(error):
+        elif is_disk_full(error):
             session.end("declined", cannot_write(session.folder, error))
         else:
             session.end("crashed", _describe(error))

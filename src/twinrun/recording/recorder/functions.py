@@ -29,7 +29,21 @@ _FACTS = {"size", "dim", "numel", "stride", "__len__", "__hash__", "data_ptr", "
 _FACTS |= {"retain_grad"}
 _IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__setitem__", "__set__"}
 _PRODUCTS = {"linear", "matmul", "rmatmul", "mm", "mv", "bmm", "addmm", "einsum", "embedding", "conv1d", "conv2d"}
-_KINKS = ("relu", "max", "min", "abs", "clamp", "clip", "hard", "l1_loss", "margin", "hinge", "where", "topk", "sort")
+_WITH_GRADIENT_JUMP = (
+    "relu",
+    "max",
+    "min",
+    "abs",
+    "clamp",
+    "clip",
+    "hard",
+    "l1_loss",
+    "margin",
+    "hinge",
+    "where",
+    "topk",
+    "sort",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +54,7 @@ class Function:
     in_place: bool = False
     has_mode: bool = False  # it acts differently in training
     is_product: bool = False
-    has_kink: bool = False  # its gradient jumps
+    has_gradient_jump: bool = False  # its gradient jumps
     detaches: bool = False
 
 
@@ -74,5 +88,5 @@ def describe(func: Any) -> Function:
         has_mode=has_dropout(short) or short in ("batch_norm", "instance_norm"),
         is_product=short in _PRODUCTS,
         detaches=short.rstrip("_") in ("detach", "data") and own != "__set__",
-        has_kink="softm" not in short and any(word in short for word in _KINKS),
+        has_gradient_jump="softm" not in short and any(word in short for word in _WITH_GRADIENT_JUMP),
     )

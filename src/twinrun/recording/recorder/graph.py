@@ -60,7 +60,7 @@ class Outline:
     broadcast: tuple[list[int], list[int], str] | None = None
     loss_location: str = ""
     compiled: str | None = None
-    has_kinks: bool = False
+    has_gradient_jumps: bool = False
 
 
 class Origin(NamedTuple):

@@ -3,10 +3,10 @@
 from pathlib import Path
 from types import TracebackType
 
+from twinrun.recording.disk_space import is_disk_full
 from twinrun.recording.recorder.locations import Locations
 from twinrun.recording.recorder.writer import Writer
 from twinrun.recording.records import Unseen
-from twinrun.recording.room import is_lack_of_room
 
 
 class Journal:
@@ -15,6 +15,7 @@ class Journal:
         self.locations = Locations(self.writer, home)
         self.write, self.here = self.writer.write, self.locations.here
         self.step = 0  # the updates made so far
+        self.at_work = 0  # above 0 while the recorder's own code runs, whose operations are none of the script's
         self._unseen: set[str] = set()
 
     def unseen(self, what: str, why: str) -> None:
@@ -30,12 +31,13 @@ class Guard:
         self._journal, self._what = journal, what
 
     def __enter__(self) -> None:
-        pass
+        self._journal.at_work += 1
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        self._journal.at_work -= 1
         if not isinstance(error, Exception):
             return False
-        if isinstance(error, OSError) and is_lack_of_room(error):
+        if isinstance(error, OSError) and is_disk_full(error):
             self._journal.writer.failure = error
         self._journal.unseen(self._what, f"{type(error).__name__}: {error}".splitlines()[0][:200])
         return True

@@ -15,6 +15,7 @@ from types import CodeType, FrameType
 
 from twinrun.recording.recorder.writer import Writer
 from twinrun.recording.records import THROUGH, SourceLine
+from twinrun.recording.sandbox.entry import mirror_top
 
 _TWINRUN = str(Path(__file__).parents[2]) + os.sep
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/")
@@ -40,9 +41,9 @@ def library_is_importing(frame: FrameType | None) -> bool:
 
 class Locations:
     def __init__(self, writer: Writer, home: Path) -> None:
-        self._writer, self._home = writer, home
+        self._writer, self._home, self._mirror_top = writer, home, mirror_top()
         self._owners: dict[str, _Owner] = {}
-        self._texts: dict[str, str] = {}
+        self.texts: dict[str, str] = {}
         self._names: dict[tuple[str, int], str] = {}
 
     def here(self) -> str:
@@ -52,30 +53,34 @@ class Locations:
             file = frame.f_code.co_filename
             owner = owners.get(file) or self._owner(file)
             if owner is _Owner.USER:
-                own = self._name(file, frame.f_lineno)
-                return own + THROUGH + self._name(library.f_code.co_filename, library.f_lineno) if library else own
+                own = self.name(file, frame.f_lineno)
+                return own + THROUGH + self.name(library.f_code.co_filename, library.f_lineno) if library else own
             if owner is _Owner.LIBRARY:
                 library = library or frame
             frame = frame.f_back
         return ""
+
+    def site(self) -> int:
+        """Return a number that tells the calls within the user's running line apart."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame and self._owner(frame.f_code.co_filename) is not _Owner.USER:
+            frame = frame.f_back
+        return frame.f_lasti if frame else 0
 
     def in_stack(self, stack: Iterable[tuple[str, int]]) -> str:
         """As `here`, for files and line numbers, innermost first. Without a line of the user's, it is the library's."""
         library = ""
         for file, line in stack:
             if (owner := self._owner(file)) is _Owner.USER:
-                return self._name(file, line) + (THROUGH + library if library else "")
+                return self.name(file, line) + (THROUGH + library if library else "")
             if owner is _Owner.LIBRARY:
-                library = library or self._name(file, line)
+                library = library or self.name(file, line)
         return library
-
-    def text_of(self, line: str) -> str:
-        return self._texts.get(line, "")
 
     def of(self, code: CodeType) -> str:
         """Return where a function is defined, if it is the user's."""
         is_users = self._owner(code.co_filename) is _Owner.USER
-        return self._name(code.co_filename, code.co_firstlineno) if is_users else ""
+        return self.name(code.co_filename, code.co_firstlineno) if is_users else ""
 
     def loops(self) -> list[str]:
         """Return the user's loops around the running line, innermost first."""
@@ -85,7 +90,7 @@ class Locations:
             file = frame.f_code.co_filename
             if self._owner(file) is _Owner.USER:
                 lines = _loops_around(file, frame.f_lineno, frame.f_code.co_firstlineno)
-                found += [self._name(file, line) for line in lines]
+                found += [self.name(file, line) for line in lines]
             frame = frame.f_back
         return found
 
@@ -101,14 +106,15 @@ class Locations:
                 self._owners[file] = _Owner.PLUMBING
         return self._owners[file]
 
-    def _name(self, file: str, line: int) -> str:
+    def name(self, file: str, line: int) -> str:
         name = self._names.get((file, line))
         if name is None:
             path = self._home / file
-            shown = path.relative_to(self._home) if path.is_relative_to(self._home) else path
+            real, home = (Path(str(own).removeprefix(self._mirror_top)) for own in (path, self._home))
+            shown = real.relative_to(home) if real.is_relative_to(home) else real
             name = self._names[file, line] = f"{_INSTALLED.sub('', str(shown))}:{line}"
-            self._texts[name] = linecache.getline(str(path), line).strip()[:200]
-            self._writer.write(SourceLine(name, self._texts[name]))
+            self.texts[name] = linecache.getline(str(path), line).strip()[:200]
+            self._writer.write(SourceLine(name, self.texts[name]))
         return name
 
 

@@ -59,6 +59,7 @@ class Optimizers:
             kind, notes = type(optimizer), self._notes.get(optimizer) or {"location": ""}
             config = OptimizerConfig(kind.__name__, kind.__module__.startswith("torch.optim"), groups, **notes)
             config.implementation = [key for key in _IMPLEMENTATIONS if any(g.get(key) for g in optimizer.param_groups)]
+            config.step_location = self._journal.here()
             self._latest.set(optimizer, latest := ((members, settings), self._journal.write(config)))
         return latest[1]
 

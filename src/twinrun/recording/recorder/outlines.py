@@ -47,7 +47,7 @@ def outline_of(nodes: Sequence[Node], after: int = -1) -> Outline:
         if node.layer and node.dtype and node.dtype.is_floating_point:
             outline.dtypes.add(str(node.dtype).removeprefix("torch."))
         outline.modes += [node.mode] if node.mode else []
-        outline.has_kinks |= describe(node.func).has_kink
+        outline.has_gradient_jumps |= describe(node.func).has_gradient_jump
         outline.broadcast = outline.broadcast or _broadcast(node)
     return outline
 
@@ -58,7 +58,7 @@ def _include(outline: Outline, model: Outline) -> None:
     outline.recomputations += [block for block in model.recomputations if block not in outline.recomputations]
     outline.weights |= model.weights
     outline.buffers |= model.buffers
-    outline.has_kinks |= model.has_kinks
+    outline.has_gradient_jumps |= model.has_gradient_jumps
     outline.broadcast = outline.broadcast or model.broadcast
     outline.loss_location = model.loss_location or outline.loss_location
     outline.compiled = model.compiled if outline.compiled is None else outline.compiled

@@ -118,7 +118,7 @@ def program_of(passes: list[Pass]) -> Program:
         loops=last.loops,
         recomputations=outlines[-1].recomputations,
         compiled=outlines[-1].compiled,
-        has_kinks=any(outline.has_kinks for outline in outlines),
+        has_gradient_jumps=any(outline.has_gradient_jumps for outline in outlines),
     )
 
 

@@ -50,7 +50,7 @@ class Profile:
         lines = []
         for location, spent in sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_LINES]:
             own, _, library = location.partition(THROUGH)
-            what = f"{library}: {locations.text_of(library)}" if library else locations.text_of(own)
+            what = f"{library}: {locations.texts[library]}" if library else locations.texts.get(own, "")
             lines += [{"where": own, "what": what, "seconds": spent}] if own else []
         found = {"seconds": sum(seconds.values()), "stopped": ending.status == "stopped", "lines": lines}
         (self._journal.writer.folder.parent / PROFILE).write_text(json.dumps(found))

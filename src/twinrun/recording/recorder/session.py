@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
+from twinrun.recording.disk_space import cannot_write, is_disk_full
 from twinrun.recording.options import Assignment
 from twinrun.recording.processes import Process, steps_so_far
 from twinrun.recording.recorder.environment import Environment
@@ -19,7 +20,6 @@ from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.records import Ending
-from twinrun.recording.room import cannot_write, is_lack_of_room
 
 Status = Literal["finished", "stopped", "crashed", "declined"]
 _FLUSH_SECONDS = 0.5
@@ -75,9 +75,12 @@ class Session:
         if self.journal.writer.failure:
             self._halt("declined", "")
         if self.options.max_steps and self._steps_before + step >= self.options.max_steps:
-            self._halt("stopped", f"--max-steps {self.options.max_steps}")
+            self.stop(f"--max-steps {self.options.max_steps}")
         if self.assignment.deadline and now > self.assignment.deadline:
-            self._halt("stopped", f"--timeout {self.options.timeout:g}")
+            self.stop(f"--timeout {self.options.timeout:g}")
+
+    def stop(self, reason: str) -> None:
+        self._halt("stopped", reason)
 
     def decline(self, reason: str) -> None:
         self._halt("declined", reason)
@@ -91,7 +94,10 @@ class Session:
             with Guard(self.journal, "what followed the last update"):
                 self._attachment.finish(ending)
         self.patches.undo_all()
-        if self._process.steps or status != "finished":
+        if ending.has_tape and not self._process.steps:
+            self._process.computed, self._process.began = True, time.time()
+            self._process.rank, self._process.ranks = _rank()
+        if self._process.steps or self._process.computed or status != "finished":
             ending.steps, ending.printed = self.journal.step, self._printed
             ending.environment |= self._environment.describe()
             self.journal.write(ending)
@@ -123,7 +129,7 @@ class Session:
         if self.options.profiler:
             from twinrun.recording.recorder.profiling import Profile
 
-            self._attachment = Profile(self.journal, self.patches, self.options, lambda: self._halt("stopped", ""))
+            self._attachment = Profile(self.journal, self.patches, self.options, lambda: self.stop(""))
         else:
             from twinrun.recording.recorder.probes.attach import Probes
 
@@ -148,7 +154,7 @@ class Session:
             try:
                 stream.flush()
             except Exception as error:  # the script may have replaced or closed it
-                if isinstance(error, OSError) and is_lack_of_room(error):
+                if isinstance(error, OSError) and is_disk_full(error):
                     self.journal.writer.failure = error
 
     @staticmethod

@@ -10,14 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import as_array, has_values, is_dense, measure, pieces
+from twinrun.recording.recorder.fingerprints import as_array, is_dense
 from twinrun.recording.recorder.functions import describe
 from twinrun.recording.recorder.graph import Node, ancestry
 from twinrun.recording.recorder.outlines import reach
 from twinrun.recording.recorder.passes import Pass
 from twinrun.recording.recorder.tags import Tags
-from twinrun.recording.recorder.writer import Writer, fields_of
-from twinrun.recording.records import Snapshot, Value
+from twinrun.recording.recorder.writer import Writer
+from twinrun.recording.records import Snapshot, Value, fields_of
 
 FIRST_STEPS = 3  # kept in full
 _FIRST_LOOKS = 32
@@ -99,7 +99,6 @@ class PendingSnapshot:
                 values[places[node]].primary |= node in (one.main, one.target)
             elif node.kind == "op" and node.kwargs is not None:
                 values.append(_operation(node, places))
-                values[-1].given = _given(node, one)
             elif tensor is not None and (number := numbers.get(tensor)) is not None and node.kind == "weight":
                 values.append(Value("weight", list(node.shape), weight=number, with_grad=tensor.requires_grad))
             elif tensor is not None and is_dense(tensor) and tensor.nbytes < self._room:
@@ -120,19 +119,13 @@ def _operation(node: Node, places: dict[Node, int]) -> Value:
     value = Value("op", list(node.shape), node.location, describe(node.func).name, _encode(node.args, places))
     value.kwargs = {key: _encode(item, places) for key, item in node.kwargs.items()}
     value.with_grad, value.layer = node.with_grad, node.layer
+    value.dtype = str(node.dtype or "").removeprefix("torch.")
     if node.module:
         value.in_model, value.module, value.training = True, node.module.name, node.module.training
     if node.squares is not None:
         value.finite = math.isfinite(node.squares)
         value.squares = node.squares if value.finite else None
     return value
-
-
-def _given(node: Node, one: Pass) -> tuple[list[int], int] | None:
-    batch = [part.tensor for part in (one.main, one.target) if part]
-    tensors = [p.tensor for p in node.parents if p.kind == "data" and not p.fresh and p.tensor is not None]
-    tensors = [t for t in tensors if has_values(t) and not t.is_nested and not any(t is part for part in batch)]
-    return (list(tensors[0].shape), measure(pieces(tensors)).fingerprint) if tensors else None
 
 
 def _encode(value: Any, places: dict[Node, int]) -> Any:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from twinrun.recording.recorder.census import Census
 from twinrun.recording.recorder.fingerprints import Sums, digest, is_small, joined, measure, measure_rows, norm, pieces
 from twinrun.recording.recorder.journal import Journal
+from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.weights import STEPS_KEPT, Weights
 from twinrun.recording.records import MODULUS, Edit, Ending, Moments, Step
 
@@ -32,8 +32,8 @@ class Update:
 
 
 class State:
-    def __init__(self, journal: Journal, census: Census, weights: Weights) -> None:
-        self._journal, self._census, self._weights = journal, census, weights
+    def __init__(self, journal: Journal, registry: ModuleRegistry, weights: Weights) -> None:
+        self._journal, self._registry, self._weights = journal, registry, weights
         self.trained: dict[int, Tensor] = {}  # by number
         self.identities: set[int] = set()
         self.writes: dict[int, str] = {}
@@ -135,7 +135,7 @@ class State:
     def _look_for_edit(self, now: Sums, writes: Mapping[int, str]) -> None:
         last, self._last = self._last, now
         if last and last.fingerprint != now.fingerprint:
-            written, names = [key for key in writes if key in self.identities], self._census.tensor_names()
+            written, names = [key for key in writes if key in self.identities], self._registry.tensor_names()
             self._edit = Edit(
                 (now.digest - last.digest) % MODULUS,
                 now.squares - last.squares,

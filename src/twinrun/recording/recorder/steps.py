@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from twinrun.recording.options import Options
-from twinrun.recording.recorder.census import Census
 from twinrun.recording.recorder.checkpoints import Checkpoints
 from twinrun.recording.recorder.clock import Clock
 from twinrun.recording.recorder.evaluations import Evaluations
@@ -19,14 +18,16 @@ from twinrun.recording.recorder.fingerprints import digest, measure, norm, piece
 from twinrun.recording.recorder.generators import Generators, is_order
 from twinrun.recording.recorder.graph import Graph
 from twinrun.recording.recorder.journal import Guard, Journal
-from twinrun.recording.recorder.kept import Untrained
 from twinrun.recording.recorder.manual import ManualUpdate
 from twinrun.recording.recorder.optimizers import Optimizers, has_no_state
 from twinrun.recording.recorder.passes import MOST_CACHED, Batch, Pass, program_of
+from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.rows import RowLog, Rows
 from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.recorder.snapshots import PendingSnapshot, Schedule
 from twinrun.recording.recorder.state import State, Update, length
+from twinrun.recording.recorder.tape_recorder import TapeRecorder
+from twinrun.recording.recorder.untrained import Untrained
 from twinrun.recording.recorder.weights import Weights
 from twinrun.recording.records import WEIGHTS, Draw, Ending, OptimizerConfig, Step
 
@@ -41,28 +42,33 @@ class PendingStep:
     batches: list[Rows] = field(default_factory=list)
     buffers: dict[int, Tensor] = field(default_factory=dict)
     stale: set[int] = field(default_factory=set)
-    preparation: dict[tuple[str, str], None] = field(default_factory=dict)
     scale: float = 1.0  # by which a GradScaler has multiplied the gradients
     untouched: float | Tensor | None = None  # the gradients' size, when the script first touched them
     gradient_written: bool = False
     altered_at: str | None = None  # the line that changed the gradients between two passes
     manual: ManualUpdate | None = None  # if no optimizer is known to be in charge
-    measured_kept: bool = False
+    measured_untrained: bool = False
     update: Update | None = None  # these two are set just before the update
     snapshot: PendingSnapshot | None = None
 
 
 class Steps:
     def __init__(
-        self, journal: Journal, options: Options, seeds: Seeds, census: Census, on_step: Callable[[], None]
+        self,
+        journal: Journal,
+        options: Options,
+        seeds: Seeds,
+        registry: ModuleRegistry,
+        tape: TapeRecorder,
+        on_step: Callable[[], None],
     ) -> None:
-        self.journal, self.census, self._on_step = journal, census, on_step
+        self.journal, self.registry, self.tape, self._on_step = journal, registry, tape, on_step
         self.graph, self.clock, self.generators = Graph(journal), Clock(), Generators(seeds)
-        self.weights, self.optimizers = Weights(journal, census), Optimizers(journal)
-        self.state, self.evaluations = State(journal, census, self.weights), Evaluations(journal)
+        self.weights, self.optimizers = Weights(journal, registry), Optimizers(journal)
+        self.state, self.evaluations = State(journal, registry, self.weights), Evaluations(journal)
         self.schedule, self.untrained, self._rows = (
             Schedule(options.snapshots),
-            Untrained(census),
+            Untrained(registry),
             RowLog(journal.writer),
         )
         self._checkpoints = Checkpoints(journal, options.checkpoint_every, options.guide)
@@ -78,7 +84,7 @@ class Steps:
         self._hidden: Update | None = None
         self._guard_weights, self._guard_rows = Guard(journal, WEIGHTS), Guard(journal, "some batches")
         self._guard_details = Guard(journal, "the details of some steps")
-        self._guard_kept = Guard(journal, "the tensors that are not trained")
+        self._guard_untrained = Guard(journal, "the tensors that are not trained")
 
     # Backward passes.
 
@@ -125,7 +131,8 @@ class Steps:
             return
         gradients = {n: t.grad if returned is None else returned.get(id(t)) for n, t in pending.tensors.items()}
         pending.manual = ManualUpdate(pending.tensors, {n: g for n, g in gradients.items() if g is not None})
-        self._measure_kept(pending.manual.tensors)
+        self.tape.mark("gradient", gradients.values(), anew=True)
+        self._measure_untrained(pending.manual.tensors)
         if not optimized:  # else the copies can wait for a write, which will hardly come
             pending.manual.remember()
 
@@ -159,6 +166,8 @@ class Steps:
         record.order, record.noise = order or record.order or sampling, noise or record.noise
         if rows := one.rows():
             self._rows.add(self.pending.batches, *rows)
+            self.tape.mark("inputs", [main.tensor if main else None])
+            self.tape.mark("targets", [one.target.tensor if one.target else None])
 
     # Updates by an optimizer.
 
@@ -166,7 +175,9 @@ class Steps:
         """The gradients are final, and the optimizer is about to use them."""
         with self._guard_weights:
             members = self._describe_update(optimizer, lambda tensor: tensor.grad is not None)
-            self._begin_update(members, {number: tensor.grad for number, tensor in members.items()}, {})
+            gradients = {number: tensor.grad for number, tensor in members.items()}
+            self.tape.mark("gradient", gradients.values(), anew=True)
+            self._begin_update(members, gradients, {})
 
     def after_update(self, optimizer: Optimizer) -> None:
         record = self.pending.record
@@ -188,7 +199,7 @@ class Steps:
 
     def after_hidden_update(self, optimizer: Optimizer, arguments: list[Tensor], results: list[Tensor]) -> None:
         pending = self.pending
-        self._measure_kept(self._describe_update(optimizer, lambda tensor: tensor.requires_grad))
+        self._measure_untrained(self._describe_update(optimizer, lambda tensor: tensor.requires_grad))
         pending.update, pending.record.program = self._hidden, self._program()
         if not pending.passes:
             self.journal.unseen("the model and the gradients", "the whole training step is compiled")
@@ -277,7 +288,7 @@ class Steps:
         pending, record = self.pending, self.pending.record
         pending.update = self.state.before_update(members, gradients, old_values)
         pending.update.untouched = pending.untouched
-        self._measure_kept(members)
+        self._measure_untrained(members)
         with self._guard_details:
             self.evaluations.before_change()
             record.repeat = None if pending.passes else self.journal.here()  # it stays if the gradients are the same
@@ -286,7 +297,6 @@ class Steps:
             if (room := self.schedule.room_for(record.program, size)) is not None:
                 snapshot = PendingSnapshot(self.journal.step + 1, pending.passes, self.weights.numbers, room)
                 snapshot.record.hooked = self.hook_location or pending.altered_at
-                snapshot.record.preparation = list(pending.preparation)
                 snapshot.add_weights({**pending.tensors, **old_values}, gradients)
                 pending.snapshot = snapshot
 
@@ -299,12 +309,12 @@ class Steps:
             self.schedule.met_new_program()
         return self._programs.get(key, -1)
 
-    def _measure_kept(self, members: Mapping[int, Tensor]) -> None:
-        if not self.pending.measured_kept:
-            self.pending.measured_kept = True
-            with self._guard_kept:
+    def _measure_untrained(self, members: Mapping[int, Tensor]) -> None:
+        if not self.pending.measured_untrained:
+            self.pending.measured_untrained = True
+            with self._guard_untrained:
                 trained = self.state.identities.union(map(id, members.values()))
-                self.pending.record.kept = self.untrained.measure(trained, self.state.writes)
+                self.pending.record.untrained = self.untrained.measure(trained, self.state.writes)
 
     def _end_step(self, optimizer: Optimizer | None) -> None:
         started, pending, record, journal = perf_counter(), self.pending, self.pending.record, self.journal
@@ -323,6 +333,7 @@ class Steps:
             record.streams = self.generators.moved_streams()
             if pending.snapshot:
                 self.schedule.spend(pending.snapshot.save(journal.writer, pending.tensors))
+        self.tape.mark("updated", pending.tensors.values())
         journal.step += 1
         with self._guard_details:
             self._checkpoints.save(self.state.trained, optimizer)
@@ -330,6 +341,7 @@ class Steps:
                 self.state.take_as_given()
         self.graph.end_step()
         self.weights.end_step()
+        self.tape.end_step()
         self.schedule.advance(journal.step + 1)
         if len(self._unwritten) >= _MOST_UNWRITTEN or started - self._written_at > _MOST_SECONDS_UNWRITTEN:
             self._write()
@@ -363,4 +375,4 @@ class Steps:
         ending.train_mode_evaluations, ending.seconds = self.evaluations.take_train_mode_evaluations(), self.clock.total
         self._measure_buffers(ending)
         self.state.finish(ending)
-        ending.kept = self.untrained.measure(self.state.identities, self.state.writes, at_end=True)
+        ending.untrained = self.untrained.measure(self.state.identities, self.state.writes, at_end=True)

@@ -1,13 +1,17 @@
 """Every private torch API that the recorder uses. tests/recording/test_torch_compat.py fails when torch changes one."""
 
+import traceback
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # Where to patch, as (owner, name). The public functions are bound by `from` imports, or told by their identity.
 NEXT_BATCH = torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"
@@ -18,6 +22,7 @@ DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as t
 
 outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func wraps no result
 transforms_are_active = torch._C._are_functorch_transforms_active
+without_function_modes = torch._C.DisableTorchFunction
 push_mode = torch._C._push_on_torch_function_stack
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
@@ -85,3 +90,55 @@ def name_in_parent(name: str) -> str:
 
 def batches_yielded(iterator: Any) -> int:
     return int(iterator._num_yielded)
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """By default a mode imports Dynamo to hide from it, which takes seconds."""
+        return False
+
+    def leave(self) -> None:
+        """While a mode handles an operation, torch has taken it off the stack already."""
+        depth = torch._C._len_torch_dispatch_stack()
+        if depth and torch._C._get_dispatch_stack_at(depth - 1) is self:
+            self.__exit__(None, None, None)
+
+
+class Schema(NamedTuple):
+    name: str
+    defaults: dict[str, Any]  # of all arguments, in their order
+    written: list[str]  # the arguments that it changes in place
+    is_random: bool
+
+
+@cache
+def schema_of(operation: Any) -> Schema:
+    """Describe an ATen operation."""
+    schema = operation._schema
+    return Schema(
+        schema.name.partition("::")[2],
+        {argument.name: argument.default_value for argument in schema.arguments},
+        [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write],
+        torch.Tag.nondeterministic_seeded in operation.tags,
+    )
+
+
+def latest_backward_node() -> int:
+    """Autograd numbers its nodes. It makes an operation's node just before a dispatch mode sees the operation."""
+    return torch._C._autograd._get_sequence_nr() - 1
+
+
+def running_backward_node() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else number_of(node)
+
+
+def number_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def running_modules(frame: FrameType) -> list[nn.Module]:
+    """Return the modules whose calls lead to a frame, innermost first."""
+    code = nn.Module._call_impl.__code__
+    return [outer.f_locals["self"] for outer, _ in traceback.walk_stack(frame) if outer.f_code is code]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from twinrun.recording.recorder.census import Census
 from twinrun.recording.recorder.fingerprints import digest, measure, pieces
 from twinrun.recording.recorder.graph import shape_of
 from twinrun.recording.recorder.journal import Journal
+from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.records import Weight
 
@@ -24,8 +24,8 @@ class _Use:
 
 
 class Weights:
-    def __init__(self, journal: Journal, census: Census) -> None:
-        self._journal, self._census = journal, census
+    def __init__(self, journal: Journal, registry: ModuleRegistry) -> None:
+        self._journal, self._registry = journal, registry
         self.locations: Tags[str] = Tags()  # where a parameter was made
         self.numbers: Tags[int] = Tags()
         self.updated: set[int] = set()
@@ -58,7 +58,7 @@ class Weights:
         """A new tensor with the values of a weight that is no longer used is that weight, reloaded."""
         in_use = {self.numbers.get(tensor) for tensor in tensors}
         if new := [tensor for tensor in tensors if self.numbers.get(tensor) is None]:
-            names, shapes = self._census.tensor_names(), set(map(shape_of, new))
+            names, shapes = self._registry.tensor_names(), set(map(shape_of, new))
             unused = {
                 number: (shape_of(old), digest([old]))
                 for number, old in self.recent(before=step).items()

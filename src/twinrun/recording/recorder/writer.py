@@ -1,12 +1,12 @@
 """Write one process's records as it runs, so that the recorder's memory stays flat."""
 
-import dataclasses
 import json
 import zlib
 from collections import Counter
-from functools import cache
 from pathlib import Path
 from typing import Any
+
+from twinrun.recording.records import fields_of
 
 ROW_BYTES = 12  # three float32: two sketches of a row's input, and one of its target
 _MOST_WAITING = 4096
@@ -61,17 +61,3 @@ class Writer:
         lines = [f'{{"{type(record).__name__}":{self._encode(fields_of(record))}}}\n' for record in records]
         self.append("rows.f32", sketches)
         self.append("events.jsonl", "".join(lines).encode())
-
-
-def fields_of(record: Any) -> dict[str, Any]:
-    defaults = _defaults(record.__class__)
-    return {name: value for name, value in vars(record).items() if name not in defaults or value != defaults[name]}
-
-
-@cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    return {
-        field.name: field.default_factory() if callable(field.default_factory) else field.default
-        for field in dataclasses.fields(kind)
-        if field.default is not dataclasses.MISSING or callable(field.default_factory)
-    }

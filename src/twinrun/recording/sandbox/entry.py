@@ -28,6 +28,11 @@ def enter_sandbox() -> None:
         os._exit(1)
 
 
+def mirror_top() -> str:
+    """Return what paths begin with in the sandbox, before the user's own path. Outside it, that is nothing."""
+    return Settings.inherited().top if VARIABLE in os.environ else ""
+
+
 def has_imported_project() -> bool:
     """Whether a package has been loaded from the checkout already, as by the server of a warm start."""
     if VARIABLE not in os.environ:

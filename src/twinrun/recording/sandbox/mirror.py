@@ -54,6 +54,16 @@ def link_to_mirror(link: str | os.PathLike[str], target: str, top: str | os.Path
     os.symlink(os.fspath(top) + target if paths.isabs(target) else target, link)
 
 
+def link_entries(folder: str | os.PathLike[str], real: str, top: str | os.PathLike[str]) -> None:
+    """Make a folder that holds a stand-in for each entry of a real one."""
+    os.mkdir(folder)
+    for entry in os.scandir(real) if os.access(real, os.R_OK) else ():
+        if entry.is_symlink():
+            link_to_mirror(paths.join(folder, entry.name), os.readlink(entry), top)
+        else:
+            link_stand_in(paths.join(folder, entry.name), entry)
+
+
 def is_stand_in(path: str) -> bool:
     return _target(path).startswith(_MARK + "/")
 
@@ -170,12 +180,7 @@ class Mirror:
             return  # a device, a pipe or a socket
         draft = f"{self.top}.draft-{os.getpid()}-{time.time_ns()}"
         if paths.isdir(real):
-            os.mkdir(draft)
-            for entry in os.scandir(real) if os.access(real, os.R_OK) else ():
-                if entry.is_symlink():
-                    link_to_mirror(paths.join(draft, entry.name), os.readlink(entry), self.top)
-                else:
-                    link_stand_in(paths.join(draft, entry.name), entry)
+            link_entries(draft, real, self.top)
         elif access is Access.MODIFY and paths.isfile(real):
             shutil.copy2(real, draft)
         elif paths.isfile(real):

@@ -4,20 +4,22 @@ import sys
 from dataclasses import replace
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from twinrun.recording.options import Options
-from twinrun.recording.recorder.census import Census
 from twinrun.recording.recorder.environment import torch_flags
 from twinrun.recording.recorder.generators import CPU
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.patches import Patches, Undo
 from twinrun.recording.recorder.probes import autograd, compiler, loader, module, optimizer, scaler
-from twinrun.recording.recorder.probes.gate import Gate
 from twinrun.recording.recorder.probes.operations import Operations
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
+from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import untagged
+from twinrun.recording.recorder.tape_recorder import TapeRecorder
 from twinrun.recording.recorder.torch_compat import push_mode, remove_mode
 from twinrun.recording.records import Ending
 
@@ -38,6 +40,8 @@ class Host(Protocol):
 
     def step_done(self) -> None: ...
 
+    def stop(self, reason: str) -> None: ...
+
     def decline(self, reason: str) -> None: ...
 
 
@@ -45,18 +49,28 @@ class Probes:
     def __init__(self, host: Host, steps_before: int, late: bool) -> None:
         """`steps_before` were made by earlier processes. `late`: the script has been using torch already."""
         options = replace(host.options, snapshots=[step - steps_before for step in host.options.snapshots])
-        self._host, self._gate, self._flags = host, Gate(), dict[str, str]()
-        self._steps = steps = Steps(host.journal, options, host.seeds, Census(late), self._step_done)
-        gate, patches = self._gate, host.patches
-        models = module.watch(steps, gate, patches, sees_compiled=options.eager)
-        compiler.watch(steps, gate, patches, models, options.eager)
-        optimizer.watch(steps, gate, patches, host.decline)
-        autograd.watch(steps, gate, patches)
-        scaler.watch(steps, gate, patches)
-        loader.watch(steps, gate, patches)
+        self._host, self._switch, self._flags = host, ProbeSwitch(), dict[str, str]()
+        given = np.load(options.transplants) if options.transplants else {}
+        self._tape = TapeRecorder(
+            host.journal,
+            options.tape and options.tape - steps_before,
+            {int(serial): values for serial, values in given.items()},
+            self._stop_after_last_serial,
+        )
+        self._steps = steps = Steps(
+            host.journal, options, host.seeds, ModuleRegistry(late), self._tape, self._step_done
+        )
+        switch, patches = self._switch, host.patches
+        models = module.watch(steps, switch, patches, sees_compiled=options.eager)
+        compiler.watch(steps, switch, patches, models, options.eager)
+        optimizer.watch(steps, switch, patches, host.decline)
+        autograd.watch(steps, switch, patches)
+        scaler.watch(steps, switch, patches)
+        loader.watch(steps, switch, patches)
         for name, package, owner, function in _SHARDING:
             self._decline(name, package, owner, function)
-        patches.add(self._open_gate, hidden_from_compiler=False)
+        patches.add(self._open_switch, hidden_from_compiler=False)
+        self._tape.start(patches)
 
         @patches.around(torch.utils, "swap_tensors")
         def swap_tensors(swap: Any, first: torch.Tensor, second: torch.Tensor) -> None:
@@ -64,25 +78,30 @@ class Probes:
                 swap(first, second)
 
     def is_in_script(self) -> bool:
-        return self._gate.open and not self._gate.fetching
+        return self._switch.on and not self._switch.fetching
 
     def finish(self, ending: Ending) -> None:
-        self._gate.suspend()
+        self._switch.suspend()
         self._steps.finish(ending)
-        ending.environment |= self._flags
+        ending.has_tape = self._tape.finish()
+        ending.environment |= self._flags or torch_flags(CPU)
+
+    def _stop_after_last_serial(self, serial: int) -> None:
+        if (last := self._host.options.last_serial) and serial >= last:
+            self._host.stop("the end of the tape")
 
     def _step_done(self) -> None:
         if not self._flags:
             self._flags = torch_flags(next((tensor.device for tensor in self._steps.state.trained.values()), CPU))
         self._host.step_done()
 
-    def _open_gate(self) -> Undo:
-        gate, mode = self._gate, Operations(self._steps, self._gate)
-        gate.mode, gate.open = mode, True
+    def _open_switch(self) -> Undo:
+        switch, mode = self._switch, Operations(self._steps, self._switch)
+        switch.mode, switch.on = mode, True
         push_mode(mode)
 
         def close() -> None:
-            gate.mode, gate.open = None, False
+            switch.mode, switch.on = None, False
             remove_mode(mode)
 
         return close

@@ -13,7 +13,7 @@ from twinrun.recording.recorder.graph import Node, tensors_in
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.passes import Pass
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.torch_compat import CHECKPOINT_GENERATOR, REENTRANT_CHECKPOINT, transforms_are_active
 from twinrun.recording.records import Recomputation
@@ -22,11 +22,11 @@ from twinrun.recording.records import Recomputation
 class Backward:
     """Makes a call of `backward` or `autograd.grad`, which the function mode has caught."""
 
-    def __init__(self, steps: Steps, gate: Gate) -> None:
-        self._steps, self._gate, self._guard = steps, gate, Guard(steps.journal, "some backward passes")
+    def __init__(self, steps: Steps, switch: ProbeSwitch) -> None:
+        self._steps, self._switch, self._guard = steps, switch, Guard(steps.journal, "some backward passes")
 
     def __call__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        entered, suspension, added = perf_counter(), self._gate.suspend(), False
+        entered, suspension, added = perf_counter(), self._switch.suspend(), False
         wanted = None if func.__name__ == "backward" else tensors_in(args[1])
         try:
             with self._guard:
@@ -42,7 +42,7 @@ class Backward:
                     self._mark_as_state(tensors_in(args[0]), tensors_in(result))
             return result
         finally:
-            self._gate.resume(suspension)
+            self._switch.resume(suspension)
 
     def _mark_as_state(self, losses: list[Tensor], gradients: list[Tensor]) -> None:
         """Meta-learning and attacks feed gradients into the next pass. They come from the weights, and are no rows."""
@@ -59,24 +59,26 @@ class Backward:
         if not one.weights or (wanted is not None and {*map(id, wanted)}.isdisjoint(map(id, one.weights))):
             return False  # a gradient for the inputs alone
         steps.add_pass(one, stores=wanted is None)
+        steps.tape.mark("loss", losses)
+        steps.tape.note_data(node.tensor for node in one.nodes if node.kind == "data" and node.needs_grad)
         one.loss = sum(map(_total, losses)) / steps.pending.scale
         return True
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     guard = Guard(steps.journal, "the clipping of some gradients")
 
     def clip(function: Any, *args: Any, **kwargs: Any) -> Any:
         """The function mode would see this as well, but in dozens of calls."""
-        if not gate.open:
+        if not switch.on:
             return function(*args, **kwargs)
-        suspension = gate.suspend()
+        suspension = switch.suspend()
         try:
             with guard:
                 steps.gradient_touched(writes=True)
             return function(*args, **kwargs)
         finally:
-            gate.resume(suspension)
+            switch.resume(suspension)
 
     for name in ("clip_grad_norm_", "clip_grad_value_"):
         patches.around(torch.nn.utils, name)(clip)
@@ -84,7 +86,7 @@ def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
     @contextmanager
     def recomputed(reentrant: bool, preserves_generator: bool, inputs: Any) -> Iterator[None]:
         outer = steps.graph.recomputation
-        if gate.open:
+        if switch.on:
             cut_off = reentrant and not any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
             block = Recomputation(steps.journal.here(), reentrant, bool(preserves_generator), cut_off=cut_off)
             steps.graph.recomputation = block

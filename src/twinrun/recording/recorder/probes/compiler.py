@@ -13,12 +13,12 @@ from twinrun.recording.recorder.fingerprints import digest
 from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate
 from twinrun.recording.recorder.probes.module import Models
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches, models: Models, eager: bool) -> None:
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches, models: Models, eager: bool) -> None:
     guard = Guard(steps.journal, "the updates within compiled code")
 
     @patches.around(torch, "compile")
@@ -26,7 +26,7 @@ def watch(steps: Steps, gate: Gate, patches: Patches, models: Models, eager: boo
         if model is None:  # a decorator with options
             return functools.partial(torch.compile, **options)
         location = steps.journal.here()
-        with gate.shut(), patches.lifted():
+        with switch.shut(), patches.lifted():
             compiled = compile_it(model, **options)
             if eager:
                 torch.compiler.set_stance("force_eager")
@@ -46,12 +46,12 @@ def watch(steps: Steps, gate: Gate, patches: Patches, models: Models, eager: boo
                 return compiled(*args, **kwargs)
             # The function may be a whole training step. The optimizer's hooks are lifted too, so only weights can tell.
             digests: list[tuple[Optimizer, int]] = []
-            if gate.open and (has_updated or not steps.optimizers.in_use):
-                with gate.shut(), guard:
+            if switch.on and (has_updated or not steps.optimizers.in_use):
+                with switch.shut(), guard:
                     digests = [(optimizer, _digest(optimizer)) for optimizer in steps.optimizers]
                     steps.before_hidden_updates()
             result = models.call_compiled(lambda: compiled(*args, **kwargs), (args, kwargs), None, location)
-            with gate.shut(), guard:
+            with switch.shut(), guard:
                 for optimizer in [optimizer for optimizer, before in digests if _digest(optimizer) != before]:
                     has_updated = True
                     steps.after_hidden_update(optimizer, tensors_in((args, kwargs)), tensors_in(result))

@@ -10,7 +10,7 @@ from torch.utils import data
 from twinrun.recording.recorder.generators import generators_in, state_of, torch_state
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.torch_compat import NEXT_BATCH, batches_yielded
@@ -26,8 +26,8 @@ class _Epoch:
 
 
 class _Loaders:
-    def __init__(self, steps: Steps, gate: Gate) -> None:
-        self._steps, self._gate, self._guard = steps, gate, Guard(steps.journal, "a DataLoader")
+    def __init__(self, steps: Steps, switch: ProbeSwitch) -> None:
+        self._steps, self._switch, self._guard = steps, switch, Guard(steps.journal, "a DataLoader")
         self._locations: Tags[str] = Tags()
         self._epochs: Tags[_Epoch] = Tags()
         self._numbers: dict[str, int] = {}  # a script may make its loader anew for each epoch
@@ -37,51 +37,51 @@ class _Loaders:
         self._locations.set(loader, self._steps.journal.here())
 
     def begin_epoch(self, begin: Any, loader: Any) -> Any:
-        if not self._gate.open or self._gate.fetching:
+        if not self._switch.on or self._switch.fetching:
             return begin(loader)
-        started, suspension, epoch = perf_counter(), self._gate.suspend(), None
+        started, suspension, epoch = perf_counter(), self._switch.suspend(), None
         try:
             with self._guard:
                 epoch = self._describe(loader)
             iterator = begin(loader)
         finally:
-            self._gate.resume(suspension)
+            self._switch.resume(suspension)
         if epoch:
             self._epochs.set(iterator, epoch)
         self._steps.clock.data += perf_counter() - started
         return iterator
 
     def next_batch(self, fetch: Any, iterator: Any) -> Any:
-        steps, gate, epoch = self._steps, self._gate, self._epochs.get(iterator)
-        if not gate.open or not epoch:
+        steps, switch, epoch = self._steps, self._switch, self._epochs.get(iterator)
+        if not switch.on or not epoch:
             return fetch(iterator)
-        suspension = gate.suspend()
+        suspension = switch.suspend()
         try:
             # Whether fetching draws is checked at an epoch's second batch: at the first, the sampler does.
             may_draw = batches_yielded(iterator) == 1 or (epoch.noise and epoch.noise.shared)
             state, started = torch_state() if may_draw else None, perf_counter()
             if steps.schedule.closely and batches_yielded(iterator) < 3:
                 batch = self._watched(fetch, iterator, suspension)
-                epoch.order, gate.shuffle = epoch.order or gate.shuffle, None
+                epoch.order, switch.shuffle = epoch.order or switch.shuffle, None
             else:
                 batch = fetch(iterator)
             steps.clock.data += perf_counter() - started
             if state is not None and state != torch_state():
                 epoch.noise = Draw("the dataset", True, state, epoch.location)
         finally:
-            gate.resume(suspension)
+            switch.resume(suspension)
         steps.batch_source = epoch.loader, epoch.order, epoch.noise
         return batch
 
     def _watched(self, fetch: Any, iterator: Any, suspension: Any) -> Any:
-        """Let the function mode list what the dataset does to its rows."""
-        self._gate.resume(suspension)
-        self._gate.fetching = True
+        """Let the function mode see whether a sampler of the user's own shuffles."""
+        self._switch.resume(suspension)
+        self._switch.fetching = True
         try:
             return fetch(iterator)
         finally:
-            self._gate.fetching = False
-            self._gate.suspend()
+            self._switch.fetching = False
+            self._switch.suspend()
 
     def _describe(self, loader: Any) -> _Epoch:
         journal, rows = self._steps.journal, None
@@ -111,8 +111,8 @@ class _Loaders:
         return self._steps.journal.locations.of(method.__code__) if hasattr(method, "__code__") else ""  # type: ignore[union-attr]
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
-    loaders = _Loaders(steps, gate)
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
+    loaders = _Loaders(steps, switch)
     patches.around(data.DataLoader, "__init__")(loaders.make)
     patches.around(data.DataLoader, "__iter__")(loaders.begin_epoch)
     patches.around(*NEXT_BATCH)(loaders.next_batch)

@@ -20,7 +20,7 @@ from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.outlines import outline_of, reach
 from twinrun.recording.recorder.passes import autograd_leaves
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.torch_compat import children_of, is_being_traced, is_compiled, parameters_of
@@ -52,8 +52,8 @@ class Call:
 
 
 class Models:
-    def __init__(self, steps: Steps, gate: Gate, patches: Patches, sees_compiled: bool) -> None:
-        self._steps, self._graph, self._gate, self._patches = steps, steps.graph, gate, patches
+    def __init__(self, steps: Steps, switch: ProbeSwitch, patches: Patches, sees_compiled: bool) -> None:
+        self._steps, self._graph, self._switch, self._patches = steps, steps.graph, switch, patches
         self._sees_compiled, self._guard = sees_compiled, Guard(steps.journal, "some forward passes")
         self._interiors: Tags[dict[object, Interior]] = Tags()
         self._original: Callable[..., Any] = nn.Module.__call__
@@ -62,14 +62,14 @@ class Models:
 
     def stand_in(self) -> Callable[..., Any]:
         """Return what replaces Module.__call__. Global hooks would put every module on torch's slow path."""
-        original, gate, patches = self._original, self._gate, self._patches
+        original, switch, patches = self._original, self._switch, self._patches
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling() or not patches.in_force:
                 return original(module, *args, **kwargs)
             if is_compiled(module) and not self._sees_compiled:
                 return self.call_compiled(lambda: original(module, *args, **kwargs), (args, kwargs), module)
-            if not gate.open or gate.fetching or is_being_traced():
+            if not switch.on or switch.fetching or is_being_traced():
                 return original(module, *args, **kwargs)
             return (self._follow if self._graph.module else self._call)(module, args, kwargs)
 
@@ -79,7 +79,7 @@ class Models:
         self, run: Callable[[], Any], arguments: Any, module: nn.Module | None, location: str = ""
     ) -> Any:
         """Compiled code runs as it would, and is seen from outside only."""
-        watching, suspension, call = self._gate.open, self._gate.suspend(), None
+        watching, suspension, call = self._switch.on, self._switch.suspend(), None
         try:
             with self._guard:
                 if watching:
@@ -98,14 +98,14 @@ class Models:
                         self._leave(call, interior, result, interior.draw, looked=False)
             return result
         finally:
-            self._gate.resume(suspension)
+            self._switch.resume(suspension)
 
     def _call(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         modules = _modules_of(module)
         parameters = [id(p) for part in modules for p in parameters_of(part).values()]
         if not parameters:  # a transform or a loss
             return self._original(module, *args, **kwargs)
-        suspension, call, situation, interior, draw = self._gate.suspend(), None, None, None, None
+        suspension, call, situation, interior, draw = self._switch.suspend(), None, None, None, None
         try:
             with self._guard:
                 arguments = tensors_in((args, kwargs))
@@ -125,7 +125,7 @@ class Models:
                     self._leave(call, interior, result, draw, looked=False)
             return result
         finally:
-            self._gate.resume(suspension)
+            self._switch.resume(suspension)
 
     def _must_look(self) -> bool:
         if not self._steps.schedule.looking or torch.is_grad_enabled():
@@ -155,11 +155,11 @@ class Models:
     def _look(self, module: nn.Module, args: Any, kwargs: Any, call: Call, situation: object, suspension: Any) -> Any:
         graph, first = self._graph, self._graph.serial
         graph.arguments = {id(node.tensor): node for node in call.operands if node.kind == "data"}
-        self._gate.resume(suspension)
+        self._switch.resume(suspension)
         try:
             result = self._follow(module, args, kwargs)
         finally:
-            self._gate.suspend()
+            self._switch.suspend()
             graph.arguments = {}
         with self._guard:
             ends = [node for tensor in tensors_in(result) if (node := graph.nodes.get(tensor)) and node.serial > first]
@@ -173,11 +173,11 @@ class Models:
         graph, outer = self._graph, self._graph.module
         graph.module = ModuleCall(type(module).__name__, module.training)
         with self._guard:
-            graph.module.name = self._steps.census.name_of(module)
+            graph.module.name = self._steps.registry.name_of(module)
         try:
             if not (isinstance(module, torch.jit.ScriptModule) or _may_fuse(module)):
                 return self._original(module, *args, **kwargs)
-            with self._gate.shut():
+            with self._switch.shut():
                 result = self._original(module, *args, **kwargs)
                 with self._guard:
                     operands = tensors_in((args, kwargs, list(module.parameters())))
@@ -218,29 +218,31 @@ class Models:
                     graph.add(own, tensor)
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches, sees_compiled: bool) -> Models:
-    models, census, here = Models(steps, gate, patches, sees_compiled), steps.census, steps.journal.here
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches, sees_compiled: bool) -> Models:
+    models, registry, here = Models(steps, switch, patches, sees_compiled), steps.registry, steps.journal.here
     patches.set(nn.Module, "__call__", models.stand_in())
 
     def note_tensor(module: nn.Module, name: str, tensor: Tensor | None) -> None:
         if isinstance(tensor, nn.Parameter):
             steps.weights.locations.set(tensor, here())
-        if not census.knows(module):
-            census.note(module, here())
+        if not registry.knows(module):
+            registry.note(module, here())
 
     patches.hook(torch_module.register_module_parameter_registration_hook, note_tensor)
     patches.hook(torch_module.register_module_buffer_registration_hook, note_tensor)
-    patches.hook(torch_module.register_module_module_registration_hook, lambda parent, *_: census.note(parent, here()))
+    patches.hook(
+        torch_module.register_module_module_registration_hook, lambda parent, *_: registry.note(parent, here())
+    )
 
     @patches.around(nn.Module, "__setstate__")
     def note_copy(restore: Any, module: nn.Module, state: Any) -> None:
         restore(module, state)
-        census.note(module, here())
+        registry.note(module, here())
 
     @patches.around(nn.Module, "load_state_dict")
     def load_state_dict(load: Any, *args: Any, **kwargs: Any) -> Any:
-        if gate.open:
-            with gate.shut(), Guard(steps.journal, "a hand-written update"):
+        if switch.on:
+            with switch.shut(), Guard(steps.journal, "a hand-written update"):
                 steps.finish_manual_update()
         return load(*args, **kwargs)
 
@@ -270,7 +272,9 @@ def _from_within(nodes: list[Node], ends: list[Node], call: Call, first: int) ->
 def _from_outside(module: nn.Module | None, call: Call, outputs: list[Tensor], location: str) -> Interior:
     """Guess from the arguments and the submodules what cannot be looked at."""
     weights = list(module.parameters()) if module is not None else autograd_leaves(outputs)
-    outline = Outline(0, 0, weights={id(weight): weight for weight in weights}, compiled=location, has_kinks=True)
+    outline = Outline(
+        0, 0, weights={id(weight): weight for weight in weights}, compiled=location, has_gradient_jumps=True
+    )
     for part in _modules_of(module) if module is not None else ():
         if isinstance(part, nn.Dropout) and part.p:
             outline.modes.append(Mode(DROPOUT, part.training, part.p, call.location))

@@ -18,33 +18,31 @@ from twinrun.recording.recorder.generators import is_order
 from twinrun.recording.recorder.graph import Node, address, is_weight, tensors_in
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.probes.autograd import Backward
-from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.torch_compat import is_being_traced, transforms_are_active
 from twinrun.recording.records import BATCH_NORM, DROPOUT, Draw, Mode
 
-_MOST_PREPARATION = 200
 Keywords = dict[str, Any]
 
 
 class Operations(TorchFunctionMode):
-    def __init__(self, steps: Steps, gate: Gate) -> None:
+    def __init__(self, steps: Steps, switch: ProbeSwitch) -> None:
         super().__init__()
-        self._steps, self._graph, self._gate, self._here = steps, steps.graph, gate, steps.journal.here
-        self._backward, self._guard = Backward(steps, gate), Guard(steps.journal, "some operations")
+        self._steps, self._graph, self._switch, self._here = steps, steps.graph, switch, steps.journal.here
+        self._backward, self._guard = Backward(steps, switch), Guard(steps.journal, "some operations")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if is_dynamo_compiling() or not self._gate.open or (function := describe(func)).role is Role.IGNORE:
+        if is_dynamo_compiling() or not self._switch.on or (function := describe(func)).role is Role.IGNORE:
             return func(*args, **kwargs)
         if is_being_traced():
             return func(*args, **kwargs)
         role = function.role
-        if self._gate.fetching:
+        if self._switch.fetching:
             with self._guard:
-                self._note_preparation(function, args)
                 if function.short == "randperm":  # by a sampler of the user's own
-                    self._gate.shuffle = Draw(function.short, False, 0, self._here())
+                    self._switch.shuffle = Draw(function.short, False, 0, self._here())
             return func(*args, **kwargs)
         if role is Role.BACKWARD and (function.short == "backward" or not _is_part_of_loss(kwargs)):
             return self._backward(func, args, kwargs)
@@ -96,7 +94,7 @@ class Operations(TorchFunctionMode):
         if node.origin and not result.requires_grad and not node.module:
             if node.shape == node.origin.shape and address(result) != node.origin.address and not node.discrete:
                 steps.untrained.copies.set(result, node.location)
-        elif steps.schedule.closely and node.from_data and is_dense(result) and not transforms_are_active():
+        elif steps.schedule.closely and is_dense(result) and not transforms_are_active():
             started = perf_counter()
             node.squares = sum_of_squares(pieces([result]))
             steps.clock.own += perf_counter() - started
@@ -137,6 +135,7 @@ class Operations(TorchFunctionMode):
         return result
 
     def _read(self, tensor: Tensor) -> None:
+        self._steps.tape.add_result(tensor)
         node = self._graph.nodes.get(tensor)
         if node and node.weighted and node.forward and not node.forward.trained:
             if self._steps.may_have_updated:
@@ -188,8 +187,6 @@ class Operations(TorchFunctionMode):
                 and any(map(self._is_gradient, operands[:1]))
             ):
                 steps.gradient_touched(writes=True)
-            if steps.schedule.closely and not self._graph.module:
-                self._note_preparation(function, args)
         started = perf_counter()
         result = func(*args, **kwargs)
         if not self._graph.module:
@@ -199,14 +196,6 @@ class Operations(TorchFunctionMode):
             for tensor in tensors_in(result):
                 draws.set(tensor, latest)
         return result
-
-    def _note_preparation(self, function: Function, args: Any) -> None:
-        calls = self._steps.pending.preparation
-        if function.role in (Role.COMPUTE, Role.DRAW) and len(calls) < _MOST_PREPARATION:
-            constants = (
-                "" if function.short == "getitem" else ", ".join(repr(a) for a in args if type(a) in (int, float))
-            )
-            calls[f"{function.short}({constants})", self._here()] = None
 
     def _draw(self, function: Function, func: Any, args: Any, kwargs: Keywords) -> Any:
         steps, graph, draw = self._steps, self._graph, None

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate, Suspension
+from twinrun.recording.recorder.probes.switch import ProbeSwitch, Suspension
 from twinrun.recording.recorder.steps import Steps
 
 
@@ -28,10 +28,10 @@ class _Update:
 
 
 class _Hooks:
-    """The gate is shut during a step, except for the first call of its closure: Lightning trains in there."""
+    """The probes are off during a step, except for the first call of its closure: Lightning trains in there."""
 
-    def __init__(self, steps: Steps, gate: Gate, decline: Callable[[str], None]) -> None:
-        self._steps, self._gate, self._decline = steps, gate, decline
+    def __init__(self, steps: Steps, switch: ProbeSwitch, decline: Callable[[str], None]) -> None:
+        self._steps, self._switch, self._decline = steps, switch, decline
         self._update: _Update | None = None
         self._own_thread = self._thread = threading.current_thread()
 
@@ -59,10 +59,10 @@ class _Hooks:
             try:
                 self._steps.after_update(optimizer)
             finally:
-                self._gate.resume(update.suspension)
+                self._switch.resume(update.suspension)
 
     def _begin(self, optimizer: Optimizer, call: tuple[int, int]) -> None:
-        entered, suspension = perf_counter(), self._gate.suspend()
+        entered, suspension = perf_counter(), self._switch.suspend()
         self._steps.before_update(optimizer)
         self._update = _Update(call, suspension, started := perf_counter())
         self._steps.clock.own += started - entered
@@ -74,7 +74,7 @@ class _Hooks:
         if any(id(outer) == update.call[0] for outer, _ in traceback.walk_stack(frame)):
             return True
         self._update = None  # it raised an exception, which the script caught
-        self._gate.resume(update.suspension)
+        self._switch.resume(update.suspension)
         self._steps.journal.unseen("the batch after a failed update", "the optimizer raised an exception")
         return False
 
@@ -89,8 +89,8 @@ class _Hooks:
         return True
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches, decline: Callable[[str], None]) -> None:
-    hooks, guard = _Hooks(steps, gate, decline), Guard(steps.journal, "where an optimizer was made")
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches, decline: Callable[[str], None]) -> None:
+    hooks, guard = _Hooks(steps, switch, decline), Guard(steps.journal, "where an optimizer was made")
     patches.hook(register_optimizer_step_pre_hook, hooks.before)
     patches.hook(register_optimizer_step_post_hook, hooks.after)
 
@@ -104,11 +104,11 @@ def watch(steps: Steps, gate: Gate, patches: Patches, decline: Callable[[str], N
     def zero_grad(clear: Any, *args: Any, **kwargs: Any) -> Any:
         if steps.pending.passes:  # after a backward pass, clearing is a change to the gradients like any other
             return clear(*args, **kwargs)
-        suspension = gate.suspend()
+        suspension = switch.suspend()
         try:
             return clear(*args, **kwargs)
         finally:
-            gate.resume(suspension)
+            switch.resume(suspension)
 
     def note_schedule(start: Any, schedule: Any, *args: Any, **kwargs: Any) -> None:
         start(schedule, *args, **kwargs)

@@ -8,15 +8,15 @@ from torch.optim import Optimizer
 from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.recorder.probes.gate import Gate
+from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 
 
-def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
+def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     guard = Guard(steps.journal, "the gradient scaler")
 
     def unwatched(method: Any, *args: Any, **kwargs: Any) -> Any:
-        with gate.shut():
+        with switch.shut():
             return method(*args, **kwargs)
 
     def note_scale(scaler: GradScaler, losses: Any, scaled: Any) -> None:
@@ -28,7 +28,7 @@ def watch(steps: Steps, gate: Gate, patches: Patches) -> None:
     @patches.around(GradScaler, "scale")
     def scale(multiply: Any, scaler: GradScaler, outputs: Any) -> Any:
         scaled = unwatched(multiply, scaler, outputs)
-        if gate.open and scaler.is_enabled():
+        if switch.on and scaler.is_enabled():
             unwatched(note_scale, scaler, outputs, scaled)
         return scaled
 

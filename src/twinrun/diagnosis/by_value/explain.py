@@ -1,0 +1,303 @@
+"""Find where two tapes part, confirm it by a transplant, and go on to the next place."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from twinrun.diagnosis.by_value import transplant, walk
+from twinrun.diagnosis.by_value.matching import Run, distance
+from twinrun.diagnosis.by_value.places import kind_of, lines_of
+from twinrun.diagnosis.by_value.results import unmatched_results, widest_gap
+from twinrun.diagnosis.by_value.transplant import Plan, Transplants
+from twinrun.diagnosis.by_value.walk import Both, Parting
+from twinrun.diagnosis.facts import MODEL, Fact, other
+from twinrun.diagnosis.findings import Operation
+from twinrun.recording.records import own_line
+from twinrun.recording.tape import Entry, Role, Tape
+
+# Runs B again with some values replaced, perhaps only up to a serial number. It returns None if it cannot.
+Rerun = Callable[[Transplants, int | None], Tape | None]
+_MOST_CAUSES = 3
+_ALIKE = 30  # other kernels round in other ways, so a gap that comes from rounding varies so much
+_DRIFT = 1e-2  # weights that are further apart than this have not just drifted
+_PROOFS = {
+    True: "Confirmed: given A's values {}, B goes on as A does.",
+    False: "Not confirmed: given A's values {}, B still differs.",
+    None: "Not confirmed by a rerun.",
+}
+
+
+@dataclass
+class Comparison:
+    """Two tapes of one step, or of two scripts that never train."""
+
+    a: Run
+    b: Run
+    step: int
+    of_results: bool  # else of the loss, the gradient and the update
+    rerun: Rerun = lambda transplants, last_serial: None
+    coarsest: float = 0.0
+    given: Transplants = field(default_factory=dict)  # to B, so far
+    pairs: list[Both] | None = None  # the results that stand for each other, if that is known
+
+    @staticmethod
+    def of(a: Tape, b: Tape, step: int, of_results: bool, coarsest: float = 0.0) -> "Comparison":
+        first, second = Run.pair(a, b, coarsest)
+        if step > 1:
+            weights = [p for p in second.ancestors(b.marked("loss") + b.marked("result")) if b[p].weight]
+            apart = [gap for gap in map(second.distance, weights) if gap < _DRIFT]
+            first.drift = second.drift = sorted(apart)[len(apart) // 2] if apart else 0.0
+        return Comparison(first, second, step, of_results, coarsest=coarsest)
+
+    def parting(self) -> Parting | None:
+        a, b = self.a, self.b
+        a.tolerance = b.tolerance = math.inf
+        if self.of_results:
+            return self._of_results()
+        if not (a.tape.marked("loss") and b.tape.marked("loss")):
+            return None
+        losses = a.tape.marked("loss")[0], b.tape.marked("loss")[0]
+        gradients = self._furthest("gradient")
+        if a.tape.marked("gradient") and not gradients:
+            updated = self._furthest("updated")
+            return (
+                self.within_rounding()
+                or self._cut_without_update(losses)
+                or (walk.locate(a, b, "updated", updated) if updated else None)
+            )
+        if other_losses := self._other_losses():
+            return self._earlier(walk.locate(a, b, "loss", other_losses))
+        return (
+            self.within_rounding()
+            or walk.lone_cut(a, b, losses)
+            or (walk.locate(a, b, "gradient", gradients) if gradients else None)
+        )
+
+    def within_rounding(self) -> Parting | None:
+        role: Role = "result" if self.of_results else "loss"
+        pairs = zip(self.a.tape.marked(role)[-1:], self.b.tape.marked(role)[-1:], strict=False)
+        return next(filter(None, (walk.within_rounding(self.a, self.b, role, pair) for pair in pairs)), None)  # type: ignore[arg-type]
+
+    def causes(self) -> list[Fact]:
+        """Each is found with the values of those before it replaced, so none is a consequence of another."""
+        found: list[Fact] = []
+        comparison: Comparison | None = self
+        while comparison and len(found) < _MOST_CAUSES and (parting := comparison.parting()):
+            # After a transplant, the same call with other inputs may only show that something was left out of it.
+            needs_proof = bool(comparison.given) and parting.reason in ("operand", "nothing")
+            fact, comparison = comparison.confirm(parting)
+            is_new = not any(fact.places[0] == earlier.places[0] for earlier in found)
+            found += [fact] if is_new and (fact.confirmed or not needs_proof) else []
+        return found
+
+    def has_same_batch(self) -> bool:
+        """Whether the batch of one run, just as it is, also leads to the other's loss."""
+
+        def is_also_used(run: Run) -> bool:
+            used = run.other.ancestors(run.other.tape.marked("loss"))
+            batch = run.tape.marked("inputs")
+            return bool(batch) and all(not used.isdisjoint(run.twins(position)) for position in batch)
+
+        as_many_passes = len(self.a.tape.marked("loss")) == len(self.b.tape.marked("loss"))
+        return as_many_passes and (is_also_used(self.a) or is_also_used(self.b))
+
+    def out_of_step(self) -> tuple[str, str] | None:
+        """Return a side and a line of both scripts that only this side runs in this step."""
+
+        def texts(tape: Tape, entries: list[Entry]) -> dict[str, str]:
+            lines = (own_line(entry.location) for entry in entries if entry.phase == "forward")
+            return {tape.sources.get(line, ""): line for line in lines}
+
+        for run in (self.b, self.a):
+            own, other_tape = run.tape, run.other.tape
+            earlier, now = other_tape.entries[: other_tape.last_step], other_tape.entries[other_tape.last_step :]
+            passed_over = texts(other_tape, earlier).keys() - texts(other_tape, now).keys()
+            for text, line in texts(own, own.entries[own.last_step :]).items():
+                if text in passed_over:
+                    return run.name, line
+        return None
+
+    def with_level_start(self) -> "Comparison | None":
+        """Return the comparison in which B has A's batch, weights and random numbers, if that can be had."""
+        return self._with(transplant.level_start(self.a, self.b), None)
+
+    def are_identical(self) -> bool:
+        return all(self.a[x].checksum == self.b[y].checksum for x, y in self._results())
+
+    def accounts_for(self, gap: float) -> bool:
+        """Whether the results on these tapes lie about as far apart as those of the untaped runs did."""
+        return gap <= _ALIKE * widest_gap(self.a, self.b, self._results())
+
+    def _results(self) -> list[Both]:
+        return unmatched_results(self.a, self.b) if self.pairs is None else self.pairs
+
+    def unconfirmed(self, parting: Parting) -> Fact:
+        return self._fact(parting, None, None)
+
+    def confirm(self, parting: Parting) -> tuple[Fact, "Comparison | None"]:
+        """Return the cause, and the comparison in which to look for the next."""
+        plans = list(transplant.plans(self.a, self.b, parting)) if parting.reason not in ("cut", "dtype") else []
+        confirmed = None
+        for plan in plans:
+            if (after := self._with(plan, parting)) is None:
+                break
+            if not after._still_differs(parting):
+                return self._fact(parting, plan, True), None
+            if after._has_rejoined(self, plan):
+                return self._fact(parting, plan, True), after
+            confirmed = False
+        return self._fact(parting, next(iter(plans), None), confirmed), None
+
+    def _of_results(self) -> Parting | None:
+        a, b = self.a, self.b
+        roots = next((pair for pair in self._results() if walk.differ(a, b, pair)), None)
+        return self._earlier(walk.locate(a, b, "result", roots)) if roots else self.within_rounding()
+
+    def _earlier(self, parting: Parting) -> Parting:
+        """Where the walk ends at no reason, a type or a constant may have made a difference that has grown since."""
+        small = (
+            walk.within_rounding(self.a, self.b, parting.stage, parting.roots) if parting.reason == "nothing" else None
+        )
+        return small or parting
+
+    def _cut_without_update(self, losses: Both) -> Parting | None:
+        """All of B's gradients agree, but one run may lack some. In training, the records of the update show that."""
+        counts = {len(run.tape.marked("gradient")) for run in (self.a, self.b)}
+        return walk.lone_cut(self.a, self.b, losses) if len(counts) > 1 and not self.step else None
+
+    def _other_losses(self) -> Both | None:
+        """Losses may be cut up in other ways, as by accumulation. Then their totals tell."""
+        first, second = ([run[p] for p in run.tape.marked("loss")] for run in (self.a, self.b))
+        pairs = list(zip(self.a.tape.marked("loss"), self.b.tape.marked("loss"), strict=False))
+        if len(first) == len(second):
+            return next((pair for pair in pairs if walk.differ(self.a, self.b, pair)), None)
+        totals = (sum(entry.sums[-1] for entry in losses if entry.sums) for losses in (first, second))
+        return None if math.isclose(*totals, rel_tol=self.b.limit(pairs[0][1])) else pairs[0]
+
+    def _furthest(self, role: Role) -> Both | None:
+        """Of the gradients or the new weights, return the two that are furthest apart, if that is more than rounding.
+
+        Distances count against all of them together, as a small tensor may hold nothing but rounding errors.
+        """
+        a, b = self.a, self.b
+        first, second = a.tape.marked(role), b.tape.marked(role)
+        total = math.hypot(*(b[y].length for y in second)) or 1
+
+        def error(y: int) -> float:
+            # If the runs update other sets of weights, the records say so. A may still have computed this one.
+            apart = b.distance_to(y, first) if len(first) == len(second) else b.distance(y)
+            return math.inf if apart and not b[y].is_finite else min(apart, 1) * (b[y].length / total or 1)
+
+        y = max(second, key=error, default=None)
+        if y is None or not first or error(y) <= b.floor(y) * (1 if role == "gradient" else 1 / 8):
+            return None
+        x = first[second.index(y)] if len(first) == len(second) else first[0]
+        return (x if a[x].size == b[y].size else min(first, key=lambda x: distance(a[x], b[y]))), y
+
+    def _with(self, plan: Plan, parting: Parting | None) -> "Comparison | None":
+        if not (transplants := plan.transplants(self.a, self.b)):
+            return None
+        root = _last_computed(self.b, parting.roots[1]) if parting and self.of_results else None
+        given = self.given | transplants
+        if (tape := self.rerun(given, root and self.b[root].serial)) is None:
+            return None
+        after = replace(Comparison.of(self.a.tape, tape, self.step, self.of_results, self.coarsest), rerun=self.rerun)
+        after.given = given
+        if parting and root is not None:
+            again = (p for p, entry in enumerate(tape.entries) if entry.serial == self.b[root].serial)
+            if (position := next(again, None)) is None:
+                return None
+            after.pairs = [(_last_computed(self.a, parting.roots[0]), position)]
+        return after
+
+    def _still_differs(self, parting: Parting) -> bool:
+        """A line that computes something else also has another gradient, so a forward pass is judged by its end."""
+        if parting.stage == "result":
+            return any(walk.differ(self.a, self.b, pair) for pair in self._results())
+        if parting.stage == "loss":
+            return not self.b.tape.marked("loss") or self._other_losses() is not None
+        return not self.b.tape.marked(parting.stage) or self._furthest(parting.stage) is not None
+
+    def _has_rejoined(self, before: "Comparison", plan: Plan) -> bool:
+        """Whether B has computed from the transplants a value of A's that it lacked before."""
+        given = {before.b[y].serial for _, y in plan.pairs}
+        places = {entry.serial: position for position, entry in enumerate(before.b.tape.entries) if _computes(entry)}
+        touched: set[int] = set()
+        for position, entry in enumerate(self.b.tape.entries):
+            if entry.serial in given or not touched.isdisjoint(entry.inputs):
+                touched.add(position)
+                is_new = entry.serial in places and entry.serial not in given and self.b.is_shared(position)
+                if is_new and not before.b.is_shared(places[entry.serial]):
+                    return True
+        return False
+
+    def _fact(self, parting: Parting, plan: Plan | None, confirmed: bool | None) -> Fact:
+        a, b = self.a, self.b
+        first, second = a[parting.at[0]], b[parting.at[1]]
+        pair = plan.pairs[0] if plan and confirmed else parting.at
+        gaps = transplant.largest_gap(a, b, pair) if parting.reason != "cut" else None
+        calls = _spell(first, second, parting), _spell(second, first, parting)
+        operation = Operation(*calls, b[pair[1]].shape, *(gaps or (None, None)))
+        proved = [y for _, y in plan.pairs[:1]] if plan and confirmed else []
+        places = [("B", line) for line in lines_of(b, parting, proved)] + [("A", line) for line in lines_of(a, parting)]
+        # Where B only lacks something, such as a step in preparing the data, A's place says in which part it lies.
+        kind = kind_of(a, parting)
+        is_in_a = kind == "input_values" or not parting.regions[1] or (parting.reason == "cut" and second.needs_grad)
+        kind = kind if is_in_a else kind_of(b, parting)
+        modules = tuple(dict.fromkeys(filter(None, (second.module, first.module))))
+        given_at = own_line(b[pair[1]].location)
+        proof = _PROOFS[confirmed].format("there" if given_at == own_line(second.location) else f"at {given_at}")
+        message = f"{_message(parting, first, second, operation)} {proof}"
+        fact = Fact(kind, self.step, message, places, calls, modules, operation=operation, confirmed=confirmed)
+        # A transplant does not put a generator back, so a model that draws more still shifts the later draws.
+        return replace(fact, follows=MODEL) if kind == "rng_stream" else fact
+
+
+def _last_computed(run: Run, position: int) -> int:
+    while run[position].serial < 0 and run.inputs(position):
+        position = run.inputs(position)[-1]
+    return position
+
+
+def _computes(entry: Entry) -> bool:
+    return entry.serial > 0 and not entry.rearranges and entry.size > 1 and entry.phase == "forward"
+
+
+def _spell(entry: Entry, twin: Entry, parting: Parting) -> str:
+    """Write a call with the arguments that set it apart."""
+    if entry.phase == "python":
+        return "a NumPy array"
+    if not entry.operation:
+        return "a value from outside torch or from an earlier step"
+    name = entry.operation.removeprefix("_foreach").strip("_").removeprefix("native_")
+    if parting.reason == "dtype":
+        return f"{name} in {entry.dtype}"
+    if entry.random and entry.shape != twin.shape:
+        return f"{name} of shape {entry.shape}"
+    is_alike = entry.operation.strip("_") == twin.operation.strip("_")
+    names = walk.other_arguments(entry, twin) if is_alike else list(entry.arguments)
+    shown = [(key, value) for key in names if (value := entry.arguments.get(key)) is not None]
+    shown = shown if is_alike else [(key, value) for key, value in shown if value not in (1, False)][:3]
+    arguments = (f"{key}={value:.6g}" if type(value) is float else f"{key}={value!r}" for key, value in shown)
+    return f"{name}({', '.join(arguments)})"
+
+
+def _message(parting: Parting, first: Entry, second: Entry, operation: Operation) -> str:
+    module = second.module or first.module
+    within = f" (in {module})" * bool(module) + ", in the backward pass" * (second.phase == "backward")
+    stops, spoilt = "B" if first.needs_grad else "A", "A" if second.is_finite else "B"
+    what = {
+        "call": f"Where A has {operation.a}, B has {operation.b}{within}.",
+        "dtype": f"Where A computes {operation.a}, B computes {operation.b}{within}.",
+        "operand": f"Both call {operation.b}{within}, but give it different tensors.",
+        "random": f"Both call {operation.b}{within}, and draw different numbers.",
+        "cut": f"The losses agree, but {stops} stops the gradient at a value where {other(stops)} lets it flow.",
+        "nan": f"In {spoilt} alone, {operation.a if spoilt == 'A' else operation.b}{within} leads to a NaN.",
+        "nothing": f"Both have {operation.b}{within}, but with other values.",
+    }["nothing" if parting.reason == "call" and operation.a == operation.b else parting.reason]
+    if operation.max_abs and operation.max_rel is not None and math.isfinite(operation.max_abs):
+        what += f" The results, of shape {operation.shape}, differ by up to {operation.max_abs:.2g}"
+        what += f", which is {operation.max_rel:.2g} of the largest."
+    elif first.size != second.size and first.operation == second.operation:
+        what += f" The results have the shapes {first.shape} and {second.shape}."
+    return what

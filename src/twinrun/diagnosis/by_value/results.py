@@ -1,0 +1,76 @@
+"""Pair the results of two runs: the tensors that they print, save, or turn into Python or NumPy values."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from twinrun.diagnosis.by_value.matching import Run, distance, gap
+from twinrun.diagnosis.by_value.walk import Both
+from twinrun.recording.tape import Array, Entry
+
+
+def are_identical(a: Run, b: Run) -> bool:
+    """Whether the results agree bit for bit. One run may give out more, by calls that the other does not make."""
+    first, second = ([[run[p].checksum for p in series] for series in _by_call(run).values()] for run in (a, b))
+    return all(series in second for series in first) or all(series in first for series in second)
+
+
+def unmatched_results(a: Run, b: Run) -> list[Both]:
+    """Return the results that may differ, each with the other run's that is likeliest to stand for it."""
+    first, second = _unmatched(a), _unmatched(b)
+    for run, own, others in ((a, first, second), (b, second, first)):
+        if own and not others:
+            # One run has more. That is a difference only in a series, such as a loop's, whose other results both have.
+            own[:] = [p for series in _by_call(run).values() if set(series) - set(own) for p in series if p in own]
+            others += run.other.tape.marked("result")[-1:]
+    # A result that the other run computes without giving it out tells the least.
+    first, second = (sorted(own, key=run.is_shared) for run, own in ((a, first), (b, second)))
+    pairs = []
+    for y in second if first else ():
+        x = next((x for x in first if a[x].size == b[y].size), first[0])
+        pairs.append((x, y))
+        first = [other for other in first if other != x] or first
+    return pairs
+
+
+def widest_gap(a: Run, b: Run, pairs: list[Both]) -> float:
+    return max((distance(a[x], b[y]) for x, y in pairs), default=0.0)
+
+
+def spell_result(entry: Entry) -> str:
+    if entry.size == 1 and entry.values is not None:
+        return f"{entry.values[0]:.6g}"
+    return f"a tensor of shape {entry.shape} and length {entry.length:.6g}"
+
+
+def _unmatched(run: Run) -> list[int]:
+    """A result is matched by one of the other run's, or together with its whole series, as batches by their rows."""
+    own, others = _by_call(run), _by_call(run.other)
+    given_out, wholes = set(run.other.tape.marked("result")), [_joined(run.other, series) for series in others.values()]
+    found = []
+    for series in own.values():
+        limit, whole = run.floor(series[0]), _joined(run, series)
+        if whole is not None and any(other is not None and gap(whole, other) <= limit for other in wholes):
+            continue
+        last = -1  # a series must come in the same order
+        for position in series:
+            twins = (twin for twin in run.twins(position) if twin in given_out and twin > last)
+            match = next((twin for twin in twins if distance(run[position], run.other[twin]) <= limit), None)
+            if match is None:
+                found.append(position)
+            else:
+                last = match
+    return sorted(found)
+
+
+def _by_call(run: Run) -> dict[tuple[str, int], list[int]]:
+    """Return the series of results that each call gives out."""
+    seriess = defaultdict(list)
+    for position in run.tape.marked("result"):
+        seriess[run[position].location, run[position].site].append(position)
+    return seriess
+
+
+def _joined(run: Run, positions: list[int]) -> Array | None:
+    parts = [values for p in positions if run[p].is_whole and (values := run[p].values) is not None]
+    return np.concatenate(parts) if len(parts) == len(positions) else None

@@ -1,0 +1,175 @@
+"""Choose which of A's values to give B in a rerun, and where."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrun.diagnosis.by_value.matching import Run, distance, gap, laid_out_like
+from twinrun.diagnosis.by_value.walk import Both, Parting
+from twinrun.recording.tape import Array, Entry
+
+Transplants = dict[int, Array]  # by the serial number of the value that each replaces
+_MOST_LINES = 2  # that are tried. A transplant further on would prove little about the first
+_MOST_RIVALS = 200  # of A's values, the first that could stand for one of B's
+
+
+@dataclass(frozen=True)
+class Plan:
+    pairs: list[Both]  # the first is the one that the others repeat, as in further layers
+
+    def transplants(self, a: Run, b: Run) -> Transplants:
+        made = ((x, _as_computed(b, y)) for x, y in self.pairs)
+        values = {b[y].serial: laid_out_like(a[x], b[y]) for x, y in made if b[y].serial > 0}
+        return {serial: numbers for serial, numbers in values.items() if numbers is not None}
+
+
+def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
+    """For B's line at which the runs part, and then for the one that follows it, replace all that the line hands on.
+
+    Within a respelled stretch, A may have nothing like the first line's result, and only the next one's. Last comes
+    the line whose result is nearest to A's, which ends the stretch if A does all of it in one operation.
+    """
+    regions = [sorted(region | {at}) for region, at in zip(parting.regions, parting.at, strict=True)]
+    sites = _by_site(a, regions[0]), _by_site(b, regions[1])
+    users, sources = (_users(a, regions[0]), _users(b, regions[1])), _shared_sources(a, b, regions)
+
+    def counterpart(y: int) -> int | None:
+        def likeness(x: int) -> float:
+            values, (first, second) = laid_out_like(a[x], b[y]), (sources[0][x], sources[1][y])
+            nearness = 0.0 if values is None or (wanted := b[y].values) is None else 1 - min(gap(values, wanted), 1)
+            same_use = _next_operation(a, x, users[0]) == _next_operation(b, y, users[1])
+            overlap = len(first & second) / len(first | second) if first or second else 1.0
+            return 2 * overlap + 2 * nearness + same_use + (a[x].operation == b[y].operation) / 2
+
+        return max([x for x in regions[0] if a[x].size == b[y].size][:_MOST_RIVALS], key=likeness, default=None)
+
+    downstream = _descendants(parting.at[1], users[1])
+    before = b.ancestors(b.inputs(parting.at[1]))
+    onward = [y for y in regions[1] if y not in before]
+    replaceable = [y for y in downstream if b[y].serial > 0]
+    nearest = min(replaceable, key=lambda y: distance(a[parting.at[0]], b[y]), default=None)
+    places = list(dict.fromkeys(_place(b[y]) for y in replaceable))[:_MOST_LINES]
+    if nearest is not None and distance(a[parting.at[0]], b[nearest]) < 1:
+        places.append(_place(b[nearest]))
+    for place in dict.fromkeys(places):
+        pairs: list[Both] = []
+        for y in _handed_on(b, onward, place, users[1]):
+            if not any(y == done for _, done in pairs) and (x := counterpart(y)) is not None:
+                repeats = sites[0][_site(a[x])], sites[1][_site(b[y])]
+                in_step = len(repeats[0]) == len(repeats[1]) and repeats[0].index(x) == repeats[1].index(y)
+                pairs += [(x, y), *zip(*repeats, strict=True)] if in_step else [(x, y)]
+        if pairs:
+            yield Plan(pairs)
+
+
+def level_start(a: Run, b: Run) -> Plan:
+    """Give B the batch, the weights and the random numbers of A, to see whether anything else differs."""
+
+    def in_step(run: Run, chosen: Callable[[Entry], bool]) -> list[int]:
+        return [position for position in sorted(run.ancestors(run.tape.marked("loss"))) if chosen(run[position])]
+
+    groups = [
+        (a.tape.marked("inputs"), b.tape.marked("inputs")),
+        (a.tape.marked("targets"), b.tape.marked("targets")),
+        (in_step(a, lambda entry: entry.weight), in_step(b, lambda entry: entry.weight)),
+        (in_step(a, lambda entry: entry.random and entry.in_model), in_step(b, lambda e: e.random and e.in_model)),
+    ]
+    pairs = [
+        (x, y) for first, second in groups if len(first) == len(second) for x, y in zip(first, second, strict=True)
+    ]
+    return Plan([(x, y) for x, y in pairs if a[x].size == b[y].size and a[x].checksum != b[y].checksum])
+
+
+def largest_gap(a: Run, b: Run, pair: Both) -> tuple[float, float] | None:
+    """Return the largest difference between two values, by itself and as a share of their largest number."""
+    first, second = a[pair[0]], b[pair[1]]
+    if first.size != second.size or first.values is None or second.values is None or not first.size:
+        return None
+    values = laid_out_like(first, second) if first.is_whole and second.is_whole else first.values
+    if values is None or len(values) != len(second.values):
+        return None
+    x, y = values.astype(np.float64), second.values.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        largest = float(np.where(x == y, 0, np.abs(x - y)).max())
+    return largest, largest / (float(np.abs(np.nan_to_num([x, y], posinf=0, neginf=0)).max()) or 1)
+
+
+def _as_computed(run: Run, position: int) -> int:
+    """Only an operation's result can be replaced. A tensor that the tape has only found again stands for one."""
+    while run[position].serial < 0 and (source := run.rearranged_from(position)) is not None:
+        position = source
+    return position
+
+
+def _handed_on(run: Run, region: list[int], place: Hashable, users: dict[int, list[int]]) -> Iterator[int]:
+    """Yield the values that leave a line, the first time that it differs."""
+    left: set[int] = set()
+    for position in region:
+        if not left.isdisjoint(run.inputs(position)):
+            left.add(position)
+        elif _place(run[position]) == place and run[position].serial > 0:
+            following = users[position]
+            if not following or any(_place(run[user]) != place for user in following):
+                left.add(position)
+                yield position
+
+
+def _shared_sources(a: Run, b: Run, regions: list[list[int]]) -> list[dict[int, frozenset[int]]]:
+    """For each value that is not shared, the shared ones that it is made from. Those go by their first place in A."""
+    found = []
+    for run, region in zip((a, b), regions, strict=True):
+        sources: dict[int, frozenset[int]] = {}
+        for position in region:
+            inputs = run.inputs(position)
+            outside = (_first_in_a(run, source) for source in inputs if source not in sources and run[source].size > 1)
+            sources[position] = frozenset(outside).union(*(sources.get(source, ()) for source in inputs))
+        found.append(sources)
+    return found
+
+
+def _first_in_a(run: Run, position: int) -> int:
+    twins = run.twins(run.original(position))
+    if run.name == "A" and twins:
+        twins = run.other.twins(twins[0])
+    return twins[0] if twins else -1
+
+
+def _users(run: Run, region: list[int]) -> dict[int, list[int]]:
+    users = defaultdict(list)
+    for position in region:
+        for source in run.inputs(position):
+            users[source].append(position)
+    return users
+
+
+def _descendants(position: int, users: dict[int, list[int]]) -> list[int]:
+    found, waiting = set(), [position]
+    while waiting:
+        if (own := waiting.pop()) not in found:
+            found.add(own)
+            waiting += users[own]
+    return sorted(found)
+
+
+def _next_operation(run: Run, position: int, users: dict[int, list[int]]) -> str:
+    while users[position] and run[position := users[position][0]].rearranges:
+        pass
+    return run[position].operation if users[position] or not run[position].rearranges else ""
+
+
+def _by_site(run: Run, region: Iterable[int]) -> dict[Hashable, list[int]]:
+    sites = defaultdict(list)
+    for position in region:
+        sites[_site(run[position])].append(position)
+    return sites
+
+
+def _site(entry: Entry) -> Hashable:
+    return entry.location, entry.site, entry.operation, entry.phase, *entry.shape
+
+
+def _place(entry: Entry) -> Hashable:
+    """One line may run a whole nn.Sequential, whose modules are each a place of their own."""
+    return entry.location, entry.module_location, entry.module.rpartition(".")[2], entry.phase

@@ -1,0 +1,296 @@
+"""Walk back from a value that the runs do not share, to the place where they part."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from twinrun.diagnosis.by_value.matching import Run, distance
+from twinrun.diagnosis.tolerances import EPSILON, SETTING
+from twinrun.recording.tape import Entry, Tape
+
+Stage = Literal["result", "loss", "gradient", "updated"]
+Both = tuple[int, int]  # a position on A's tape, and one on B's
+_MAGNIFIED = 100  # an operation makes an error in its inputs at most about so much larger
+
+
+@dataclass(frozen=True)
+class Parting:
+    stage: Stage  # of the value that the walk began from
+    roots: Both  # that value
+    at: Both
+    regions: tuple[set[int], set[int]]  # all the values between the two that are not shared
+    # What sets the two operations apart: they are other calls, take other values, or come from other random numbers.
+    # "cut": one stops the gradient. "nan": one makes a NaN. "nothing": the tape shows no reason.
+    reason: Literal["call", "operand", "random", "dtype", "cut", "nan", "nothing"]
+    operands: Both | None = None  # the other values
+
+
+def differ(a: Run, b: Run, pair: Both) -> bool:
+    """Whether two values are further apart than rounding puts them.
+
+    A single number says little: a mean near zero magnifies rounding, and a maximum hides a real change. So where both
+    runs reduce a tensor to it in the same way, that tensor decides.
+    """
+    x, y = pair
+    if distance(a[x], b[y]) <= b.floor(y):
+        return False
+    while b[y].size == 1 and same_call(a, b, (x, y)) and (sources := _furthest_inputs(a, b, (x, y))):
+        x, y = sources
+    if (x, y) == pair:
+        return distance(a[x], b[y]) > b.limit(y)
+    return distance(a[x], b[y]) > b.limit(y) and not (a.is_shared(x) and b.is_shared(y) and x in b.twins(y))
+
+
+def locate(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
+    """A small fault may pass for rounding until later operations have magnified it. So walk again with ever tighter
+    tolerances, and take the place at which the distance jumps the most."""
+    found: list[tuple[float, float, Parting]] = []
+    tolerance = math.inf if not b.is_shared(roots[1]) else max(b.distance(roots[1]) / 2, b.floor(roots[1]))
+    while True:
+        a.tolerance = b.tolerance = tolerance
+        parting = _walk(a, b, stage, roots)
+        x, y = parting.at
+        before = max(
+            [0.0, *(run.distance(p) for run, at in ((a, x), (b, y)) for p in run.inputs(at) if run.is_shared(p))]
+        )
+        after = min(max(a.distance(x), b.distance(y)), 1.0)
+        found.append((after / max(before, b.floor(y)), tolerance, parting))
+        if before <= b.floor(y) or after > _MAGNIFIED * before:
+            break
+        tolerance = before / 2
+    _, a.tolerance, parting = max(found, key=lambda trial: trial[0])
+    b.tolerance = a.tolerance
+    return parting
+
+
+def within_rounding(a: Run, b: Run, stage: Stage, roots: Both) -> Parting | None:
+    """Find what differs on the way to a value although its effect is as small as rounding: a type, or a constant."""
+    for run, root in ((b, roots[1]), (a, roots[0])):
+        spine, types = _spine(run, root), {entry.dtype for entry in run.other.tape.entries if entry.phase != "python"}
+        finest = min(types & EPSILON.keys(), key=EPSILON.__getitem__, default="")
+        for position in sorted(run.ancestors([root])):
+            entry = run[position]
+            has_constant = any(isinstance(value, float) for value in entry.arguments.values())
+            if entry.phase == "python" or not (has_constant or (position in spine and entry.dtype != finest)):
+                continue
+            if not (twins := [twin for twin in run.twins(position) if run.other[twin].phase != "python"]):
+                continue
+            pairs = [(twin, position) if run is b else (position, twin) for twin in twins]
+            if position in spine and all(_is_coarser(entry, run.other[twin]) for twin in twins):
+                return Parting(stage, roots, pairs[0], ({pairs[0][0]}, {pairs[0][1]}), "dtype")
+            alike = [pair for pair in pairs if _name(a[pair[0]]) == _name(b[pair[1]]) and _same_inputs(a, b, pair)]
+            if alike and all(_has_other_constant(a[x], b[y]) for x, y in alike):
+                return Parting(stage, roots, alike[0], ({alike[0][0]}, {alike[0][1]}), "call")
+    return None
+
+
+def lone_cut(a: Run, b: Run, roots: Both) -> Parting | None:
+    """The losses agree. Find a value through which one run lets the gradient flow, and at which the other stops it."""
+    for run, root, other_root in ((b, roots[1], roots[0]), (a, roots[0], roots[1])):
+        flowing, elsewhere = _reached_by_gradient(run, root), _reached_by_gradient(run.other, other_root)
+        for position in sorted(run.ancestors([root]) - flowing):
+            entry = run[position]
+            stops = not (entry.needs_grad or entry.weight) and any(
+                run[p].needs_grad or run[p].weight for p in run.inputs(position)
+            )
+            if stops and (twins := [twin for twin in run.twins(position) if twin in elsewhere]):
+                pair = (twins[0], position) if run is b else (position, twins[0])
+                return Parting("gradient", roots, pair, ({pair[0]}, {pair[1]}), "cut")
+    return None
+
+
+def first_non_finite(tape: Tape, position: int) -> int:
+    """Walk back through the values that are not finite. An attention mask is infinite too, but its softmax is not."""
+    while sources := [source for source in tape[position].inputs if not tape[source].is_finite]:
+        position = next((source for source in sources if tape[source].nans), sources[0])
+    return position
+
+
+def same_call(a: Run, b: Run, pair: Both) -> bool:
+    first, second = a[pair[0]], b[pair[1]]
+    if first.phase == "python" or second.phase == "python":
+        return a.tape.sources.get(first.location) == b.tape.sources.get(second.location) and _takes_as_many(a, b, pair)
+    if first.random and first.shape != second.shape:
+        return False
+    return _name(first) == _name(second) and not other_arguments(first, second) and _takes_as_many(a, b, pair)
+
+
+def other_arguments(first: Entry, second: Entry) -> list[str]:
+    names = first.arguments | second.arguments
+    return [name for name in names if not close(first.arguments.get(name), second.arguments.get(name))]
+
+
+def _walk(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
+    regions = _region(a, roots[0], stage), _region(b, roots[1], stage)
+    firsts = _frontier(a, regions[0], roots[0]), _frontier(b, regions[1], roots[1])
+    # A run that only leaves something out has no value of its own. Then any on its way may be the place.
+    on_the_way = a.ancestors([roots[0]], past_weights=True), b.ancestors([roots[1]], past_weights=True)
+    candidates = [
+        own or [root, *sorted(run.ancestors([root]))] for run, root, own in zip((a, b), roots, firsts, strict=True)
+    ]
+
+    def with_counterpart(run: Run, position: int) -> Both:
+        alike = run.namesake(position)
+        if alike is None or alike not in on_the_way[run is a]:
+            alike = _most_alike(run, position, candidates[run is a])
+        return (position, alike) if run is a else (alike, position)
+
+    for run, root, other_root in ((b, roots[1], roots[0]), (a, roots[0], roots[1])):
+        if run[root].nans and not run.other[other_root].nans:  # a NaN marks its own way back, through any respelling
+            return Parting(stage, roots, with_counterpart(run, first_non_finite(run.tape, root)), regions, "nan")
+    # If one run goes on from the other's very result, as by adding a term to the loss, that is the place.
+    if not firsts[0] and (y := _first_user(b, a.twins(roots[0]), regions[1])) is not None:
+        at = roots[0], y
+    elif not firsts[1] and (x := _first_user(a, b.twins(roots[1]), regions[0])) is not None:
+        at = x, roots[1]
+    elif firsts[0] or firsts[1]:
+        at = with_counterpart(b, firsts[1][0]) if firsts[1] else with_counterpart(a, firsts[0][0])
+    else:
+        at = roots
+    return _past_same_calls(a, b, Parting(stage, roots, at, regions, "call"))
+
+
+def _past_same_calls(a: Run, b: Run, parting: Parting) -> Parting:
+    """The same call gives the same result from the same inputs, so an input must differ, if only in its layout."""
+    user = parting.at  # the latest call on the way back that computes, and does not just hand a value on
+    while same_call(a, b, parting.at):
+        if (operands := _furthest_inputs(a, b, parting.at)) is None:
+            return replace(parting, reason="random" if b[parting.at[1]].random else "nothing")
+        x, y = operands
+        user = user if b[parting.at[1]].rearranges or not b[parting.at[1]].operation else parting.at
+        earlier = replace(parting, at=operands, regions=(parting.regions[0] | {x}, parting.regions[1] | {y}))
+        # This call is the place if it takes another of the values that both runs have, or mixes another set of rows.
+        is_known = any(run.twins(p) and run.distance(p) <= run.floor(p) for run, p in ((a, x), (b, y)))
+        if is_known and not _have_same_numbers(a, b, operands) and not same_call(a, b, operands):
+            return replace(parting, at=user, reason="operand", operands=operands)
+        if a[x].size != b[y].size and a.is_shared(x) and b.is_shared(y) and not b.is_shared(parting.at[1]):
+            origin = _past_same_calls(a, b, earlier)
+            return replace(parting, at=user, reason="operand", operands=origin.operands or origin.at)
+        parting = earlier
+    return parting
+
+
+def _first_user(run: Run, values: Iterable[int], region: set[int]) -> int | None:
+    used = set(values)
+    return min((position for position in region if not used.isdisjoint(run.inputs(position))), default=None)
+
+
+def _region(run: Run, root: int, stage: Stage) -> set[int]:
+    """The backward pass uses values from within a respelling of the forward pass, which ended well. Leave those out."""
+    region, waiting = set(), [root]
+    while waiting:
+        if (position := waiting.pop()) not in region and not run.is_shared(position):
+            region.add(position)
+            sources = run.inputs(position)
+            if stage in ("gradient", "updated") and run[position].phase == "backward":
+                sources = [source for source in sources if run[source].phase == "backward"]
+            waiting += sources
+    return region
+
+
+def _frontier(run: Run, region: set[int], root: int) -> list[int]:
+    """Return the values of a region whose inputs lie outside it, in the order in which they tell on the result.
+
+    A mask or a table that one run spells in its own way is made early, but is harmless until it meets a faulty value.
+    """
+    spine, joins = _spine(run, root, region), dict[int, int]()
+    for position in sorted(region, reverse=True):
+        joins[position] = position if position in spine else joins.get(position, root)
+        for source in run.inputs(position):
+            joins[source] = min(joins.get(source, root), joins[position])
+    firsts = [position for position in region if region.isdisjoint(run.inputs(position))]
+    earliest = min(firsts, default=root)
+
+    def rank(position: int) -> tuple[bool, int, bool, int]:
+        may_be_shifted = run[position].random and position > earliest  # by a draw that only one run has made
+        return may_be_shifted, joins[position], position not in spine, position
+
+    return sorted(firsts, key=rank)
+
+
+def _spine(run: Run, root: int, within: set[int] | None = None) -> set[int]:
+    """Return the longest chain of operations that leads to a value, keeping `within` a region as long as it can."""
+    depths: dict[int, int] = {}
+    for position in sorted(run.ancestors([root], past_weights=True)):
+        computes = not run[position].rearranges
+        depths[position] = computes + max((depths[source] for source in run.inputs(position)), default=0)
+    spine = [root]
+    while sources := run.inputs(spine[-1]):
+        spine.append(max([source for source in sources if source in (within or ())] or sources, key=depths.__getitem__))
+    return set(spine)
+
+
+def _most_alike(run: Run, position: int, candidates: Sequence[int]) -> int:
+    """Of the other run's values, return the first that starts from the same inputs, or else makes the same call.
+
+    An input counts by the work that went into it: an activation says more about the place than a mask does.
+    """
+    work = {source: len(run.ancestors([source], past_weights=True)) for source in run.inputs(position)}
+    sources = {twin: amount for source, amount in work.items() for twin in run.twins(run.original(source))}
+
+    def likeness(candidate: int) -> tuple[int, bool, bool]:
+        common = {run.other.original(source) for source in run.other.inputs(candidate)} & sources.keys()
+        return (
+            sum(sources[source] for source in common),
+            _name(run.other[candidate]) == _name(run[position]),
+            bool(common) and not run.other[candidate].rearranges,
+        )
+
+    return max(candidates, key=likeness)
+
+
+def _furthest_inputs(a: Run, b: Run, pair: Both) -> Both | None:
+    """Return the two inputs that differ the most, if that can account for the difference between the results."""
+
+    def apart(inputs: Both) -> float:
+        return distance(a[inputs[0]], b[inputs[1]]) if a[inputs[0]].shape == b[inputs[1]].shape else math.inf
+
+    furthest = max(zip(a.inputs(pair[0]), b.inputs(pair[1]), strict=True), key=apart, default=None)
+    if furthest is None or not apart(furthest):
+        return None
+    is_enough = b[pair[1]].size == 1 or _MAGNIFIED * apart(furthest) >= min(apart(pair), 1)
+    return furthest if is_enough else None
+
+
+def _have_same_numbers(a: Run, b: Run, pair: Both) -> bool:
+    return a.original(pair[0]) in b.twins(b.original(pair[1]))
+
+
+def _reached_by_gradient(run: Run, root: int) -> set[int]:
+    found, waiting = set(), [root]
+    while waiting:
+        if (position := waiting.pop()) not in found and run[position].needs_grad:
+            found.add(position)
+            waiting += run.inputs(position)
+    return found
+
+
+def _takes_as_many(a: Run, b: Run, pair: Both) -> bool:
+    return len(a.inputs(pair[0])) == len(b.inputs(pair[1]))
+
+
+def _same_inputs(a: Run, b: Run, pair: Both) -> bool:
+    inputs = zip(a.inputs(pair[0]), b.inputs(pair[1]), strict=False)
+    return _takes_as_many(a, b, pair) and all(distance(a[x], b[y]) <= b.floor(y) for x, y in inputs)
+
+
+def _has_other_constant(first: Entry, second: Entry) -> bool:
+    """Two large negative numbers mask alike, and a limit that never bites changes no bit."""
+    floats = [name for name in other_arguments(first, second) if isinstance(first.arguments.get(name), float)]
+    return any(isinstance(second.arguments.get(name), float) for name in floats) and first.sums != second.sums
+
+
+def _is_coarser(first: Entry, second: Entry) -> bool:
+    return EPSILON.get(first.dtype, 0) > EPSILON.get(second.dtype, math.inf)
+
+
+def _name(entry: Entry) -> str:
+    return entry.operation.removeprefix("_foreach").strip("_")
+
+
+def close(first: Any, second: Any) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(close, first, second))
+    are_numbers = isinstance(first, int | float) and isinstance(second, int | float)
+    return math.isclose(first, second, rel_tol=SETTING) if are_numbers else bool(first == second)

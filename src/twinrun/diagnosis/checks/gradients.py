@@ -1,0 +1,116 @@
+"""Between the backward pass and the update: gradients that are left over, cleared, clipped or scaled."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from twinrun.diagnosis.facts import Fact, both, by_side
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.tolerances import ESTIMATE, STORED
+from twinrun.recording.trace import Trace
+
+_CLIPS_NORM, _CLIPS_VALUES = "clips the gradient's norm to {:.5g}", "clips each gradient to {:.5g}"
+_SCALES, _ALTERS, _LEAVES = "scales the gradient by {:.5g}", "alters the gradient", "leaves the gradient as it is"
+
+
+def stale_gradients(pair: Pair) -> Iterator[Fact]:
+    for step, a, b in pair.steps():
+        empty = [not trace.updated(step) and trace.config(step).builtin for trace in (pair.a, pair.b)]
+        if a.stale != b.stale:
+            yield _misused(pair, step, b.stale, "adds to gradients that are left over from before")
+            return
+        if empty[0] != empty[1]:
+            fact = _misused(pair, step, empty[1], "has no gradients: they were cleared first, or never computed")
+            yield replace(fact, follows=frozenset({"dropped_samples"}))
+            return
+
+
+def misplaced_clearing(pair: Pair) -> Iterator[Fact]:
+    """An update that seems to have other rows, because of where its gradients are cleared."""
+    usual = {name: _usual_backward_locations(trace) for name, trace in pair.sides}
+    for step, a, b in pair.steps():
+        if a.rows == b.rows:
+            continue
+        if a.rows + a.discarded == b.rows + b.discarded:
+            yield _misused(pair, step, b.rows < a.rows, "clears its earlier batches' gradients before it uses them")
+            return
+        name, trace = pair.sides[b.rows > a.rows]
+        program = trace.program(step)
+        is_usual = program and program.backward_location in usual[name]
+        if program and is_usual and (extra := set(program.backward_locations) - usual[name]):
+            problem = "adds to gradients left over from a backward pass outside training"
+            yield _misused(pair, step, name == "B", problem, sorted(extra))
+            return
+
+
+def _usual_backward_locations(trace: Trace) -> set[str]:
+    """Those that serve at least half as many steps as the commonest."""
+    counts = Counter(
+        location
+        for s in trace.steps
+        if s.program >= 0
+        for location in set(trace.programs[s.program].backward_locations)
+    )
+    return {location for location, count in counts.items() if 2 * count >= max(counts.values())}
+
+
+def _misused(pair: Pair, step: int, in_b: bool, problem: str, first: Sequence[str] = ()) -> Fact:
+    name, trace = pair.sides[in_b]
+    program = trace.program(step)
+    places = [
+        (name, location) for location in (*first, program.backward_location if program else trace.config(step).location)
+    ]
+    values = by_side(name, problem, "uses its own gradients")
+    return Fact("stale_gradients", step, f"In {name}, update {step:,} {problem}.", places, values)
+
+
+@dataclass(frozen=True)
+class _Transform:
+    """What a script does to its gradients, judged by the effect."""
+
+    action: str = _LEAVES
+    number: float = 0
+    step: int | None = None  # the first with an effect
+    location: str = ""
+
+    def may_lie_idle_in(self, trace: Trace) -> bool:
+        """The same clip may bite in one run only, once their weights have parted."""
+        measure = {_CLIPS_NORM: 1, _CLIPS_VALUES: 2}.get(self.action)
+        return measure is not None and all(s.gradient and s.gradient[measure] <= self.number for s in trace.steps)
+
+
+def gradient_transform(pair: Pair) -> Iterator[Fact]:
+    a, b = _transform(pair.a), _transform(pair.b)
+    # A limit shows in the gradient to the last digits, less what clip_grad_norm_ adds to the norm against 0.
+    same = a.action == b.action and math.isclose(a.number, b.number, rel_tol=pair.precision(1).step)
+    if same or (not b.step and a.may_lie_idle_in(pair.b)) or (not a.step and b.may_lie_idle_in(pair.a)):
+        return
+    step = min(transform.step for transform in (a, b) if transform.step)
+    values = a.action.format(a.number), b.action.format(b.number)
+    message = f"After the backward pass, B {values[1]}, and A {values[0]}. That first tells at update {step:,}."
+    yield Fact("gradient_transform", step, message, both(a.location, b.location), values)
+
+
+def _transform(trace: Trace) -> _Transform:
+    touched = {
+        step: record.gradient
+        for step, record in enumerate(trace.steps, start=1)
+        if record.gradient and not record.skipped
+    }
+    effects = {
+        step: norms for step, norms in touched.items() if norms[1] and abs(norms[0] - norms[1]) > STORED * norms[0]
+    }
+    if not effects:
+        return _Transform()
+    step = min(effects)
+    before, after, largest = np.array(list(effects.values())).T
+    constants = {_CLIPS_NORM: after, _CLIPS_VALUES: largest, _SCALES: after / np.maximum(before, 1e-300)}
+    if len(effects) == 1 and float(f"{largest[0]:.3g}") == round(largest[0], 7):  # the round number is the limit
+        del constants[_CLIPS_NORM]
+    for action, numbers in constants.items():
+        if np.ptp(numbers) <= ESTIMATE * numbers.max():
+            return _Transform(action, float(np.median(numbers)), step, trace.steps[step - 1].gradient_location)
+    return _Transform(_ALTERS, 0, step, trace.steps[step - 1].gradient_location)

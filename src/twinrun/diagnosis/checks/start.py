@@ -1,0 +1,98 @@
+"""The weights that the runs start from, and the precision in which they compute."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.by_value.matching import gap
+from twinrun.diagnosis.facts import ANYTHING, Fact, both, named
+from twinrun.diagnosis.pair import Pair, summary
+
+
+def initial_weights(pair: Pair) -> Iterator[Fact]:
+    if not (pair.a.weights and pair.b.weights):  # a run without a backward pass does not show its weights
+        return
+    if not pair.same_start and not pair.same_shapes and pair.sizes[0] != pair.sizes[1]:
+        yield _other_shapes(pair)
+        return
+    partners = [(pair.a.weights[n], pair.b.weights[m]) for n, m in sorted(pair.partners.items())]
+    differing = [(a, b) for a, b in partners if a.digest != b.digest]
+    if pair.same_start:
+        # Weights that come into use after the runs have parted may be copies of trained ones.
+        if not (differing := [(a, b) for a, b in differing if 2 < a.step == b.step <= (pair.divergence_step or 0)]):
+            return
+    elif _only_precision(pair):
+        return
+    a, b = differing[0] if differing else (pair.a.weights[0], pair.b.weights[0])
+    first, second = (next((s for s in trace.seedings if "torch" in s.generator), None) for trace in (pair.a, pair.b))
+    values: tuple[object, object] = (None, None)
+    places, detail, names = both(a.location, b.location), "", tuple(weight.name for _, weight in differing)
+    if first and second and first.seed != second.seed:
+        values, places = (first.seed, second.seed), both(first.location, second.location)
+        detail = f" B's seed is {second.seed}, and A's {first.seed}."
+    elif (start := pair.tensors(1, "before")) and (unequal := start[0][0] != start[0][1]).any():
+        values = summary(start[0][0][unequal]), summary(start[0][1][unequal])
+        detail = f" They have {values[1]} in B, and {values[0]} in A." * (values[0] != values[1])
+    count = "all" if len(differing) in (0, len(pair.b.weights)) else f"{len(differing)} of"
+    which = f"{count} {len(pair.b.weights)} tensors{named(names, ', first {}', 1)}"
+    message = f"The weights start from other values: {which}.{detail}"
+    if pair.same_start:  # a model that is made in mid-run draws from wherever the generator stands by then
+        yield Fact("initial_weights", a.step, message, places, values, names, follows=ANYTHING)
+    else:
+        yield Fact("initial_weights", 0, message, places, values, names)
+
+
+def _only_precision(pair: Pair) -> bool:
+    """Whether the starts differ by rounding; or one is drawn in double precision, which takes other random bits."""
+    if not (start := pair.tensors(1, "before")):
+        return False
+    a, b = start[0]
+    single = [np.array_equal(values, values.astype(np.float32)) for values in (a, b)]
+    if not any(dtype(pair)):
+        return gap(a, b) < 2 * min(pair.precision(1).stored, tolerances.STORED)
+    return gap(a, b) < pair.precision(1).computed or single[0] != single[1]
+
+
+def _other_shapes(pair: Pair) -> Fact:
+    lone = [
+        [weight for number, weight in enumerate(trace.weights) if number not in matched]
+        for trace, matched in ((pair.a, set(pair.partners)), (pair.b, set(pair.partners.values())))
+    ]
+    a, b = (next(iter(side), None) for side in lone)
+    shapes = [f"shape {weight.shape}" if weight else "no counterpart" for weight in (a, b)]
+    names = tuple({weight.name: None for weight in (*lone[1], *lone[0])})
+    message = (
+        f"B's model has {pair.sizes[1]:,} weights and A's {pair.sizes[0]:,}. The first tensor to differ has "
+        f"{shapes[1]} in B and {shapes[0]} in A.{named(names, ' Without a match: {}.', 4)}"
+    )
+    places = both(a.location if a else "", b.location if b else "")
+    widths = {math.prod(program.input_shape) for program in (pair.a.program(1), pair.b.program(1)) if program}
+    if len(widths) == 2 and len(lone[0]) == len(lone[1]) == 1:  # the first layer only fits the number of features
+        return Fact("architecture", 1, message, places, pair.sizes, names, follows=frozenset({"input_values"}))
+    return Fact("architecture", 0, message, places, pair.sizes, names)
+
+
+def dtype(pair: Pair) -> Iterator[Fact]:
+    for n, m in pair.partners.items():
+        a, b = pair.a.weights[n], pair.b.weights[m]
+        if a.dtype and b.dtype and a.dtype != b.dtype:
+            message, places = f"B keeps its weights in {b.dtype}, and A in {a.dtype}.", both(a.location, b.location)
+            yield Fact("dtype", int(pair.same_start), message, places, (a.dtype, b.dtype), (b.name,))
+            return
+    for step, first, second in pair.programs:
+        if first.dtypes and second.dtypes and first.dtypes != second.dtypes:
+            values = " and ".join(first.dtypes), " and ".join(second.dtypes)
+            places = both(first.input_location, second.input_location)
+            yield Fact("dtype", step, f"B computes in {values[1]}, and A in {values[0]}.", places, values)
+            return
+
+
+def skipped_updates(pair: Pair) -> Iterator[Fact]:
+    if step := next((step for step, a, b in pair.steps() if a.skipped != b.skipped), None):
+        side, trace = pair.sides[pair.b.steps[step - 1].skipped]
+        a, b = (sum(record.skipped for record in own.steps) for own in (pair.a, pair.b))
+        places = [(side, program.backward_location if (program := trace.program(step)) else "")]
+        message = f"{side}'s GradScaler skips update {step:,}. In all, B skips {b:,} and A {a:,}."
+        yield Fact("dtype", step, message, places, (a, b), follows=ANYTHING)

@@ -1,0 +1,136 @@
+"""Join what the tapes show with what the records show."""
+
+from dataclasses import replace
+
+from twinrun.diagnosis.by_value.explain import Comparison
+from twinrun.diagnosis.by_value.places import is_selection, ranked_lines, setting_line, sole_suspect
+from twinrun.diagnosis.by_value.walk import Parting
+from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, other
+from twinrun.diagnosis.findings import Kind
+from twinrun.diagnosis.verdict import Judgement
+
+# In the order of a step. A difference in one part makes the values differ in all later parts.
+_PARTS: tuple[frozenset[Kind], ...] = (
+    DATA | {"initial_weights", "rng_stream", "weight_edit", "step_count"},
+    MODEL | {"target_shape"},
+    frozenset({"loss_function", "unexplained"}),
+    frozenset({"stale_gradients", "gradient_transform", "optimized_parameters", "replica_sync"}),
+    frozenset({"optimizer", "learning_rate", "optimizer_state"}),
+)
+_OF_VALUES: set[Kind] = {"initial_weights", "dtype", "architecture", "gradient_transform"}
+_OTHER_ROWS: set[Kind] = {"input_values", "data_split"}
+
+
+def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
+    """The walk gives the line for a difference that the records show, and finds those that they do not."""
+    if comparison.of_results:
+        return _with_results(judgement, comparison)
+    facts, same = list(judgement.facts), list[str]()
+    recorded = [f for f in judgement.causes if f.step <= comparison.step and judgement.explained]
+    recorded = [fact for fact in recorded if fact.moves_weights or fact.kind == "train_eval_mode"]
+    if shifted := _out_of_step(judgement, comparison, recorded):
+        return replace(judgement, facts=[_with_settings(shifted, comparison)])
+    parting = comparison.parting()
+    first = comparison.unconfirmed(parting) if parting else None
+    if first and _part(first) > 0:  # the records took other tensors for the batch, which agrees
+        kinds = DATA if comparison.has_same_batch() else {"input_values", "label_alignment"}
+        mistaken = [fact for fact in recorded if fact.kind in kinds]
+        facts, recorded = ([fact for fact in own if fact not in mistaken] for own in (facts, recorded))
+    earliest = min(map(_part, recorded), default=len(_PARTS))
+
+    if parting and first and (own := _same_cause(first, recorded)):
+        facts[facts.index(own)] = joined = _joined(own, comparison, parting)
+        if joined.kind in _OTHER_ROWS:  # two of the records' descriptions of one difference
+            facts = [fact for fact in facts if fact is joined or fact.kind not in _OTHER_ROWS]
+    rest: Comparison | None = comparison
+    passes = {len(run.tape.marked("loss")) for run in (comparison.a, comparison.b)}
+    is_redrawn = first and first.kind in ("initial_weights", "rng_stream") and earliest == 1  # by another model
+    if recorded and (is_redrawn or len(passes) > 1):
+        rest = None
+    elif earliest == 0:
+        rest = comparison.with_level_start()
+        earliest = min((_part(fact) for fact in recorded if _part(fact)), default=len(_PARTS))
+    if rest and (parting := rest.parting()) and _part(following := rest.unconfirmed(parting)) < earliest:
+        # With a level start, other data or random numbers only show that it was not quite level.
+        new = rest.causes() if rest is comparison or _part(following) else []
+        known = [fact.places[0] for fact in facts if fact.confirmed]
+        new = [f for f in new if rest is comparison or (f.kind != "unexplained" and f.places[0] not in known)]
+        facts = [*new, *(fact for fact in facts if judgement.explained or fact.kind != "unexplained" or not new)]
+    elif rest and (parting is None or parting.stage != "loss"):
+        same = ["model", "loss"]
+    return replace(judgement, facts=[_with_settings(fact, comparison) for fact in facts], same=same)
+
+
+def _out_of_step(judgement: Judgement, comparison: Comparison, recorded: list[Fact]) -> Fact | None:
+    """If the runs differ in length, other rows or draws may only mean that one has reached the end of a loop sooner."""
+    count = next((fact for fact in judgement.causes if fact.kind == "step_count" and not fact.shifts_steps), None)
+    if not count or any(fact.kind not in (*_OTHER_ROWS, "rng_stream") for fact in recorded):
+        return None
+    if not (found := comparison.out_of_step()):
+        return None
+    side, line = found
+    a, b = count.values
+    message = (
+        f"B makes {b:,} updates, and A {a:,}. Their loops are out of step from update {comparison.step:,}: before it, "
+        f"{side} runs {line} again, and {other(side)} does not."
+    )
+    return replace(count, step=comparison.step, message=message, places=[found, *count.places], moves_weights=True)
+
+
+def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
+    """The records cannot tell other rows from altered ones. The tapes can."""
+    is_about_rows = recorded.kind in _OTHER_ROWS
+    if is_about_rows and is_selection(comparison.b, parting):
+        message = (
+            recorded.message if recorded.kind == "data_split" else "The runs take different rows of the same data."
+        )
+        places = comparison.unconfirmed(parting).places + recorded.places
+        return replace(recorded, kind="data_split", message=message, places=places)
+    found = comparison.confirm(parting)[0]
+    return replace(
+        recorded,
+        kind="input_values" if is_about_rows and found.confirmed and parting.reason == "call" else recorded.kind,
+        message=f"{recorded.message} {found.message}",
+        places=found.places + recorded.places,
+        operation=found.operation,
+        confirmed=found.confirmed,
+    )
+
+
+def _with_results(judgement: Judgement, comparison: Comparison) -> Judgement:
+    found = comparison.causes()
+    if not comparison.step:
+        return replace(judgement, verdict="different", facts=found) if found else judgement
+    score = judgement.causes[0]
+    if found:
+        message, places = f"{score.message} {found[0].message}", found[0].places + score.places
+        score = replace(found[0], kind=score.kind, step=score.step, message=message, places=places, values=score.values)
+    return replace(judgement, facts=[_with_settings(score, comparison)])
+
+
+def _same_cause(found: Fact, recorded: list[Fact]) -> Fact | None:
+    """Return the recorded difference of which the walk has found the line."""
+    if found.kind != "input_values":
+        return next((fact for fact in recorded if fact.kind == found.kind and fact.kind in _OF_VALUES), None)
+    if any(fact.kind in ("batch_size", "batch_order", "dropped_samples") for fact in recorded):
+        return None  # the same rows, in other batches
+    return next((fact for fact in recorded if fact.kind in DATA), None)
+
+
+def _with_settings(fact: Fact, comparison: Comparison) -> Fact:
+    """Where a line only uses a number that was made elsewhere, put the line that made it next."""
+    if fact.operation:
+        return fact
+    places: Places = []
+    for run, value in ((comparison.b, fact.values[1]), (comparison.a, fact.values[0])):
+        if lines := [line for side, line in fact.places if side == run.name and line]:
+            setting = setting_line(run, [value], lines)
+            places += [(run.name, line) for line in ranked_lines(run, lines[0], [setting, *lines[1:]])]
+        elif line := sole_suspect(run):
+            places.append((run.name, line))
+    first = fact.places[0][0] if fact.places else "B"
+    return replace(fact, places=sorted(places, key=lambda place: place[0] != first))
+
+
+def _part(fact: Fact) -> int:
+    return next((number for number, kinds in enumerate(_PARTS) if fact.kind in kinds), 0)

@@ -1,0 +1,221 @@
+"""Put on the tape what the user's own lines compute outside torch: plain numbers, and NumPy arrays.
+
+Each statement is an operation. Its inputs are the variables and the constants that it names, and its results are the
+variables that it sets and the arrays that it changes. A number is linked to its source by its value, so it is followed
+through calls, attributes and containers alike.
+"""
+
+import ast
+import linecache
+import re
+import sys
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from twinrun.recording.recorder.journal import Guard, Journal
+from twinrun.recording.recorder.tags import Tags
+from twinrun.recording.recorder.taping import number_entry
+from twinrun.recording.tape import SAMPLE, Entry, Tape, sample_places
+
+_MOST_STATEMENTS = 30_000
+_MOST_WHOLE = 2**18  # values of an array
+_MOST_BYTES = 2**26  # of arrays that are kept whole
+
+
+@dataclass(eq=False)
+class _Statement:
+    line: int
+    reads: list[str] = field(default_factory=list)  # names, such as "x" or "self.rate"
+    writes: list[str] = field(default_factory=list)
+    constants: list[tuple[float, int]] = field(default_factory=list)  # with their lines
+
+
+@dataclass
+class _Running:
+    statement: _Statement
+    location: str
+    inputs: list[int]
+
+
+class Statements:
+    def __init__(self, tape: Tape, journal: Journal) -> None:
+        self._tape, self._locations, self._guard = tape, journal.locations, Guard(journal, "some lines of Python")
+        self._running: dict[int, _Running] = {}  # by the id of their frame
+        self._numbers: dict[float, int] = {}  # the latest entry with each value
+        self._constants: dict[_Statement, list[int]] = {}
+        self._arrays: Tags[tuple[int, int]] = Tags()  # an array's entry, and a checksum of its sample
+        self._left, self._room, self._indexed = 0, _MOST_BYTES, 0
+        self._is_users: dict[CodeType, bool] = {}
+        self._by_sums: dict[tuple[int, str], int] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        earlier, self._left = sys.gettrace(), _MOST_STATEMENTS
+        under_way = [(frame, frame.f_trace) for frame, _ in traceback.walk_stack(sys._getframe())]
+        sys.settrace(self._on_call)
+        for frame, _ in under_way:
+            frame.f_trace = self._on_call(frame)
+        try:
+            yield
+        finally:
+            sys.settrace(earlier)
+            for frame, trace in under_way:
+                frame.f_trace = trace
+            self._left, self._running = 0, {}
+
+    def maker_of(self, tensor: Entry) -> list[int]:
+        """Return what a tensor that no operation of torch's has made came from: its like, or its single numbers."""
+        for position in range(self._indexed, len(self._tape.entries)):
+            self._by_sums[_signature(self._tape[position])] = position
+        self._indexed = len(self._tape.entries)
+        if (known := self._by_sums.get(_signature(tensor))) is not None:
+            tensor.rearranges = True
+            return [known]
+        singles = {} if tensor.values is None else {float(value) for value in tensor.values[:SAMPLE]}
+        return [position for number, position in self._numbers.items() if float(np.float32(number)) in singles]
+
+    def _on_call(self, frame: FrameType, *_: object) -> Any:
+        if (code := frame.f_code) not in self._is_users:
+            # A comprehension or a lambda is part of the statement around it.
+            has_statements = code.co_name == "<module>" or not code.co_name.startswith("<")
+            self._is_users[code] = has_statements and bool(self._locations.of(code))
+        return self._on_line if self._left > 0 and self._is_users[code] else None
+
+    def _on_line(self, frame: FrameType, event: str, returned: object) -> Any:
+        if self._left <= 0:
+            frame.f_trace = None
+            return None
+        with self._guard:
+            running = self._running.get(id(frame))
+            following = _statements(frame.f_code.co_filename).get(frame.f_lineno) if event == "line" else None
+            if running and following is running.statement:
+                return self._on_line
+            if running:
+                self._finish(frame, self._running.pop(id(frame)), returned if event == "return" else None)
+            if following:
+                self._running[id(frame)] = self._begin(frame, following)
+        return self._on_line
+
+    def _begin(self, frame: FrameType, statement: _Statement) -> _Running:
+        self._left -= 1
+        location = self._location(frame, statement.line)
+        if statement not in self._constants:
+            self._constants[statement] = [
+                self._add_number(number, "constant", [], self._location(frame, line))
+                for number, line in statement.constants
+            ]
+        caller = self._caller_of(frame)
+        found = (self._find(_look_up(frame, name), location, caller) for name in statement.reads)
+        inputs = [*self._constants[statement], *(position for position in found if position is not None)]
+        self._tape.numbers_read[location] = inputs
+        return _Running(statement, location, inputs)
+
+    def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
+        statement, location = running.statement, running.location
+        for name in (*statement.writes, *statement.reads):
+            value = _look_up(frame, name)
+            if _is_array(value) or name in statement.writes:
+                self._add(value, f"{name} =", running.inputs, location)
+        position = self._add(returned, "return", running.inputs, location)
+        if position is not None and (caller := self._caller_of(frame)):
+            caller.inputs.append(position)
+
+    def _caller_of(self, frame: FrameType) -> _Running | None:
+        outer = frame.f_back
+        while outer and id(outer) not in self._running:
+            outer = outer.f_back
+        return self._running[id(outer)] if outer else None
+
+    def _find(self, value: object, location: str, caller: _Running | None) -> int | None:
+        """An array that is new to the tape has been made by the calling statement, as an argument."""
+        if _is_number(value):
+            return self._numbers.get(value)  # type: ignore[call-overload, no-any-return]
+        if caller and _is_array(value) and not self._arrays.get(value):
+            return self._add(value, "argument", caller.inputs, caller.location)
+        return self._add(value, "", [], location)
+
+    def _add(self, value: Any, operation: str, inputs: list[int], location: str) -> int | None:
+        """An array that the tape has already, and that has not changed, keeps its entry."""
+        if _is_number(value):
+            return self._add_number(float(value), operation, inputs[:], location)
+        if not _is_array(value):
+            return None
+        sample = value.flatten() if value.size <= SAMPLE else value.flat[sample_places(value.size)]
+        checksum = zlib.crc32(value.tobytes() if value.size <= _MOST_WHOLE else sample.data)
+        if (known := self._arrays.get(value)) and known[1] == checksum:
+            return known[0]
+        entry = Entry(operation, inputs[:], list(value.shape), value.dtype.name, location, phase="python")
+        is_kept = value.size <= _MOST_WHOLE and value.nbytes <= self._room
+        entry.values = value.flatten() if is_kept else sample
+        entry.measure(value.flat[start : start + _MOST_WHOLE] for start in range(0, value.size, _MOST_WHOLE))
+        self._room -= entry.values.nbytes
+        self._arrays.set(value, (position := self._tape.add(entry), checksum))
+        return position
+
+    def _add_number(self, number: float, operation: str, inputs: list[int], location: str) -> int:
+        position = self._numbers[number] = self._tape.add(number_entry(number, operation, inputs, location))
+        return position
+
+    def _location(self, frame: FrameType, line: int) -> str:
+        return self._locations.name(frame.f_code.co_filename, line)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (float, np.float64, np.float32) or (type(value) in (int, bool) and abs(value) < 2**53)  # type: ignore[arg-type]
+
+
+def _is_array(value: object) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative and value.ndim > 0
+
+
+def _signature(entry: Entry) -> tuple[int, str]:
+    """The same for an array and for the tensor that is made of it, in either precision."""
+    return entry.size, "{:.5g} {:.5g}".format(*entry.sums[:2]) if entry.sums else ""
+
+
+def _look_up(frame: FrameType, name: str) -> Any:
+    """Only stored attributes are followed, as a property would run the user's code."""
+    first, *attributes = name.split(".")
+    value = frame.f_locals.get(first, frame.f_globals.get(first))
+    for attribute in attributes:
+        try:
+            value = object.__getattribute__(value, "__dict__").get(attribute, vars(type(value)).get(attribute))
+        except AttributeError:
+            return None
+    return value
+
+
+@cache
+def _statements(file: str) -> dict[int, _Statement]:
+    """Return the statement that each line belongs to. A `for`, an `if` or a `def` counts without its body."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return {}
+    by_line = {}
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.stmt)):
+        statement = by_line[node.lineno] = _Statement(node.lineno)
+        for part in _own_parts(node):
+            by_line[getattr(part, "lineno", node.lineno)] = statement
+            if isinstance(part, ast.Constant) and _is_number(part.value):
+                statement.constants.append((float(part.value), part.lineno))  # type: ignore[arg-type]
+            elif isinstance(part, ast.Name | ast.Attribute) and re.fullmatch(r"[\w.]+", name := ast.unparse(part)):
+                is_set = isinstance(part.ctx, ast.Store)
+                statement.writes += [name] * is_set
+                statement.reads += [name] * (not is_set or isinstance(node, ast.AugAssign))
+    return by_line
+
+
+def _own_parts(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt):
+            yield child
+            yield from _own_parts(child)
