@@ -71,14 +71,15 @@ def _in_moments(pair: Pair, rescaled: bool) -> Iterator[StepMismatch]:
         known_rules = pair.a.config(step).builtin and pair.b.config(step).builtin and not rescaled
         if step < (pair.divergence_step or 0):
             continue
+        loss_gap = abs((first.loss or 0) - (second.loss or 0)) / (loss or 1)
+        if first.gradient and second.gradient and losses_comparable and loss_gap > share:
+            # A clip can hide that the loss has been scaled. The gradient's norm before it still shows that.
+            gradient_gap = max(gradient_gap, size * abs(1 - second.gradient[0] / (first.gradient[0] or 1)))
         if not rescaled and gradient_gap > share * size:
-            loss_gap = abs((first.loss or 0) - (second.loss or 0)) / (loss or 1)
-            same_loss = not losses_comparable or loss_gap <= share
-            yield (
-                StepMismatch(step, "gradient", gradient_gap / size)
-                if same_loss
-                else StepMismatch(step, "loss", loss_gap)
-            )
+            if losses_comparable and loss_gap > share:
+                yield StepMismatch(step, "loss", loss_gap)
+            else:
+                yield StepMismatch(step, "gradient", gradient_gap / size)
         elif not rescaled and descent_gap > 3 * share * descent + precision.stored * weights * size:
             yield StepMismatch(step, "update", descent_gap / (descent or 1))
         elif not known_rules and growth_gap > _growth_limit(precision, share, growth, a):

@@ -198,6 +198,8 @@ class _Investigation:
             a, b = self._tape("A", step), self._tape("B", step)
             if a and b:
                 comparison = Comparison.of(a, b, shown, of_results, pair.hidden_epsilon)
+                mismatch = judgement.mismatch
+                comparison.loss_differs = mismatch is not None and (mismatch.step, mismatch.stage) == (step, "loss")
                 comparison.rerun = lambda given, last_serial: self._with_transplants(step, given, last_serial)
                 return comparison
         return None if of_results else coarse_comparison(pair, step)

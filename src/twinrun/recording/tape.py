@@ -93,6 +93,7 @@ class Tape:
     marks: dict[Role, list[int]] = field(default_factory=dict)
     numbers_read: dict[str, list[int]] = field(default_factory=dict)  # by each line of Python, when it last ran
     sources: dict[str, str] = field(default_factory=dict)  # the text of each line that ran
+    files: dict[str, list[str]] = field(default_factory=dict)  # all lines of the user's files of which some ran
     cut_short: bool = False  # by the limit on its length
     last_step: int = 0  # the position at which that begins
 

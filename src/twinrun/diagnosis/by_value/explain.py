@@ -39,6 +39,7 @@ class Comparison:
     coarsest: float = 0.0
     given: Transplants = field(default_factory=dict)  # to B, so far
     pairs: list[Both] | None = None  # the results that stand for each other, if that is known
+    loss_differs: bool = False  # by the records. Else a loss that gives the same gradient counts as the same
 
     @staticmethod
     def of(a: Tape, b: Tape, step: int, of_results: bool, coarsest: float = 0.0) -> "Comparison":
@@ -58,7 +59,7 @@ class Comparison:
             return None
         losses = a.tape.marked("loss")[0], b.tape.marked("loss")[0]
         gradients = self._furthest("gradient")
-        if a.tape.marked("gradient") and not gradients:
+        if a.tape.marked("gradient") and not gradients and not self.loss_differs:
             updated = self._furthest("updated")
             return (
                 self.within_rounding()

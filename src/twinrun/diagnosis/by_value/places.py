@@ -43,7 +43,8 @@ def ranked_lines(run: Run, first: str, others: Sequence[str]) -> list[str]:
 def sole_suspect(run: Run, place: str = "") -> str:
     """Return the one line that only this run has, and that has handed on no value of the other's, as a respelling does.
 
-    If there are several, only those count that first ran before the line at `place`.
+    Of several, those count that the other script lacks, and does not just pass over; and of these, the ones that first
+    ran before the line at `place`.
     """
     handed_on = {
         source
@@ -51,6 +52,7 @@ def sole_suspect(run: Run, place: str = "") -> str:
         for source in entry.inputs
         if own_line(run[source].location) != own_line(entry.location) and run[source].phase != "backward"
     }
+    handed_on.update(*run.tape.marks.values())
     numbers = {_assignment(entry) for entry in run.other.tape.entries if entry.dtype == NUMBER}
 
     def agrees(position: int) -> bool:
@@ -61,8 +63,10 @@ def sole_suspect(run: Run, place: str = "") -> str:
     lone = {line for line in run.tape.sources if _is_lone(run, line)}
     made_there = (p for p, entry in enumerate(run.tape.entries) if own_line(entry.location) in lone)
     lone -= {own_line(run[position].location) for position in made_there if agrees(position)}
-    earlier = lone.intersection(takewhile(own_line(place).__ne__, run.tape.sources))
-    return next((lines.pop() for lines in (lone, earlier) if len(lines) == 1), "")
+    other_script = {text.strip() for lines in run.other.tape.files.values() for text in lines}
+    lacking = {line for line in lone if run.tape.sources[line] not in other_script}
+    earlier = lacking.intersection(takewhile(own_line(place).__ne__, run.tape.sources))
+    return next((lines.pop() for lines in (lone, lacking, earlier) if len(lines) == 1), "")
 
 
 def setting_line(run: Run, values: Iterable[object], locations: Sequence[str], at: int | None = None) -> str:

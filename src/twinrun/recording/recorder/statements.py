@@ -86,7 +86,9 @@ class Statements:
         if (code := frame.f_code) not in self._is_users:
             # A comprehension or a lambda is part of the statement around it.
             has_statements = code.co_name == "<module>" or not code.co_name.startswith("<")
-            self._is_users[code] = has_statements and bool(self._locations.of(code))
+            self._is_users[code] = has_statements and bool(location := self._locations.of(code))
+            if self._is_users[code]:
+                self._tape.files.setdefault(location.rpartition(":")[0], linecache.getlines(code.co_filename))
         return self._on_line if self._left > 0 and self._is_users[code] else None
 
     def _on_line(self, frame: FrameType, event: str, returned: object) -> Any:
