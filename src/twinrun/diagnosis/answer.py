@@ -80,6 +80,9 @@ def _notes(found: Findings) -> Iterator[str]:
                 f"{name} is a trace of format 1, so rounding rests on its first steps in full, and on the losses, rows "
                 "and settings of the rest. Record it again for a check of every gradient and update."
             )
+    for name, timing, trace in zip("AB", found.timing, found.recorded, strict=True):
+        if timing.lines and trace.ending.environment.get("device", "cpu") != "cpu":
+            yield f"{name} runs on an accelerator, so a line's time includes waiting for work that earlier lines queued."
     yield from found.notes
     if found.offset:
         yield f"B resumes from the weights that A has after update {found.offset:,}. Steps are numbered as in A."
@@ -88,7 +91,7 @@ def _notes(found: Findings) -> Iterator[str]:
     if found.drift == "unsettled":
         yield (
             "The runs drift apart, and neither could be kept on the other's weights to see whether rounding alone does "
-            "that. It takes a side that can be run again, and a model small enough for checkpoints."
+            "that. It takes a side that can be run again, and room on the disk for a few checkpoints."
         )
     if verdict == "rounding" and False in found.repeatable:
         names = [name for name, repeatable in zip("AB", found.repeatable, strict=True) if repeatable is False]

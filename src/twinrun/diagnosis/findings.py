@@ -94,6 +94,7 @@ class Timing:
     compute: float
     rest: float
     lines: list[TimedLine] = field(default_factory=list)  # largest first; only for a run that is plainly slower
+    noise: float = 0.0  # the standard error of an update's time
 
 
 @dataclass(frozen=True)

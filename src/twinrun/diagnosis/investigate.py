@@ -162,7 +162,7 @@ class _Investigation:
         leader, steps = "A" if follower == "B" else "B", [judgement.mismatch.step] if judgement.mismatch else []
         limits = self._limited(leader, 0, steps)
         traces, guide = dict(self.traces), self.folder / "guide.json"
-        if self.sources[leader].command and (interval := lockstep.interval_for(traces[leader])):
+        if self.sources[leader].command and (interval := lockstep.interval_for(traces[leader], self.folder)):
             traces[leader] = self._run(
                 leader, "lockstep", replace(limits, checkpoint_every=interval), "with checkpoints"
             )

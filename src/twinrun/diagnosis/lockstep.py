@@ -6,19 +6,22 @@ cannot drift, so each step can be held to the tight limits of `closeness.py`, an
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 from twinrun.diagnosis.pair import Pair, is_transposed
 from twinrun.recording.trace import Trace
 
-_MOST_BYTES = 1_000_000_000  # of checkpoints. They are deleted afterwards
+_USUAL_BYTES = 1_000_000_000  # of checkpoints. They are deleted afterwards
+_LARGE_MODELS_GET = 16  # checkpoints, or as many as half of the free disk holds
 _BYTES_PER_WEIGHT = 12  # with Adam's two averages
 
 
-def interval_for(trace: Trace) -> int | None:
-    """Return after how many steps a rerun can afford a checkpoint, or None if it can hardly afford any."""
+def interval_for(trace: Trace, folder: Path) -> int | None:
+    """Return after how many steps a rerun can afford a checkpoint in a folder, or None if it can hardly afford any."""
     size = _BYTES_PER_WEIGHT * sum(math.prod(trace.weights[number].shape) for number in trace.ever_updated)
-    interval = math.ceil(size * len(trace.steps) / _MOST_BYTES)
+    budget = min(max(_USUAL_BYTES, _LARGE_MODELS_GET * size), shutil.disk_usage(folder).free // 2)
+    interval = math.ceil(size * len(trace.steps) / (budget or 1))
     return interval if 2 * interval <= len(trace.steps) else None
 
 

@@ -1,11 +1,13 @@
 """What `twinrun diff` says."""
 
+import math
 from collections.abc import Sequence
 
 from twinrun.common.text import columns, paragraph, printable, shortened
 from twinrun.diagnosis.findings import Cause, Diagnosis
 
 _MOST_LINES = 3  # of each side, below a cause
+_STANDARD_ERRORS = 3.5  # of eight stretches each. Chance alone gives a wider gap in under 1% of diffs
 
 
 def finding(diagnosis: Diagnosis) -> str:
@@ -41,6 +43,9 @@ def time_sentence(diagnosis: Diagnosis) -> str:
         return "Time until the runs were stopped:"
     if ratio < 1.1 or max(seconds) < 0.05:
         return "Both take about as long:"
+    errors = (timing.noise * steps / 1e6 for timing, steps in zip(diagnosis.timing, diagnosis.steps, strict=True))
+    if seconds[slow] - seconds[1 - slow] < _STANDARD_ERRORS * math.hypot(*errors):
+        return "The times vary too much to say which is slower:"
     each = [t.data + t.compute + t.rest for t in diagnosis.timing]
     updates, cost = diagnosis.steps[slow] / diagnosis.steps[1 - slow], each[slow] / max(each[1 - slow], 1e-9)
     counted = "the same number of updates" if updates == 1 else f"{updates:.3g} times the updates"

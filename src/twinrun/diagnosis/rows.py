@@ -1,16 +1,19 @@
 """The rows that each run trained on, numbered so that the same row has the same number in both."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.diagnosis.tolerances import SKETCH
+from twinrun.diagnosis.tolerances import sketch_tolerance
 from twinrun.recording.trace import NamedArrays, Trace
 
 MOST_ROWS = 1_000_000
 Numbers = NDArray[np.intp]
+Sketches = NDArray[np.float32]
 
 
 @dataclass
@@ -67,8 +70,9 @@ class Stream:
 
 def make_streams(a: Trace, b: Trace) -> tuple[Stream, Stream]:
     (rows_a, steps_a, total_a), (rows_b, steps_b, total_b) = _gather(a), _gather(b)
-    inputs = number_together(rows_a[:, :2], rows_b[:, :2])
-    targets = number_together(rows_a[:, 2:], rows_b[:, 2:])
+    programs = a.programs + b.programs
+    inputs = number_together(rows_a[:, :2], rows_b[:, :2], [program.input_shape for program in programs])
+    targets = number_together(rows_a[:, 2:], rows_b[:, 2:], [program.target_shape or [] for program in programs])
     sizes = [np.unique(steps, return_counts=True)[1] for steps in (steps_a, steps_b)]
     return (
         Stream(inputs[0], targets[0], steps_a, sizes[0], total_a, a.sample),
@@ -76,8 +80,8 @@ def make_streams(a: Trace, b: Trace) -> tuple[Stream, Stream]:
     )
 
 
-def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> tuple[Numbers, Numbers]:
-    """Give sketches that differ by no more than rounding one number."""
+def number_together(first: Sketches, second: Sketches, shapes: Iterable[list[int]] = ()) -> tuple[Numbers, Numbers]:
+    """Give sketches that differ by no more than rounding one number. `shapes` are those of the rows."""
     points = np.zeros((len(first) + len(second), 2), np.float32)
     points[:, : first.shape[1]] = np.concatenate([first, second])
     _, examples, numbers = np.unique(points.view(np.int64).ravel(), return_index=True, return_inverse=True)
@@ -91,7 +95,8 @@ def number_together(first: NDArray[np.float32], second: NDArray[np.float32]) -> 
         from scipy.spatial import KDTree
 
         distinct = points[examples].astype(np.float64)
-        radius = SKETCH * float(np.median(np.abs(distinct).sum(axis=1)))
+        width = max(map(math.prod, shapes), default=1)
+        radius = sketch_tolerance(width) * float(np.median(np.abs(distinct).sum(axis=1)))
         near = KDTree(distinct).query_pairs(radius, output_type="ndarray")
         links = coo_array((np.ones(len(near)), (near[:, 0], near[:, 1])), shape=(len(distinct),) * 2)
         numbers = connected_components(links, directed=False)[1].astype(np.intp)[numbers]

@@ -49,6 +49,8 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
         rest = None
     elif earliest == 0:
         rest = comparison.with_level_start()
+        if rest and rest.parts_at_draws() and any(fact.kind == "rng_stream" for fact in recorded):
+            rest = None  # as on two devices, of which only one has a fused dropout
         earliest = min((_part(fact) for fact in recorded if _part(fact)), default=len(_PARTS))
     if rest and (parting := rest.parting()) and _part(following := rest.unconfirmed(parting)) < earliest:
         # With a level start, other data or random numbers only show that it was not quite level.

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +17,20 @@ from twinrun.recording.options import PROFILE, Options
 from twinrun.recording.trace import Trace
 
 _WARM_UP = 200  # updates
+_STRETCHES = 8
 _SLOWER, _SECONDS_LOST = 1.5, 0.25  # per update, and in all: from here on a profile is worth another run
 
 
 def timing_of(trace: Trace, common: int) -> Timing:
     """The first updates pay for lazy imports, and for being recorded closely. Time both runs over like ones."""
     steps = trace.steps[_WARM_UP:] if common > 2 * _WARM_UP else trace.steps[min(3, common - 1) : common]
-    micros = np.array([step.micros for step in steps]).mean(axis=0)
-    return Timing(round(float(micros.sum()) * len(trace.steps) / 1e6, 4), *micros.round(1).tolist())
+    micros = np.array([step.micros for step in steps])
+    data, compute, rest = micros.mean(axis=0).round(1).tolist()
+    # A busy machine slows whole stretches of a run, so the error is taken from the means of stretches.
+    means = [stretch.mean() for stretch in np.array_split(micros.sum(axis=1), min(_STRETCHES, len(micros)))]
+    noise = float(np.std(means, ddof=1)) / math.sqrt(len(means)) if len(means) > 2 else data + compute + rest
+    seconds = round((data + compute + rest) * len(trace.steps) / 1e6, 4)
+    return Timing(seconds, data, compute, rest, noise=round(noise, 1))
 
 
 def is_plainly_slower(of_a: Timing, of_b: Timing) -> bool:

@@ -17,6 +17,11 @@ PROJECTION = 5  # a sum with random signs moves by less than so many times the l
 LEAP = 1000  # rounding errors grow step by step. A gap that widens so many times at once is something else
 
 
+def sketch_tolerance(width: int) -> float:
+    """A sketch is a sum over a row. Each device adds in its own order, and errors grow with the width's root."""
+    return max(SKETCH, SINGLE * math.sqrt(width))
+
+
 @dataclass(frozen=True)
 class Precision:
     """The epsilons of the coarsest types in which a step computes, and stores its weights."""

@@ -30,6 +30,7 @@ class Draw:
     shared: bool  # from the device's global generator, which anything else may also draw from
     state: int  # a checksum of where the generator stood
     location: str
+    device: str = ""  # its kind, if that is known
 
 
 class Moments(NamedTuple):

@@ -102,6 +102,9 @@ class Comparison:
         as_many_passes = len(self.a.tape.marked("loss")) == len(self.b.tape.marked("loss"))
         return as_many_passes and (is_also_used(self.a) or is_also_used(self.b))
 
+    def parts_at_draws(self) -> bool:
+        return (parting := self.parting()) is not None and self.a[parting.at[0]].random and self.b[parting.at[1]].random
+
     def out_of_step(self) -> tuple[str, str] | None:
         """Return a side and a line of both scripts that only this side runs in this step."""
 

@@ -11,6 +11,10 @@ from twinrun.recording.records import COMPILED, MOST_DRAWS, Draw
 
 _WITH_REPLACEMENT = ("randint", "multinomial")
 _WORKERS = "num_workers is {1} in B and {0} in A, and a worker has a copy of each generator"
+_OTHER_DEVICE = (
+    "A draws them on {} and B on {}, and each kind of device makes other numbers from the same seed. To compare the "
+    "rest, turn the noise off, or draw it on the CPU and move it. To compare the scores, run both over many seeds"
+)
 _DRAWN = {"order": "row orders", "rows": "rows", "inputs": "inputs", "dropout": "dropout masks"}
 # Whatever changes how much is drawn shifts all later draws.
 _DRAWS_OTHERWISE: frozenset[Kind] = frozenset({*DATA, *MODEL, "initial_weights"})
@@ -122,6 +126,9 @@ def other_stream(pair: Pair, step: int, drawn: str) -> Fact | None:
 
 
 def _shift(pair: Pair, step: int, drawn: str, a: Draw, b: Draw) -> Fact:
+    if a.device and b.device and a.device != b.device:
+        why = _OTHER_DEVICE.format(a.device, b.device)
+        return _other_draws(step, drawn, why, both(a.location, b.location), (a.state, b.state))
     fixed = _why_shifted(pair, at := min(step, pair.common))
     counted = (_more_draws(pair, done) for done in range(max(_last_agreement(pair, at), at - 2), at))
     why, places = fixed or next(filter(None, counted), ("their generators stand at different places", []))

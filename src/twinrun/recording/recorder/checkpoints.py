@@ -5,6 +5,7 @@ Rounding errors grow from step to step. A run that is put back on another's weig
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from torch.optim import Optimizer
 
 from twinrun.recording.recorder.fingerprints import as_array, is_dense
 from twinrun.recording.recorder.journal import Journal
-from twinrun.recording.recorder.torch_compat import flatten, unwrap
+from twinrun.recording.recorder.torch_compat import unwrap
+from twinrun.recording.recorder.transfers import to_host
 from twinrun.recording.records import Checkpoint
 
 _BYTES_PER_INTERVAL = 2_000_000  # then the interval doubles, so that the size grows with the logarithm of the steps
@@ -37,11 +39,14 @@ class Checkpoints:
         size = sum(tensor.nbytes for tensor in tensors.values())
         if not tensors or (not self._fixed and self._written + size > _MOST_BYTES):
             return
-        values = as_array(flatten(list(tensors.values())))
+        dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors.values()), torch.float32)
         parts, self._parts = None if self._parts == list(tensors) else list(tensors), list(tensors)
-        self._journal.write(Checkpoint(self._journal.step, self._written, values.dtype.name, parts))
-        self._journal.writer.append("checkpoints.bin", values.tobytes())
-        self._written += values.nbytes
+        self._journal.write(Checkpoint(self._journal.step, self._written, str(dtype).removeprefix("torch."), parts))
+        copies = [to_host(tensor.detach()) for tensor in tensors.values()] if size < _MOST_BYTES else None
+        for tensor in (copy() for copy in copies) if copies else tensors.values():  # a large model goes one by one
+            values = as_array(tensor).astype(str(dtype).removeprefix("torch."), copy=False)
+            self._journal.writer.append("checkpoints.bin", values.tobytes())
+            self._written += values.nbytes
         if not self._fixed and self._written - self._doubled_at > _BYTES_PER_INTERVAL:
             self._interval, self._doubled_at = 2 * self._interval, self._written
 

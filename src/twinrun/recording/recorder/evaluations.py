@@ -6,6 +6,7 @@ from twinrun.recording.recorder.fingerprints import digest, has_values, measure,
 from twinrun.recording.recorder.graph import Forward, Node
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.losses import loss_of
+from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.recorder.writer import ROW_BYTES
 from twinrun.recording.records import MetricRead, Mode
 
@@ -17,7 +18,7 @@ class Evaluations:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._waiting: list[tuple[Forward, MetricRead]] = []
+        self._waiting: list[tuple[Forward, MetricRead, Later[Tensor] | None]] = []
         self._in_training_mode: list[tuple[Forward, Mode]] = []
         self._digests: dict[tuple[int, ...], int] = {}
 
@@ -26,15 +27,14 @@ class Evaluations:
             return
         read = MetricRead(self._journal.step, None, 0, 0, 0, node.discrete, self._journal.here())
         read.loss, read.terms, read.summed = loss_of(node)
-        if tensor.numel() == 1:
-            read.value = float(next(pieces([tensor]))[0])
-        else:
-            sums = measure(pieces([tensor]))
-            read.checksum, read.count, read.squares = sums.digest, tensor.numel(), sums.squares
-            read.projection = projection([tensor])
+        number = to_host(next(pieces([tensor])).clone()) if tensor.numel() == 1 else None  # most often a training loss
+        if not number:
+            sums, projected = measure([tensor]), projection([tensor])
+            read.checksum, read.count, read.squares = sums().digest, tensor.numel(), sums().squares
+            read.projection = projected()
         if self._waiting and self._waiting[-1][0] is not forward:
             self._waiting[-1][0].release()
-        self._waiting.append((forward, read))
+        self._waiting.append((forward, read, number))
         if len(self._waiting) > _MOST_WAITING:
             self._write(_MOST_WAITING // 2)
 
@@ -54,11 +54,12 @@ class Evaluations:
 
     def _write(self, count: int) -> None:
         taken, self._waiting = self._waiting[:count], self._waiting[count:]
-        for forward, read in taken:
+        for forward, read, number in taken:
             if not forward.trained:
+                read.value = float(number()[0]) if number else None
                 if (key := tuple(forward.weights)) not in self._digests:
                     self._digests[key] = digest(forward.weights.values())
                 forward.release()
-                read.weights, read.rows = self._digests[key], len(forward.sketches) // ROW_BYTES
-                read.offset = self._journal.writer.write_rows(forward.sketches)
+                read.weights, read.rows = self._digests[key], len(sketches := forward.sketches()) // ROW_BYTES
+                read.offset = self._journal.writer.write_rows(sketches)
                 self._journal.write(read)

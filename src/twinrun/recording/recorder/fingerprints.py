@@ -1,12 +1,12 @@
-"""Reduce tensors to a few numbers, on their own device and a piece at a time.
+"""Reduce tensors to a few numbers, on their own device: a piece at a time on a CPU, and many at once on an accelerator.
 
 Nothing here calls `numpy()` on a tensor of the script's: that would forbid resizing it for good.
 """
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
-from itertools import repeat
+from functools import cache, lru_cache, reduce
+from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,16 @@ import torch
 from numpy.random.mtrand import RandomState  # the original: the name in numpy.random gets wrapped
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.linalg import vecdot
 from torch.nn.parameter import Parameter, is_lazy
 
 from twinrun.recording.recorder.torch_compat import flatten, is_fake, outside_transforms, unwrap
+from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.records import MODULUS
 
 PIECE = 2**17  # values. A piece and its temporaries stay in a CPU's cache
 SMALL = 2**14
+_PIECES_AT_ONCE = 64  # on an accelerator, where each call costs a launch. Their temporaries take about 250 MB
 _MOST_REPEATED = 2**28  # an expanded tensor with more values is measured by those that it stores
 _MIXER = 0x2545F4914F6CDD1D
 
@@ -34,7 +37,9 @@ class Sums(NamedTuple):
     digest: int
     fingerprint: int
     squares: float
-    product: float  # with a second list of tensors
+    product: float = 0.0  # with a second list of tensors
+    other_squares: float = 0.0  # these two are of the second list
+    other_largest: float = 0.0
 
 
 def has_values(tensor: Tensor) -> bool:
@@ -51,32 +56,18 @@ def is_dense(tensor: Tensor) -> bool:
 
 def pieces(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
     """Yield all values in order, as real vectors. Small tensors are joined, and large ones are cut."""
-    waiting: list[Tensor] = []
-    size = 0
-    for tensor in tensors:
-        tensor = _stored_values(unwrap(tensor))
-        count = tensor.numel()
-        if waiting and (size + count > PIECE or tensor.device != waiting[0].device):
-            yield _joined(waiting)
-            waiting, size = [], 0
-        if count > PIECE:
-            yield from (_joined([part]) for part in tensor.detach().reshape(-1).split(PIECE))
-        elif count:
-            waiting.append(tensor)
-            size += count
-    if waiting:
-        yield _joined(waiting)
+    return map(_joined, _parts_of_pieces(tensors))
 
 
 def is_small(tensors: Iterable[Tensor]) -> bool:
-    """Whether they are few and plain enough for `joined`."""
+    """Whether they are few and plain enough for `joined`, and on the CPU."""
     size, devices = 0, set()
     for tensor in tensors:
         if tensor.layout is not torch.strided or tensor.is_complex() or unwrap(tensor) is not tensor:
             return False
         size += tensor.numel()
         devices.add(tensor.device)
-    return 0 < size <= SMALL and len(devices) == 1 and not tensor.is_mps
+    return 0 < size <= SMALL and devices == {torch.device("cpu")}
 
 
 def joined(tensors: list[Tensor]) -> Tensor:
@@ -85,64 +76,53 @@ def joined(tensors: list[Tensor]) -> Tensor:
     return vector.clone() if len(tensors) == 1 else vector
 
 
-def measure(vectors: Iterable[Tensor], others: Iterable[Tensor] | None = None) -> Sums:
-    """Both arguments come from `pieces`."""
+def measure(tensors: Iterable[Tensor], others: Iterable[Tensor] | None = None) -> Later[Sums]:
+    """`others` have the same shapes as `tensors`."""
     with outside_transforms():
-        rows = measure_rows((vector[None] for vector in vectors), others)
-    return rows[0] if rows else Sums(0, 0, 0.0, 0.0)
+        pairs = zip(_blocks(tensors), repeat(None) if others is None else _blocks(others), strict=False)
+        blocks = [measure_rows(block, other) for block, other in pairs]
+    return cache(lambda: reduce(_followed_by, (row for rows in blocks for row in rows()), Sums(0, 0, 0.0)))
 
 
-def measure_rows(blocks: Iterable[Tensor], others: Iterable[Tensor] | None) -> list[Sums]:
-    """Measure each row of a matrix that comes in blocks of columns."""
-    totals: list[Sums] = []
-    for block, other in zip(blocks, repeat(None) if others is None else others, strict=False):
-        single, wide = block.float(), _widened(block)
-        terms = single.view(torch.int32).long().square_()
-        if block.dtype is torch.float64:  # a double that holds a float's value gets that float's digest
-            terms += (block - single).float().view(torch.int32).long().square_()
-        parts = zip(
-            totals or repeat(Sums(0, 0, 0.0, 0.0)),
-            terms.sum(1).tolist(),
-            terms.mul_(_places(terms.device)[: terms.shape[1]]).sum(1).tolist(),
-            torch.linalg.vecdot(wide, wide).tolist(),
-            repeat(0.0) if other is None else torch.linalg.vecdot(wide, _widened(other)).tolist(),
-            strict=False,
-        )
-        totals = [
-            Sums(
-                (t.digest + bits) % MODULUS,
-                (t.fingerprint * _MIXER + placed) % MODULUS,
-                t.squares + own,
-                t.product + cross,
-            )
-            for t, bits, placed, own, cross in parts
-        ]
-    return totals
+def measure_rows(block: Tensor, other: Tensor | None) -> Later[list[Sums]]:
+    single, wide = block.float(), block.double()
+    terms = single.view(torch.int32).long().square_()
+    if block.dtype is torch.float64:  # a double that holds a float's value gets that float's digest
+        terms += (block - single).float().view(torch.int32).long().square_()
+    bits = to_host(torch.stack([terms.sum(1), terms.mul_(_places(terms.device)[: terms.shape[1]]).sum(1)], 1))
+    columns = [vecdot(wide, wide)]
+    if other is not None:
+        other = other.double()
+        columns += [vecdot(wide, other), vecdot(other, other), other.abs().amax(1)]
+    numbers = to_host(torch.stack(columns, 1))
+    return lambda: [
+        Sums(digest % MODULUS, fingerprint % MODULUS, *rest)
+        for (digest, fingerprint), rest in zip(bits().tolist(), numbers().tolist(), strict=True)
+    ]
 
 
 def digest(tensors: Iterable[Tensor]) -> int:
-    return measure(pieces(tensors)).digest
+    return measure(tensors)().digest
 
 
 def dot(first: Iterable[Tensor], second: Iterable[Tensor]) -> float:
-    """Both arguments come from `pieces`."""
     with outside_transforms():
-        return sum([float(_widened(a).dot(_widened(b))) for a, b in zip(first, second, strict=True)])
+        return _total(vecdot(a.double(), b.double()) for a, b in zip(_blocks(first), _blocks(second), strict=True))()
 
 
-def sum_of_squares(vectors: Iterable[Tensor]) -> float:
+def sum_of_squares(tensors: Iterable[Tensor]) -> Later[float]:
     with outside_transforms():
-        return sum([float(wide.dot(wide)) for wide in map(_widened, vectors)])
+        return _total(vecdot(wide, wide) for wide in map(Tensor.double, _blocks(tensors)))
 
 
-def projection(tensors: Iterable[Tensor]) -> float:
+def projection(tensors: Iterable[Tensor]) -> Later[float]:
     """Add the values with random signs. A change to them or their places moves this by about its own length."""
     with outside_transforms():
-        return sum([float(wide.dot(_signs(wide.device)[: len(wide)])) for wide in map(_widened, pieces(tensors))])
+        return _total(block.double() @ _signs(block.device)[: block.shape[1]] for block in _blocks(tensors))
 
 
 def norm(tensors: Iterable[Tensor]) -> float:
-    return math.sqrt(sum_of_squares(pieces(tensors)))
+    return math.sqrt(sum_of_squares(tensors)())
 
 
 def copy_of(tensor: Tensor) -> Tensor:
@@ -158,16 +138,21 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
         return tensor.to("cpu", dtype, copy=True).numpy()
 
 
-def sketch(inputs: Tensor, targets: Tensor | None) -> bytes:
+def sketch(inputs: Tensor, targets: Tensor | None) -> Later[bytes]:
     """Project each row of two (rows, width) tensors on fixed directions.
 
     Unlike a hash, a sketch also recognises a row that differs only by rounding.
     """
-    sketches = np.zeros((len(inputs), 3), np.float32)
-    sketches[:, :2] = _project(inputs)
-    if targets is not None:
-        sketches[:, 2] = _project(targets)[:, 0]
-    return sketches.tobytes()
+    of_inputs, of_targets = _project(inputs), None if targets is None else _project(targets)
+
+    def joined_up() -> bytes:
+        sketches = np.zeros((len(projected := of_inputs()), 3), np.float32)
+        sketches[:, :2] = projected
+        if of_targets:
+            sketches[:, 2] = of_targets()[:, 0]
+        return sketches.tobytes()
+
+    return cache(joined_up)
 
 
 def as_rows(tensor: Tensor, count: int) -> Tensor:
@@ -175,11 +160,66 @@ def as_rows(tensor: Tensor, count: int) -> Tensor:
         return _real(unwrap(tensor).detach()).reshape(count, -1).float()
 
 
-def _project(rows: Tensor) -> NDArray[np.float32]:
-    directions = _directions(rows.shape[1])
+def _project(rows: Tensor) -> Later[NDArray[np.float32]]:
+    directions = _directions(rows.shape[1], rows.device)
     if rows.is_cpu:  # einsum adds in one order whatever the batch size, and starts no threads beside torch's
-        return np.asarray(np.einsum("ij,kj->ik", np.from_dlpack(rows), directions))
-    return as_array((rows[:, None] * torch.from_numpy(directions).to(rows.device)).sum(2))
+        projected = np.einsum("ij,kj->ik", np.from_dlpack(rows), np.from_dlpack(directions))
+        return lambda: projected
+    copy = to_host((rows[:, None] * directions).sum(2))  # a matrix product might be made in TF32
+    return lambda: as_array(copy())
+
+
+def _parts_of_pieces(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    waiting: list[Tensor] = []
+    size = 0
+    for tensor in tensors:
+        tensor = _stored_values(unwrap(tensor))
+        count = tensor.numel()
+        if waiting and (size + count > PIECE or tensor.device != waiting[0].device):
+            yield waiting
+            waiting, size = [], 0
+        if count > PIECE:
+            yield from ([part] for part in tensor.detach().reshape(-1).split(PIECE))
+        elif count:
+            waiting.append(tensor)
+            size += count
+    if waiting:
+        yield waiting
+
+
+def _blocks(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield matrices with a piece in each row. Zeros fill the rows up, and add to no sum."""
+    for device, on_device in groupby(_parts_of_pieces(tensors), key=lambda parts: parts[0].device):
+        while rows := list(islice(on_device, 1 if device.type == "cpu" else _PIECES_AT_ONCE)):
+            block = _joined(rows[0])[None] if len(rows) == 1 else _stacked(rows)
+            yield block.cpu() if block.is_mps else block  # MPS has no doubles
+
+
+def _stacked(rows: list[list[Tensor]]) -> Tensor:
+    dtypes = {part.dtype for parts in rows for part in parts}
+    if len(dtypes) > 1 or dtypes.pop().is_complex:  # each row is then made just as a CPU makes it
+        rows = [[_joined(parts)] for parts in rows]
+        rows = [[row if row.dtype is torch.float64 else row.float()] for (row,) in rows]
+    sizes = [sum(part.numel() for part in parts) for parts in rows]
+    zeros = rows[0][0].new_zeros(max(sizes))
+    filled = [part for parts, size in zip(rows, sizes, strict=True) for part in (*parts, zeros[size:])]
+    return _joined(filled).view(len(rows), -1)
+
+
+def _followed_by(total: Sums, piece: Sums) -> Sums:
+    return Sums(
+        (total.digest + piece.digest) % MODULUS,
+        (total.fingerprint * _MIXER + piece.fingerprint) % MODULUS,
+        total.squares + piece.squares,
+        total.product + piece.product,
+        total.other_squares + piece.other_squares,
+        max(total.other_largest, piece.other_largest),
+    )
+
+
+def _total(vectors: Iterable[Tensor]) -> Later[float]:
+    copies = [to_host(vector) for vector in vectors]
+    return lambda: float(sum(number for copy in copies for number in copy().tolist()))
 
 
 def _stored_values(tensor: Tensor) -> Tensor:
@@ -202,10 +242,6 @@ def _real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def _widened(vector: Tensor) -> Tensor:
-    return vector.cpu().double() if vector.is_mps else vector.double()  # MPS has no doubles
-
-
 @cache
 def _places(device: torch.device) -> Tensor:
     return torch.from_numpy(RandomState(1).randint(2**62, size=PIECE * 2, dtype=np.int64) | 1).to(device)
@@ -217,6 +253,6 @@ def _signs(device: torch.device) -> Tensor:
 
 
 @lru_cache(64)
-def _directions(width: int) -> NDArray[np.float32]:
+def _directions(width: int, device: torch.device) -> Tensor:
     # RandomState's stream never changes, and a wider row's directions extend a narrower one's.
-    return np.ascontiguousarray(RandomState(0).standard_normal((width, 2)).T, np.float32)
+    return torch.from_numpy(np.ascontiguousarray(RandomState(0).standard_normal((width, 2)).T, np.float32)).to(device)

@@ -33,7 +33,7 @@ class Generators:
         shared = generator is None or generator is torch.default_generator
         if shared:
             self.note(how, location)
-        return Draw(how, shared, torch_state(generator, device), location)
+        return Draw(how, shared, torch_state(generator, device), location, device.type)
 
     def note(self, how: str, location: str) -> None:
         self._seeds.used(TORCH, location)

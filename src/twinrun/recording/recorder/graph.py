@@ -19,6 +19,7 @@ from twinrun.recording.recorder.functions import describe
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.torch_compat import unwrap
+from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.records import Draw, Mode, Recomputation
 
 Kind = Literal["weight", "data", "state", "buffer", "opaque", "op"]
@@ -36,7 +37,7 @@ class Forward:
     started: float
     weights: dict[int, Tensor] = field(default_factory=dict)
     trained: bool = False
-    sketches: bytes = b""
+    sketches: Later[bytes] = bytes
     sampling: Draw | None = None  # the draw that may have chosen its rows
 
     def release(self) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import copy_of, dot, norm, pieces
+from twinrun.recording.recorder.fingerprints import copy_of, dot, norm
 from twinrun.recording.recorder.torch_compat import outside_transforms, unwrap
 from twinrun.recording.records import Group, OptimizerConfig
 
@@ -35,13 +35,13 @@ class ManualUpdate:
             return {number: change for number, change in changes.items() if change.any()}
 
     def goes_downhill(self, changes: dict[int, Tensor]) -> bool:
-        return dot(pieces(changes.values()), pieces(self.gradients[number] for number in changes)) < 0
+        return dot(changes.values(), (self.gradients[number] for number in changes)) < 0
 
     def config(self, changes: dict[int, Tensor], location: str) -> OptimizerConfig:
         """A change along the gradient is plain SGD, and its length gives the learning rate."""
         gradients = [self.gradients[number] for number in changes]
         length, rounding = norm(changes.values()), _EPSILON * norm(self.before[number] for number in changes)
-        rate = -dot(pieces(changes.values()), pieces(gradients)) / (norm(gradients) ** 2 or 1)
+        rate = -dot(changes.values(), gradients) / (norm(gradients) ** 2 or 1)
         with outside_transforms():
             off_course = norm([change + rate * self.gradients[number] for number, change in changes.items()])
         is_sgd = off_course <= 1e-5 * length + rounding

@@ -1,6 +1,6 @@
 """Describe an optimizer's settings, as they stand at each step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from torch.optim import Optimizer
 
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.tags import Tags
+from twinrun.recording.recorder.torch_compat import divide_each
+from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.records import Group, OptimizerConfig
 
 _IMPLEMENTATIONS = ("fused", "foreach", "capturable", "differentiable")
@@ -24,6 +26,7 @@ class Optimizers:
         self.in_use = False  # until an optimizer steps, the script may be keeping it just for zero_grad
         self._optimized: Tags[bool] = Tags()
         self._notes: Tags[dict[str, Any]] = Tags()  # fields of its OptimizerConfig
+        self._counting: Tags[bool] = Tags()
         self._latest: Tags[tuple[object, int]] = Tags()
 
     def __iter__(self) -> Iterator[Optimizer]:
@@ -63,10 +66,31 @@ class Optimizers:
             self._latest.set(optimizer, latest := ((members, settings), self._journal.write(config)))
         return latest[1]
 
+    def has_no_state(self, optimizer: Optimizer, tensor: Tensor) -> bool:
+        """A fused optimizer counts its steps on the device. That count is read only until it has left zero."""
+        if not (state := optimizer.state.get(tensor)):
+            return True
+        count = state.get("step", 1)
+        if isinstance(count, Tensor) and not count.is_cpu and (self._counting.get(count) or count):
+            self._counting.set(count, True)
+            return False
+        return not count
 
-def has_no_state(optimizer: Optimizer, tensor: Tensor) -> bool:
-    state = optimizer.state.get(tensor)
-    return not state or ("step" in state and not state["step"])
+
+def skips_itself(optimizer: Optimizer) -> Later[bool] | None:
+    """A GradScaler leaves it to a fused optimizer to skip an update, and gives it `found_inf` for that."""
+    if (found_inf := getattr(optimizer, "found_inf", None)) is None:
+        return None
+    copy = to_host(found_inf)
+    return lambda: bool(copy())
+
+
+def unscaled_gradients(optimizer: Optimizer, members: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    """A fused optimizer may also be left to divide them by the scale."""
+    gradients = {number: tensor.grad for number, tensor in members.items() if tensor.grad is not None}
+    if (scale := getattr(optimizer, "grad_scale", None)) is None or not gradients:
+        return gradients
+    return dict(zip(gradients, divide_each(list(gradients.values()), scale), strict=True))
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,7 @@ from torch.nn import Parameter
 from twinrun.recording.recorder.fingerprints import has_values, is_dense
 from twinrun.recording.recorder.graph import Node, ancestry
 from twinrun.recording.recorder.outlines import outline_of, reach
+from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.records import Program
 
 MOST_CACHED = 256
@@ -39,7 +40,7 @@ class Pass:
                 ]
             )
         )
-        self.loss = math.nan  # the step fills in these five
+        self.loss: Later[float] = lambda: math.nan  # the step fills in these five
         self.stores = True  # its gradients went into `.grad`
         self.location = ""
         self.loops: list[str] = []

@@ -63,7 +63,7 @@ class PendingSnapshot:
     """It is begun before an update, and saved after it."""
 
     def __init__(self, step: int, passes: list[Pass], numbers: Tags[int], room: int) -> None:
-        self.record = Snapshot(step, [], [], sum(one.loss for one in passes) if passes else None, None)
+        self.record = Snapshot(step, [], [], sum(one.loss() for one in passes) if passes else None, None)
         self._arrays: dict[str, NDArray[Any]] = {}
         self._room = room
         self._weights: list[int] = []

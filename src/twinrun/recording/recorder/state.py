@@ -1,7 +1,8 @@
 """Measure the trained weights before and after each update.
 
 An edit is found by the values, so one made through NumPy is seen too. The writes that a probe saw only give its line.
-A small model's values are copied, and measured for many steps at once: for them, a call costs more than its work.
+A small model's values are copied, and measured for many steps at once: for them, a call costs more than its work. A
+larger one's are measured where they are, and the sums are read for many steps at once, so an accelerator can run ahead.
 """
 
 import math
@@ -11,9 +12,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import Sums, digest, is_small, joined, measure, measure_rows, norm, pieces
+from twinrun.recording.recorder.fingerprints import (
+    Sums,
+    digest,
+    is_small,
+    joined,
+    measure,
+    measure_rows,
+    sum_of_squares,
+)
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.registry import ModuleRegistry
+from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.recorder.weights import STEPS_KEPT, Weights
 from twinrun.recording.records import MODULUS, Edit, Ending, Moments, Step
 
@@ -24,11 +34,11 @@ _MOST_NAMES = 8
 class Update:
     """What is known of one update. For a small model the sums are still vectors."""
 
-    before: Sums | Tensor
+    before: Later[Sums] | Tensor
     gradients: list[Tensor] | Tensor
     writes: dict[int, str]  # since the last update: ids of tensors, and the first line that wrote each
-    untouched: float | Tensor | None = None  # the gradient's norm, before the script did something to it
-    after: Tensor | None = None
+    untouched: Later[float] | Tensor | None = None  # the gradient's norm, before the script did something to it
+    after: Later[Sums] | Tensor | None = None
 
 
 class State:
@@ -48,11 +58,12 @@ class State:
         for identity in identities:
             self.writes.setdefault(identity, location)
 
-    def size_of(self, gradients: list[Tensor], scale: float) -> float | Tensor:
-        """Return a value for `Update.untouched`."""
-        if self._is_small and scale == 1 and gradients and is_small(gradients):
+    def size_of(self, gradients: list[Tensor], scale: Later[float] | None) -> Later[float] | Tensor:
+        """Return a value for `Update.untouched`. `scale` is a GradScaler's."""
+        if self._is_small and not scale and gradients and is_small(gradients):
             return joined(gradients)
-        return norm(gradients) / scale
+        squares = sum_of_squares(gradients)
+        return lambda: math.sqrt(squares()) / (scale() if scale else 1)
 
     def before_update(
         self, members: Mapping[int, Tensor], gradients: Mapping[int, Tensor | None], values: Mapping[int, Tensor]
@@ -64,13 +75,13 @@ class State:
         dense = [_dense(gradients.get(number), tensor) for number, tensor in self.trained.items()]
         if self._is_small:
             return Update(joined(tensors), joined(dense), self.writes)
-        return Update(measure(pieces(tensors), pieces(dense)), dense, self.writes)
+        return Update(measure(tensors, dense), dense, self.writes)
 
     def edited_from(self, members: Mapping[int, Tensor], values: Mapping[int, Tensor], location: str) -> None:
         """Weights that may be new to us have been written to since they held `values`."""
         self._admit(members, values)
         self.catch_up()
-        self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
+        self._look_for_edit(measure(values.get(n, t) for n, t in self.trained.items())(), self.writes)
         changed = [tensor for n, tensor in members.items() if n in values and not torch.equal(tensor, values[n])]
         # Their earlier writes only led up to `values`.
         self.writes = {identity: line for identity, line in self.writes.items() if identity not in self.identities}
@@ -81,33 +92,28 @@ class State:
         self.writes, tensors = {}, list(self.trained.values())
         if isinstance(update.gradients, Tensor):
             update.after = joined(tensors)
-            self._waiting.append((step, update))
-            return
-        assert isinstance(update.before, Sums)
-        touched = pieces(update.gradients) if update.untouched is not None else ()
-        largest = max((float(piece.abs().max()) for piece in touched), default=0.0)
-        after = measure(pieces(tensors), pieces(update.gradients))
-        self._fill(step, update, update.before, after, norm(update.gradients) ** 2, largest)
+        else:
+            update.after, update.gradients = measure(tensors, update.gradients), []
+        self._waiting.append((step, update))
 
     def catch_up(self) -> None:
         waiting, self._waiting = self._waiting, []
-        if waiting:
-            before, gradients, after = (
-                torch.stack([getattr(update, part) for _, update in waiting])
-                for part in ("before", "gradients", "after")
-            )
-            sizes = zip(gradients.double().square().sum(1).tolist(), gradients.abs().amax(1).tolist(), strict=True)
-            sums = zip(measure_rows([before], [gradients]), measure_rows([after], [gradients]), strict=True)
-            for (step, update), (old, new), (squares, largest) in zip(waiting, sums, sizes, strict=True):
-                self._fill(step, update, old, new, squares, largest)
+        parts = [[getattr(update, part) for _, update in waiting] for part in ("before", "gradients", "after")]
+        if waiting and self._is_small:
+            before, gradients, after = map(torch.stack, parts)
+            sums = measure_rows(before, gradients)(), measure_rows(after, gradients)()
+        else:
+            sums = [later() for later in parts[0]], [later() for later in parts[2]]
+        for (step, update), old, new in zip(waiting, *sums, strict=True):
+            self._fill(step, update, old, new)
 
     def take_as_given(self) -> None:
         """The recorder itself has changed the weights."""
         self.catch_up()
-        self._last = measure(pieces(self.trained.values()))
+        self._last = measure(self.trained.values())()
 
     def finish(self, ending: Ending) -> None:
-        self._look_for_edit(measure(pieces(self.trained.values())), self.writes)
+        self._look_for_edit(measure(self.trained.values())(), self.writes)
         ending.edit = self._edit
         ending.digests = {number: digest([tensor]) for number, tensor in self._weights.recent().items()}
 
@@ -119,11 +125,12 @@ class State:
             trained = {number: tensor for number, tensor in trained.items() if number in recent}
         if len(trained) != len(self.trained) or any(trained.get(n) is not tensor for n, tensor in members.items()):
             self.catch_up()
-            self._look_for_edit(measure(pieces(values.get(n, t) for n, t in self.trained.items())), self.writes)
+            self._look_for_edit(measure(values.get(n, t) for n, t in self.trained.items())(), self.writes)
             self.trained, self._last = dict(sorted({**trained, **members}.items())), None
             self.identities, self._is_small = set(map(id, self.trained.values())), is_small(self.trained.values())
 
-    def _fill(self, step: Step, update: Update, before: Sums, after: Sums, squares: float, largest: float) -> None:
+    def _fill(self, step: Step, update: Update, before: Sums, after: Sums) -> None:
+        squares, largest = after.other_squares, after.other_largest
         self._look_for_edit(before, update.writes)
         step.change, step.fingerprint = (after.digest - before.digest) % MODULUS, after.fingerprint
         step.moments = Moments(before.squares, after.squares, squares, before.product, after.product - before.product)
@@ -144,9 +151,9 @@ class State:
             )
 
 
-def length(size: float | Tensor) -> float:
+def length(size: Later[float] | Tensor) -> float:
     """Of what `State.size_of` returned."""
-    return size if isinstance(size, float) else float(size.norm(dtype=torch.float64))
+    return float(size.norm(dtype=torch.float64)) if isinstance(size, Tensor) else size()
 
 
 def _dense(gradient: Tensor | None, weight: Tensor) -> Tensor:

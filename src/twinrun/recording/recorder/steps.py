@@ -3,9 +3,10 @@
 A step gathers backward passes until an optimizer, or the script itself, changes the weights.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer
@@ -14,12 +15,12 @@ from twinrun.recording.options import Options
 from twinrun.recording.recorder.checkpoints import Checkpoints
 from twinrun.recording.recorder.clock import Clock
 from twinrun.recording.recorder.evaluations import Evaluations
-from twinrun.recording.recorder.fingerprints import digest, measure, norm, pieces
+from twinrun.recording.recorder.fingerprints import digest, measure, norm, sum_of_squares
 from twinrun.recording.recorder.generators import Generators, is_order
 from twinrun.recording.recorder.graph import Graph
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.manual import ManualUpdate
-from twinrun.recording.recorder.optimizers import Optimizers, has_no_state
+from twinrun.recording.recorder.optimizers import Optimizers, skips_itself, unscaled_gradients
 from twinrun.recording.recorder.passes import MOST_CACHED, Batch, Pass, program_of
 from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.rows import RowLog, Rows
@@ -27,6 +28,7 @@ from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.recorder.snapshots import PendingSnapshot, Schedule
 from twinrun.recording.recorder.state import State, Update, length
 from twinrun.recording.recorder.tape_recorder import TapeRecorder
+from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.recorder.untrained import Untrained
 from twinrun.recording.recorder.weights import Weights
 from twinrun.recording.records import WEIGHTS, Draw, Ending, OptimizerConfig, Step
@@ -41,15 +43,16 @@ class PendingStep:
     tensors: dict[int, Tensor] = field(default_factory=dict)  # the weights that its losses depend on, by number
     batches: list[Rows] = field(default_factory=list)
     buffers: dict[int, Tensor] = field(default_factory=dict)
-    stale: set[int] = field(default_factory=set)
-    scale: float = 1.0  # by which a GradScaler has multiplied the gradients
-    untouched: float | Tensor | None = None  # the gradients' size, when the script first touched them
+    stale: dict[int, Later[float]] = field(default_factory=dict)  # the squares of gradients that were there before
+    scale: Later[float] | None = None  # by which a GradScaler has multiplied the gradients
+    untouched: Later[float] | Tensor | None = None  # the gradients' size, when the script first touched them
     gradient_written: bool = False
     altered_at: str | None = None  # the line that changed the gradients between two passes
     manual: ManualUpdate | None = None  # if no optimizer is known to be in charge
     measured_untrained: bool = False
     update: Update | None = None  # these two are set just before the update
     snapshot: PendingSnapshot | None = None
+    later: dict[str, Later[Any]] = field(default_factory=dict)  # the record's fields whose values are on their way
 
 
 class Steps:
@@ -73,14 +76,14 @@ class Steps:
         )
         self._checkpoints = Checkpoints(journal, options.checkpoint_every, options.guide)
         self.pending = PendingStep()
-        self._unwritten: list[tuple[Step, list[Rows]]] = []
+        self._unwritten: list[tuple[Step, list[Rows], dict[str, Later[Any]]]] = []
         self.batch_source: tuple[int, Draw | None, Draw | None] = (-1, None, None)  # loader, order, noise
         self.hook_location: str | None = None
         self.may_have_updated = False
         self._buffers: dict[int, Tensor] = {}
         self._batches: dict[int, Batch] = {}
         self._programs: dict[tuple[int, ...], int] = {}
-        self._replaces_tensors, self._written_at = False, 0.0
+        self._replaces_tensors, self._written_at, self._seconds = False, 0.0, 0.0
         self._hidden: Update | None = None
         self._guard_weights, self._guard_rows = Guard(journal, WEIGHTS), Guard(journal, "some batches")
         self._guard_details = Guard(journal, "the details of some steps")
@@ -96,12 +99,14 @@ class Steps:
         if (*[earlier.key for earlier in pending.passes], one.key) not in self._programs:
             one.loops = self.journal.locations.loops()
         weights = self.weights.enrol(one.weights, one.location)
-        filled = {n for n, t in weights.items() if stores and t.grad is not None and norm([t.grad])}
-        if pending.passes and stores and not filled and pending.tensors.keys() >= weights.keys():
+        # Gradients may hold zeros, or the last step's values. Within a step, only the script can have cleared them.
+        held = {n: t.grad for n, t in weights.items() if stores and t.grad is not None}
+        is_again = pending.passes and stores and pending.tensors.keys() >= weights.keys()
+        if is_again and not (held and (pending.untouched is None or norm(held.values()))):
             if any(earlier.stores for earlier in pending.passes):  # thrown away, and not just an inner loop's
                 record.discarded += sum(rows.count for rows in pending.batches)
-            pending.passes, pending.batches, pending.stale = [], [], set()
-        pending.stale |= filled - pending.tensors.keys()
+            pending.passes, pending.batches, pending.stale = [], [], {}
+        pending.stale |= {n: sum_of_squares([gradient]) for n, gradient in held.items() if n not in pending.tensors}
         if (
             pending.passes
             and pending.untouched is not None
@@ -145,7 +150,7 @@ class Steps:
         if pending.passes and pending.untouched is None:
             pending.untouched = self._gradient_size()
 
-    def _gradient_size(self) -> float | Tensor:
+    def _gradient_size(self) -> Later[float] | Tensor:
         gradients = [tensor.grad for tensor in self.pending.tensors.values() if tensor.grad is not None]
         return self.state.size_of(gradients, self.pending.scale)
 
@@ -171,13 +176,18 @@ class Steps:
 
     # Updates by an optimizer.
 
-    def before_update(self, optimizer: Optimizer) -> None:
-        """The gradients are final, and the optimizer is about to use them."""
+    def before_update(self, optimizer: Optimizer, skipped: Later[bool] | None = None) -> None:
+        """The gradients are final, and the optimizer is about to use them, unless a GradScaler has `skipped` it."""
         with self._guard_weights:
+            record, skipped = self.pending.record, skipped or skips_itself(optimizer)
+            updated = set(self.weights.updated) if skipped else self.weights.updated
             members = self._describe_update(optimizer, lambda tensor: tensor.grad is not None)
-            gradients = {number: tensor.grad for number, tensor in members.items()}
-            self.tape.mark("gradient", gradients.values(), anew=True)
-            self._begin_update(members, gradients, {})
+            if skipped:
+                self.pending.later["skipped"] = skipped
+                if record.stateless and skipped():  # so the next update is the first
+                    record.stateless, record.restarted, self.weights.updated = False, False, updated
+            self.tape.mark("gradient", [tensor.grad for tensor in members.values()], anew=True)
+            self._begin_update(members, unscaled_gradients(optimizer, members), {})
 
     def after_update(self, optimizer: Optimizer) -> None:
         record = self.pending.record
@@ -186,9 +196,7 @@ class Steps:
         self._end_step(optimizer)
 
     def skip_update(self, optimizer: Optimizer) -> None:
-        record, updated = self.pending.record, set(self.weights.updated)
-        self.before_update(optimizer)
-        record.skipped, record.stateless, record.restarted, self.weights.updated = True, False, False, updated
+        self.before_update(optimizer, skipped=lambda: True)
         self._end_step(optimizer)
 
     def before_hidden_updates(self) -> None:
@@ -216,10 +224,10 @@ class Steps:
         groups = [self.weights.enrol(list(filter(is_member, g["params"])), "") for g in optimizer.param_groups]
         members = groups[0] if len(groups) == 1 else {n: tensor for group in groups for n, tensor in group.items()}
         record.config = self.optimizers.config(optimizer, [list(group) for group in groups])
-        record.stale = not pending.stale.isdisjoint(members)
+        self._note_stale(members)
         seasoned = next((tensor for number, tensor in members.items() if number in self.weights.updated), None)
         witness = next(iter(members.values()), None) if seasoned is None else seasoned
-        record.stateless = witness is not None and has_no_state(optimizer, witness)
+        record.stateless = witness is not None and self.optimizers.has_no_state(optimizer, witness)
         record.restarted = record.stateless and seasoned is not None
         self.weights.updated.update(members)
         pending.tensors |= members
@@ -227,6 +235,11 @@ class Steps:
             self.state.edited_from(members, pending.manual.before, pending.manual.location)
         pending.manual = None
         return members
+
+    def _note_stale(self, numbers: Iterable[int]) -> None:
+        if self.pending.stale:
+            found = [self.pending.stale[number] for number in numbers if number in self.pending.stale]
+            self.pending.later["stale"] = lambda: any(squares() for squares in found)
 
     # Updates by hand, and edits.
 
@@ -260,7 +273,7 @@ class Steps:
             pending.record.config = self.journal.write(
                 manual.config(changes, manual.location or pending.passes[-1].location)
             )
-            pending.record.stale = bool(pending.stale)
+            self._note_stale(pending.stale)
             pending.tensors |= manual.tensors
             self.weights.updated.update(manual.tensors)
             self._begin_update(manual.tensors, manual.gradients, manual.before)
@@ -314,10 +327,12 @@ class Steps:
             self.pending.measured_untrained = True
             with self._guard_untrained:
                 trained = self.state.identities.union(map(id, members.values()))
-                self.pending.record.untrained = self.untrained.measure(trained, self.state.writes)
+                self.pending.later["untrained"] = self.untrained.measure(
+                    trained, self.state.writes, self.schedule.looking
+                )
 
     def _end_step(self, optimizer: Optimizer | None) -> None:
-        started, pending, record, journal = perf_counter(), self.pending, self.pending.record, self.journal
+        paused, pending, record, journal = self.clock.pause(), self.pending, self.pending.record, self.journal
         self.pending, self.may_have_updated = PendingStep(), False
         with self._guard_weights:
             assert pending.update is not None
@@ -325,11 +340,12 @@ class Steps:
         if record.config < 0:
             record.config = journal.write(OptimizerConfig("unseen", False, [], ""))
         record.passes = len(pending.passes)
-        record.loss = sum([one.loss for one in pending.passes]) if pending.passes else record.loss
+        if losses := [one.loss for one in pending.passes]:
+            pending.later["loss"] = lambda: sum([loss() for loss in losses])
         record.train_mode_evaluations = self.evaluations.take_train_mode_evaluations()
         (record.draws, record.draw_counts), self._buffers = self.generators.take_draws(), pending.buffers
         with self._guard_details:
-            self._measure_buffers(record)
+            pending.later |= self._measure_buffers()
             record.streams = self.generators.moved_streams()
             if pending.snapshot:
                 self.schedule.spend(pending.snapshot.save(journal.writer, pending.tensors))
@@ -343,11 +359,12 @@ class Steps:
         self.weights.end_step()
         self.tape.end_step()
         self.schedule.advance(journal.step + 1)
-        if len(self._unwritten) >= _MOST_UNWRITTEN or started - self._written_at > _MOST_SECONDS_UNWRITTEN:
+        if len(self._unwritten) >= _MOST_UNWRITTEN or paused - self._written_at > _MOST_SECONDS_UNWRITTEN:
             self._write()
-        self._unwritten.append((record, pending.batches))
-        self.clock.own += perf_counter() - started
-        record.micros = self.clock.take()
+        self._unwritten.append((record, pending.batches, pending.later))
+        if journal.step == 1:
+            self.clock.device = next((t.device for t in self.state.trained.values() if not t.is_cpu), None)
+        pending.later["micros"] = self.clock.take(paused)
         self._on_step()
 
     def _write(self) -> None:
@@ -356,13 +373,18 @@ class Steps:
         with self._guard_rows:
             self._rows.catch_up()
         unwritten, self._unwritten, self._written_at = self._unwritten, [], perf_counter()
-        for record, batches in unwritten:
+        for record, batches, later in unwritten:
+            with self._guard_details:
+                _fill_in(record, later)
+            self._seconds += sum(record.micros) / 1e6
             self._rows.write(record, batches)
             self.journal.write(record)
 
-    def _measure_buffers(self, record: Step | Ending) -> None:
-        if self._buffers:
-            record.buffers, _, record.buffer_squares, _ = measure(pieces(self._buffers.values()))
+    def _measure_buffers(self) -> dict[str, Later[Any]]:
+        if not self._buffers:
+            return {}
+        sums = measure(self._buffers.values())
+        return {"buffers": lambda: sums().digest, "buffer_squares": lambda: sums().squares}
 
     def finish(self, ending: Ending) -> None:
         self.finish_manual_update()
@@ -371,8 +393,13 @@ class Steps:
         self._write()
         self._rows.save_sample()
         self.evaluations.before_change()
-        self.clock.take()
-        ending.train_mode_evaluations, ending.seconds = self.evaluations.take_train_mode_evaluations(), self.clock.total
-        self._measure_buffers(ending)
+        ending.seconds = self._seconds + sum(self.clock.take(self.clock.pause())()) / 1e6
+        ending.train_mode_evaluations = self.evaluations.take_train_mode_evaluations()
+        _fill_in(ending, self._measure_buffers())
         self.state.finish(ending)
-        ending.untrained = self.untrained.measure(self.state.identities, self.state.writes, at_end=True)
+        ending.untrained = self.untrained.measure(self.state.identities, self.state.writes, looking=True, at_end=True)()
+
+
+def _fill_in(record: Step | Ending, fields: Mapping[str, Later[Any]]) -> None:
+    for name, value in fields.items():
+        setattr(record, name, value())

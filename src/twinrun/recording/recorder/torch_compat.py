@@ -24,6 +24,7 @@ outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func
 transforms_are_active = torch._C._are_functorch_transforms_active
 without_function_modes = torch._C.DisableTorchFunction
 push_mode = torch._C._push_on_torch_function_stack
+divide_each = torch._foreach_div
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
@@ -86,6 +87,16 @@ def is_compiled(module: nn.Module) -> bool:
 def name_in_parent(name: str) -> str:
     """torch.compile keeps the user's module under a name of its own."""
     return "" if name == "_orig_mod" else name
+
+
+def version_of(tensor: Tensor) -> int:
+    """Torch counts the writes to a tensor, unless it was made in inference mode."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def scale_of(scaler: Any) -> Tensor:
+    """A GradScaler's public `get_scale` waits for the device."""
+    return scaler._scale  # type: ignore[no-any-return]
 
 
 def batches_yielded(iterator: Any) -> int:

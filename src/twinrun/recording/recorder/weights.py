@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import digest, measure, pieces
+from twinrun.recording.recorder.fingerprints import digest, measure
 from twinrun.recording.recorder.graph import shape_of
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.registry import ModuleRegistry
@@ -65,7 +65,7 @@ class Weights:
                 if number in self.updated and number not in in_use and shape_of(old) in shapes
             }
             for tensor in new:
-                sums, shape = measure(pieces([tensor])), shape_of(tensor)
+                sums, shape = measure([tensor])(), shape_of(tensor)
                 number = next((n for n, values in unused.items() if values == (shape, sums.digest)), None)
                 if number is None:
                     made_at, dtype = self.locations.get(tensor) or location, str(tensor.dtype).removeprefix("torch.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -15,7 +14,13 @@ from twinrun.recording.recorder.passes import Pass
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
-from twinrun.recording.recorder.torch_compat import CHECKPOINT_GENERATOR, REENTRANT_CHECKPOINT, transforms_are_active
+from twinrun.recording.recorder.torch_compat import (
+    CHECKPOINT_GENERATOR,
+    REENTRANT_CHECKPOINT,
+    transforms_are_active,
+    unwrap,
+)
+from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.records import Recomputation
 
 
@@ -26,15 +31,15 @@ class Backward:
         self._steps, self._switch, self._guard = steps, switch, Guard(steps.journal, "some backward passes")
 
     def __call__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        entered, suspension, added = perf_counter(), self._switch.suspend(), False
+        paused, suspension, added = self._steps.clock.pause(), self._switch.suspend(), False
         wanted = None if func.__name__ == "backward" else tensors_in(args[1])
         try:
             with self._guard:
                 added = self._add_pass(tensors_in(args[0]), wanted)
-            started = perf_counter()
+            resumed = self._steps.clock.resume(paused)
             result = func(*args, **kwargs)
             if added:
-                self._steps.clock.note_backward(entered, started)
+                self._steps.clock.note_backward(paused, resumed)
                 with self._guard:
                     self._steps.after_backward(dict(zip(map(id, wanted), result, strict=True)) if wanted else None)
             if wanted:
@@ -61,7 +66,8 @@ class Backward:
         steps.add_pass(one, stores=wanted is None)
         steps.tape.mark("loss", losses)
         steps.tape.note_data(node.tensor for node in one.nodes if node.kind == "data" and node.needs_grad)
-        one.loss = sum(map(_total, losses)) / steps.pending.scale
+        totals, scale = [_total(loss) for loss in losses], steps.pending.scale
+        one.loss = lambda: sum([total() for total in totals]) / (scale() if scale else 1)
         return True
 
 
@@ -108,6 +114,10 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
             yield from prepare(function, preserve_rng_state, *args, **kwargs)
 
 
-def _total(loss: Tensor) -> float:
+def _total(loss: Tensor) -> Later[float]:
+    if not loss.is_cpu:
+        copy = to_host(unwrap(loss).detach())
+        return lambda: _total(copy())()
     plain = not loss.ndim and not transforms_are_active()
-    return float(loss.item().real if plain else as_array(loss).sum().real)
+    total = float(loss.item().real if plain else as_array(loss).sum().real)
+    return lambda: total

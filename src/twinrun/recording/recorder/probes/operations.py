@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from twinrun.recording.operations import find_dropout, has_dropout
-from twinrun.recording.recorder.fingerprints import is_dense, pieces, sum_of_squares
+from twinrun.recording.recorder.fingerprints import is_dense, sum_of_squares
 from twinrun.recording.recorder.functions import Function, Role, describe
 from twinrun.recording.recorder.generators import is_order
 from twinrun.recording.recorder.graph import Node, address, is_weight, tensors_in
@@ -95,9 +95,9 @@ class Operations(TorchFunctionMode):
             if node.shape == node.origin.shape and address(result) != node.origin.address and not node.discrete:
                 steps.untrained.copies.set(result, node.location)
         elif steps.schedule.closely and is_dense(result) and not transforms_are_active():
-            started = perf_counter()
-            node.squares = sum_of_squares(pieces([result]))
-            steps.clock.own += perf_counter() - started
+            paused = steps.clock.pause()
+            node.squares = sum_of_squares([result])()
+            steps.clock.resume(paused)
         if (manual := steps.pending.manual) and function.short in ("add", "sub") and len(node.parents) == 2:
             first = node.parents[0]
             while first.kind == "op" and len(first.parents) == 1:  # as in w.detach() * 0.99

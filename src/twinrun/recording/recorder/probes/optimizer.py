@@ -62,10 +62,9 @@ class _Hooks:
                 self._switch.resume(update.suspension)
 
     def _begin(self, optimizer: Optimizer, call: tuple[int, int]) -> None:
-        entered, suspension = perf_counter(), self._switch.suspend()
+        paused, suspension = self._steps.clock.pause(), self._switch.suspend()
         self._steps.before_update(optimizer)
-        self._update = _Update(call, suspension, started := perf_counter())
-        self._steps.clock.own += started - entered
+        self._update = _Update(call, suspension, self._steps.clock.resume(paused))
 
     def _is_nested(self, frame: FrameType) -> bool:
         """An optimizer may wrap another, or call its base class's step."""

@@ -10,6 +10,8 @@ from twinrun.recording.recorder.journal import Guard
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
+from twinrun.recording.recorder.torch_compat import scale_of
+from twinrun.recording.recorder.transfers import to_host
 
 
 def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
@@ -23,7 +25,8 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
         with guard:
             for loss, product in zip(tensors_in(losses), tensors_in(scaled), strict=False):
                 steps.graph.nodes.set(product, steps.graph.operand(loss))
-            steps.pending.scale = scaler.get_scale()
+            copy = to_host(scale_of(scaler).clone())
+            steps.pending.scale = lambda: float(copy())
 
     @patches.around(GradScaler, "scale")
     def scale(multiply: Any, scaler: GradScaler, outputs: Any) -> Any:
@@ -35,7 +38,7 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     @patches.around(GradScaler, "unscale_")
     def unscale(divide: Any, scaler: GradScaler, optimizer: Optimizer) -> None:
         unwatched(divide, scaler, optimizer)
-        steps.pending.scale = 1.0
+        steps.pending.scale = None
 
     @patches.around(GradScaler, "step")
     def step(try_step: Any, scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
