@@ -210,7 +210,11 @@ def test_limits_bound_endless_scripts(cli):
         ("input('name?')", ["waits for input at bad.py:1"]),
         ("import os; os.kill(os.getpid(), 9)", ["killed by SIGKILL"]),
         ("print('hello')", ["never trained"]),
-        pytest.param("from torch.distributed import fsdp; fsdp.fully_shard(0)", ["FSDP"], marks=pytest.mark.exhaustive),
+        pytest.param(
+            "from torch.distributed.fsdp import *; FullyShardedDataParallel(0)",
+            ["FSDP"],
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_trouble_is_named_and_never_called_identical(cli, source, words):

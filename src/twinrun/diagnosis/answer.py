@@ -82,7 +82,7 @@ def _notes(found: Findings) -> Iterator[str]:
             )
     for name, timing, trace in zip("AB", found.timing, found.recorded, strict=True):
         if timing.lines and trace.ending.environment.get("device", "cpu") != "cpu":
-            yield f"{name} runs on an accelerator, so a line's time includes waiting for work that earlier lines queued."
+            yield f"{name} runs on an accelerator, so a line's time includes waiting for earlier lines' work."
     yield from found.notes
     if found.offset:
         yield f"B resumes from the weights that A has after update {found.offset:,}. Steps are numbered as in A."

@@ -156,7 +156,8 @@ class _Investigation:
 
     def _in_lockstep(self, judgement: Judgement) -> Judgement | None:
         """Judge one side against the other's rerun on its weights. Return None if that cannot be done."""
-        follower = next((name for name in "BA" if self.sources[name].command), None)
+        names = "AB" if self.traces["A"].ending.sharded else "BA"  # a sharded run keeps no checkpoints to lead with
+        follower = next((name for name in names if self.sources[name].command), None)
         if follower is None or self.offset:
             return None
         leader, steps = "A" if follower == "B" else "B", [judgement.mismatch.step] if judgement.mismatch else []
@@ -185,6 +186,8 @@ class _Investigation:
             or (any(pair.counts) and not (kinds and pair.common))
         ):
             return None
+        if pair.a.ranks != pair.b.ranks or pair.a.ending.sharded or pair.b.ending.sharded:
+            return None  # a tape is of one rank, and has only a part of the batch or of the weights
         of_results = not pair.common or kinds == {"evaluation"}
         if of_results:
             shown = judgement.causes[0].step if pair.common else 0

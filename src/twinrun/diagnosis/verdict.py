@@ -33,6 +33,7 @@ CHECKS: tuple[Callable[[Pair], Iterator[Fact]], ...] = (
     modes.target_shape,
     gradients.stale_gradients,
     gradients.gradient_transform,
+    gradients.reduction,
     length.other_schedule_of_updates,
     updates.optimized_parameters,
     updates.optimizer,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twinrun.recording.records import MODULUS, Snapshot, Step
+from twinrun.recording.shards import join_shards
 from twinrun.recording.trace import NamedArrays, StoredSnapshot, Trace
 
 
@@ -15,12 +16,14 @@ def join_ranks(ranks: list[Trace]) -> Trace:
     first = ranks[0]
     if stopped := next((rank for rank in ranks if not rank.complete), None):
         first = first.cut(min(len(rank.steps) for rank in ranks), stopped.ending.reason)
+    if first.ending.sharded:
+        first = join_shards([first, *ranks[1:]])
     steps, blocks, offset = [], [first.sketches], len(first.sketches)
     for index, step in enumerate(first.steps):
         parts = [(rank, rank.steps[index]) for rank in ranks if index < len(rank.steps)]
         blocks.append(rows := _interleaved([rank.rows(part) for rank, part in parts]))
         losses = [part.loss for _, part in parts if part.loss is not None]
-        out_of_sync = any(part.fingerprint != step.fingerprint for _, part in parts)
+        out_of_sync = not first.ending.sharded and any(part.fingerprint != step.fingerprint for _, part in parts)
         steps.append(
             replace(
                 step,

@@ -264,6 +264,7 @@ class Ending:
     seconds: float = 0.0  # from the first forward pass, less the recorder's own
     environment: dict[str, str] = field(default_factory=dict)
     has_tape: bool = False
+    sharded: bool = False  # this rank's digests and sums are of its own part of the weights
 
 
 @dataclass

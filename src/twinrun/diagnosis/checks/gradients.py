@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from twinrun.diagnosis.facts import Fact, both, by_side
+from twinrun.diagnosis.facts import DATA, Fact, both, by_side
 from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.tolerances import ESTIMATE, STORED
 from twinrun.recording.trace import Trace
@@ -92,6 +92,25 @@ def gradient_transform(pair: Pair) -> Iterator[Fact]:
     values = a.action.format(a.number), b.action.format(b.number)
     message = f"After the backward pass, B {values[1]}, and A {values[0]}. That first tells at update {step:,}."
     yield Fact("gradient_transform", step, message, both(a.location, b.location), values)
+
+
+def reduction(pair: Pair) -> Iterator[Fact]:
+    """With the same loss, the gradient that several ranks combine is a multiple of the other run's."""
+    step = max(pair.divergence_step or 0, 1)
+    a, b = pair.a.steps[step - 1], pair.b.steps[step - 1]
+    limit, (side, trace) = pair.precision(step).step, pair.sides[pair.b.ranks > 1]
+    if trace.ranks == 1 or not (a.moments and b.moments and a.moments.gradient and a.loss and b.loss):
+        return
+    factor = math.sqrt(b.moments.gradient / a.moments.gradient)
+    size = math.sqrt(b.moments.before * b.moments.gradient)
+    is_parallel = abs(b.moments.alignment - factor * a.moments.alignment) <= limit * size
+    if math.isclose(a.loss, b.loss, rel_tol=limit) and is_parallel and abs(factor - 1) > limit:
+        message = (
+            f"At update {step:,} the losses agree, but B's gradient is {factor:.4g} times A's. {side} combines it from "
+            f"{trace.ranks} ranks: see whether they sum or average."
+        )
+        places = [(side, program.backward_location if (program := trace.program(step)) else "")]
+        yield Fact("gradient_transform", step, message, places, (1, factor), follows=DATA)
 
 
 def _transform(trace: Trace) -> _Transform:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.fingerprints import as_array, is_dense
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.torch_compat import unwrap
@@ -33,7 +34,7 @@ class Checkpoints:
         self._guide: dict[str, Any] = json.loads(Path(guide).read_text()) if guide else {}
 
     def save(self, trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> None:
-        if self._journal.step % self._interval or self._guide:
+        if self._journal.step % self._interval or self._guide or shards.in_use():
             return
         tensors = _parts(trained, optimizer)
         size = sum(tensor.nbytes for tensor in tensors.values())
@@ -61,7 +62,8 @@ class Checkpoints:
             for number, key, size, transposed in self._guide["layouts"][layout]:
                 values = torch.from_numpy(np.fromfile(file, dtype, size))
                 if (tensor := own.get((number, key))) is not None:
-                    tensor.data.copy_(values.view(tensor.shape[::-1]).T if transposed else values.view(tensor.shape))
+                    values = values.view(tensor.shape[::-1]).T if transposed else values.view(tensor.shape)
+                    tensor.data.copy_(shards.cut_like(values, tensor))
         return True
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import digest, has_values, measure, pieces, projection
+from twinrun.recording.recorder.fingerprints import as_array, copy_of, digest, has_values, measure, projection
 from twinrun.recording.recorder.graph import Forward, Node
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.losses import loss_of
@@ -27,7 +27,7 @@ class Evaluations:
             return
         read = MetricRead(self._journal.step, None, 0, 0, 0, node.discrete, self._journal.here())
         read.loss, read.terms, read.summed = loss_of(node)
-        number = to_host(next(pieces([tensor])).clone()) if tensor.numel() == 1 else None  # most often a training loss
+        number = to_host(copy_of(tensor)) if tensor.numel() == 1 else None  # most often a training loss
         if not number:
             sums, projected = measure([tensor]), projection([tensor])
             read.checksum, read.count, read.squares = sums().digest, tensor.numel(), sums().squares
@@ -56,7 +56,7 @@ class Evaluations:
         taken, self._waiting = self._waiting[:count], self._waiting[count:]
         for forward, read, number in taken:
             if not forward.trained:
-                read.value = float(number()[0]) if number else None
+                read.value = float(as_array(number()).real.item()) if number else None
                 if (key := tuple(forward.weights)) not in self._digests:
                     self._digests[key] = digest(forward.weights.values())
                 forward.release()

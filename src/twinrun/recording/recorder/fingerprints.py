@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.parameter import Parameter, is_lazy
 
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.torch_compat import flatten, is_fake, outside_transforms, unwrap
 from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.records import MODULUS
@@ -67,7 +68,7 @@ def is_small(tensors: Iterable[Tensor]) -> bool:
             return False
         size += tensor.numel()
         devices.add(tensor.device)
-    return 0 < size <= SMALL and devices == {torch.device("cpu")}
+    return not shards.in_use() and 0 < size <= SMALL and devices == {torch.device("cpu")}
 
 
 def joined(tensors: list[Tensor]) -> Tensor:
@@ -133,7 +134,7 @@ def copy_of(tensor: Tensor) -> Tensor:
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """Return a dense tensor's values as a copy. Half precision becomes float32, which holds it exactly."""
     with outside_transforms():
-        tensor = unwrap(tensor).detach().resolve_conj()
+        tensor = (shards.local_part(tensor) if shards.is_dtensor(tensor) else unwrap(tensor)).detach().resolve_conj()
         dtype = torch.float32 if tensor.is_floating_point() and tensor.itemsize < 4 else tensor.dtype
         return tensor.to("cpu", dtype, copy=True).numpy()
 
@@ -173,7 +174,7 @@ def _parts_of_pieces(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
     waiting: list[Tensor] = []
     size = 0
     for tensor in tensors:
-        tensor = _stored_values(unwrap(tensor))
+        tensor = _stored_values(shards.counted_here(unwrap(tensor)))
         count = tensor.numel()
         if waiting and (size + count > PIECE or tensor.device != waiting[0].device):
             yield waiting

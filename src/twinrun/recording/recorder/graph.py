@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from twinrun.recording.operations import PICK
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.fingerprints import as_rows, is_dense, sketch
 from twinrun.recording.recorder.functions import describe
 from twinrun.recording.recorder.journal import Journal
@@ -136,6 +137,7 @@ class Graph:
         if node := self.arguments.get(id(tensor)):
             return node
         if is_weight(tensor):
+            tensor = shards.as_optimized(tensor)
             origin = Origin(id(tensor), shape_of(tensor), address(tensor))
             return Node(
                 "weight", tensor, shape=origin.shape, weighted=True, origin=origin, needs_grad=tensor.requires_grad

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Parameter
 
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.fingerprints import has_values, is_dense
 from twinrun.recording.recorder.graph import Node, ancestry
 from twinrun.recording.recorder.outlines import outline_of, reach
@@ -130,7 +131,7 @@ def autograd_leaves(results: list[Tensor]) -> list[Tensor]:
         step = stack.pop()
         if step is not None and step not in seen:
             seen.add(step)
-            leaves += [step.variable] if hasattr(step, "variable") else []
+            leaves += [shards.as_optimized(step.variable)] if hasattr(step, "variable") else []
             stack += [following for following, _ in reversed(step.next_functions)]
     return leaves
 

@@ -76,9 +76,8 @@ class PendingSnapshot:
             for number, tensor in before.items():
                 values = self._arrays[f"before{number}"] = as_array(tensor)
                 gradient = gradients.get(number)
-                self._arrays[f"gradient{number}"] = (
-                    np.zeros_like(values) if gradient is None else as_array(gradient.to_dense())
-                )
+                gradient = gradient.to_dense() if gradient is not None and gradient.is_sparse else gradient
+                self._arrays[f"gradient{number}"] = np.zeros_like(values) if gradient is None else as_array(gradient)
 
     def save(self, writer: Writer, after: Mapping[int, Tensor]) -> int:
         """Return the bytes of tensors written."""

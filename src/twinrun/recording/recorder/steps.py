@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from twinrun.recording.options import Options
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.checkpoints import Checkpoints
 from twinrun.recording.recorder.clock import Clock
 from twinrun.recording.recorder.evaluations import Evaluations
@@ -102,7 +103,8 @@ class Steps:
         # Gradients may hold zeros, or the last step's values. Within a step, only the script can have cleared them.
         held = {n: t.grad for n, t in weights.items() if stores and t.grad is not None}
         is_again = pending.passes and stores and pending.tensors.keys() >= weights.keys()
-        if is_again and not (held and (pending.untouched is None or norm(held.values()))):
+        may_be_held = bool(held) or shards.in_use()  # FSDP2 can keep them back until the last pass
+        if is_again and not (may_be_held and (pending.untouched is None or norm(held.values()))):
             if any(earlier.stores for earlier in pending.passes):  # thrown away, and not just an inner loop's
                 record.discarded += sum(rows.count for rows in pending.batches)
             pending.passes, pending.batches, pending.stale = [], [], {}
@@ -392,6 +394,7 @@ class Steps:
             return
         self._write()
         self._rows.save_sample()
+        ending.sharded = shards.in_use()
         self.evaluations.before_change()
         ending.seconds = self._seconds + sum(self.clock.take(self.clock.pause())()) / 1e6
         ending.train_mode_evaluations = self.evaluations.take_train_mode_evaluations()

@@ -19,6 +19,7 @@ REENTRANT_CHECKPOINT = torch.utils.checkpoint.CheckpointFunction, "forward"
 CHECKPOINT_GENERATOR = torch.utils.checkpoint, "_checkpoint_without_reentrant_generator"
 
 DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
+FSDP = "torch.distributed.fsdp"
 
 outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func wraps no result
 transforms_are_active = torch._C._are_functorch_transforms_active
@@ -97,6 +98,12 @@ def version_of(tensor: Tensor) -> int:
 def scale_of(scaler: Any) -> Tensor:
     """A GradScaler's public `get_scale` waits for the device."""
     return scaler._scale  # type: ignore[no-any-return]
+
+
+def fsdp_methods(package: Any) -> list[tuple[type, str]]:
+    """Return where FSDP2 gathers a weight, and where it wraps a block's inputs."""
+    group = package._fully_shard._fsdp_param_group
+    return [(group.FSDPParam, "to_unsharded"), (group.FSDPParamGroup, "_register_post_backward_hook")]
 
 
 def batches_yielded(iterator: Any) -> int:

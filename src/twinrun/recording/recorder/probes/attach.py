@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from twinrun.recording.options import Options
+from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.environment import torch_flags
 from twinrun.recording.recorder.generators import CPU
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.patches import Patches, Undo
-from twinrun.recording.recorder.probes import autograd, compiler, loader, module, optimizer, scaler
+from twinrun.recording.recorder.probes import autograd, compiler, fsdp, loader, module, optimizer, scaler
 from twinrun.recording.recorder.probes.operations import Operations
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.registry import ModuleRegistry
@@ -24,10 +25,11 @@ from twinrun.recording.recorder.torch_compat import push_mode, remove_mode
 from twinrun.recording.records import Ending
 
 _SHARDING = (
-    ("FSDP", "torch.distributed.fsdp", "FullyShardedDataParallel", "__init__"),
-    ("FSDP", "torch.distributed.fsdp", None, "fully_shard"),
+    ("the first FSDP, FullyShardedDataParallel", "torch.distributed.fsdp", "FullyShardedDataParallel", "__init__"),
+    ("tensor parallelism", "torch.distributed.tensor.parallel", None, "parallelize_module"),
     ("DeepSpeed", "deepspeed", None, "initialize"),
 )
+_DIVIDES_WEIGHTS = "divides its weights by {}. twinrun records one process, DDP, or FSDP2's fully_shard."
 
 
 class Host(Protocol):
@@ -67,10 +69,17 @@ class Probes:
         autograd.watch(steps, switch, patches)
         scaler.watch(steps, switch, patches)
         loader.watch(steps, switch, patches)
+        fsdp.watch(steps, switch, patches)
         for name, package, owner, function in _SHARDING:
             self._decline(name, package, owner, function)
         patches.add(self._open_switch, hidden_from_compiler=False)
         self._tape.start(patches)
+
+        @patches.around(torch.cuda.CUDAGraph, "capture_begin")
+        def capture(begin: Any, *args: Any, **kwargs: Any) -> None:
+            if switch.on:  # else it is torch.compile's own graph, which lies within one call that is seen from outside
+                host.decline("captures a CUDA graph, whose replays twinrun cannot see into. Run it without the graph.")
+            begin(*args, **kwargs)
 
         @patches.around(torch.utils, "swap_tensors")
         def swap_tensors(swap: Any, first: torch.Tensor, second: torch.Tensor) -> None:
@@ -92,6 +101,9 @@ class Probes:
 
     def _step_done(self) -> None:
         if not self._flags:
+            known = {id(sharded) for _, sharded in shards.gathered_from.items()}
+            if any(shards.is_dtensor(t) and id(t) not in known for t in self._steps.state.trained.values()):
+                self._host.decline(_DIVIDES_WEIGHTS.format("DTensors of its own, as in tensor parallelism"))
             self._flags = torch_flags(next((tensor.device for tensor in self._steps.state.trained.values()), CPU))
         self._host.step_done()
 
@@ -108,7 +120,7 @@ class Probes:
 
     def _decline(self, name: str, package: str, owner: str | None, function: str) -> None:
         def refuse(start: Any, *args: Any, **kwargs: Any) -> Any:
-            self._host.decline(f"uses {name}, which shards the weights. twinrun records one process, or DDP.")
+            self._host.decline(_DIVIDES_WEIGHTS.format(name))
             return start(*args, **kwargs)
 
         def patch() -> None:
