@@ -25,42 +25,53 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
     """The walk gives the line for a difference that the records show, and finds those that they do not."""
     if comparison.of_results:
         return _with_results(judgement, comparison)
-    facts, same = list(judgement.facts), list[str]()
+    # The records' causes that can account for the step on the tapes.
     recorded = [f for f in judgement.causes if f.step <= comparison.step and judgement.explained]
     recorded = [fact for fact in recorded if fact.moves_weights or fact.kind == "train_eval_mode"]
     if shifted := _out_of_step(judgement, comparison, recorded):
         return replace(judgement, facts=[_with_settings(shifted, comparison)])
-    parting = comparison.parting()
+
+    facts, parting = judgement.facts, comparison.parting()
     first = comparison.unconfirmed(parting) if parting else None
     if first and _part(first) > 0:  # the records took other tensors for the batch, which agrees
         kinds = DATA if comparison.has_same_batch() else {"input_values", "label_alignment"}
         mistaken = [fact for fact in recorded if fact.kind in kinds]
         facts, recorded = ([fact for fact in own if fact not in mistaken] for own in (facts, recorded))
-    earliest = min(map(_part, recorded), default=len(_PARTS))
-
     if parting and first and (own := _same_cause(first, recorded)):
-        facts[facts.index(own)] = joined = _joined(own, comparison, parting)
-        if joined.kind in _OTHER_ROWS:  # two of the records' descriptions of one difference
-            facts = [fact for fact in facts if fact is joined or fact.kind not in _OTHER_ROWS]
-    rest: Comparison | None = comparison
-    passes = {len(run.tape.marked("loss")) for run in (comparison.a, comparison.b)}
-    is_redrawn = first and first.kind in ("initial_weights", "rng_stream") and earliest == 1  # by another model
-    if recorded and (is_redrawn or len(passes) > 1):
-        rest = None
-    elif earliest == 0:
-        rest = comparison.with_level_start()
-        if rest and rest.parts_at_draws() and any(fact.kind == "rng_stream" for fact in recorded):
-            rest = None  # as on two devices, of which only one has a fused dropout
-        earliest = min((_part(fact) for fact in recorded if _part(fact)), default=len(_PARTS))
-    if rest and (parting := rest.parting()) and _part(following := rest.unconfirmed(parting)) < earliest:
-        # With a level start, other data or random numbers only show that it was not quite level.
-        new = rest.causes() if rest is comparison or _part(following) else []
-        known = [fact.places[0] for fact in facts if fact.confirmed]
-        new = [f for f in new if rest is comparison or (f.kind != "unexplained" and f.places[0] not in known)]
-        facts = [*new, *(fact for fact in facts if judgement.explained or fact.kind != "unexplained" or not new)]
-    elif rest and (parting is None or parting.stage != "loss"):
-        same = ["model", "loss"]
-    return replace(judgement, facts=[_with_settings(fact, comparison) for fact in facts], same=same)
+        joined = _joined(own, comparison, parting)
+        synonyms = _OTHER_ROWS if joined.kind in _OTHER_ROWS else ()
+        facts = [joined if fact is own else fact for fact in facts if fact is own or fact.kind not in synonyms]
+
+    new, same = _beside(recorded, comparison, first)
+    known = [fact.places[0] for fact in facts if fact.confirmed]
+    if (new := [fact for fact in new if fact.places[0] not in known]) and not judgement.explained:
+        facts = [fact for fact in facts if fact.kind != "unexplained"]
+    return replace(judgement, facts=[_with_settings(fact, comparison) for fact in (*new, *facts)], same=same)
+
+
+def _beside(recorded: list[Fact], comparison: Comparison, first: Fact | None) -> tuple[list[Fact], list[str]]:
+    """Return the causes that only the tapes show, and the parts of the program that they show to agree.
+
+    `first` is where the tapes part. They say nothing from the part on in which a recorded cause lies.
+    """
+    parts = sorted({*map(_part, recorded), len(_PARTS)})
+    is_cut_otherwise = len(comparison.a.tape.marked("loss")) != len(comparison.b.tape.marked("loss"))
+    is_redrawn = first and first.kind in ("initial_weights", "rng_stream") and parts[0] == 1  # by another model
+    if recorded and (is_cut_otherwise or is_redrawn):
+        return [], []
+    if is_levelled := parts[0] == 0:  # give B the batch, the weights and the noise of A, to see past that
+        if (levelled := comparison.with_level_start()) is None:
+            return [], []
+        if levelled.parts_at_draws() and any(fact.kind == "rng_stream" for fact in recorded):
+            return [], []  # as on two devices, of which only one has a fused dropout
+        comparison, parts = levelled, parts[1:]
+    parting = comparison.parting()
+    if parting is None or (part := _part(comparison.unconfirmed(parting))) >= parts[0]:
+        return [], [] if parting and parting.stage == "loss" else ["model", "loss"]
+    if not is_levelled:
+        return comparison.causes(), []
+    # Other data or random numbers now only show that the start was not quite level.
+    return [fact for fact in (comparison.causes() if part else ()) if fact.kind != "unexplained"], []
 
 
 def _out_of_step(judgement: Judgement, comparison: Comparison, recorded: list[Fact]) -> Fact | None:
@@ -83,9 +94,7 @@ def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
     """The records cannot tell other rows from altered ones. The tapes can."""
     is_about_rows = recorded.kind in _OTHER_ROWS
     if is_about_rows and is_selection(comparison.b, parting):
-        message = (
-            recorded.message if recorded.kind == "data_split" else "The runs take different rows of the same data."
-        )
+        message = recorded.message if recorded.kind == "data_split" else "The runs take other rows of the same data."
         places = comparison.unconfirmed(parting).places + recorded.places
         return replace(recorded, kind="data_split", message=message, places=places)
     found = comparison.confirm(parting)[0]

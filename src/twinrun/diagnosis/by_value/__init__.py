@@ -6,5 +6,5 @@
 3. `transplant.py`: run B again with A's value at that place. If the result then agrees, that is proof.
 4. `places.py`: name the lines, and last of all the kind, from where the place lies.
 
-`explain.py` takes these steps in turn.
+`explain.py` takes these steps in turn, and `description.py` words the outcome.
 """
