@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from twinrun.diagnosis.findings import Timing
+from twinrun.diagnosis.timing import profiled
+from twinrun.recording.command import Command
+from twinrun.recording.options import Options
 from twinrun.recording.storage import load
 
 slow = pytest.mark.exhaustive
@@ -110,6 +114,16 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture
+def port(monkeypatch):
+    """Let ranks meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    for name, value in {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
+        monkeypatch.setenv(name, str(value))
+    return port
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -118,14 +132,20 @@ if __name__ == "__main__":
         pytest.param("ddp.py lightning", marks=slow),
     ],
 )
-def test_two_ranks_make_one_step(cli, monkeypatch, command):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    for name, value in {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
-        monkeypatch.setenv(name, str(value))
+def test_two_ranks_make_one_step(cli, port, command):
     Path("ddp.py").write_text(DDP)
     outcome = cli("record", command.format(port=port), "--out", "ranks")
     assert outcome.status == 0, Path("ranks/stderr.log").read_text()
     trace = load(Path("ranks"))
     assert (trace.ranks, [(step.rows, step.out_of_sync) for step in trace.steps]) == (2, [(4, False)] * 4)
     assert cli("diff", "ddp.py one", "ranks").status == 0
+
+
+@slow
+@pytest.mark.parametrize("max_steps", [None, 3])
+def test_each_rank_has_its_own_profile_and_the_lines_of_all_are_listed(port, max_steps):
+    pauses = "        if rank == 0: time.sleep(0.1)\n        if rank == 1: time.sleep(0.2)\n"
+    Path("ddp.py").write_text("import time\n" + DDP.replace("        optimizer.step()\n", pauses))
+    lines = profiled(Timing(1, 0, 0, 0), Command.parse("ddp.py spawn"), Path("profile"), Options(max_steps)).lines
+    assert len(list(Path("profile").glob("process-*/profile.json"))) == 2
+    assert [[line.what for line in lines].count(pause.strip()) for pause in pauses.splitlines()] == [1, 1]

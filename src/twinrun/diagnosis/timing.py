@@ -18,6 +18,7 @@ from twinrun.recording.trace import Trace
 
 _WARM_UP = 200  # updates
 _STRETCHES = 8
+_MOST_LINES = 8
 _SLOWER, _SECONDS_LOST = 1.5, 0.25  # per update, and in all: from here on a profile is worth another run
 
 
@@ -45,9 +46,11 @@ def profiled(timing: Timing, command: Command, folder: Path, options: Options) -
     profiling = Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin)
     with claim(folder), writes_discarded(command, folder.parent) as protected:
         run(protected, folder, profiling)
-    if not (folder / PROFILE).exists():
-        return timing
-    found = json.loads((folder / PROFILE).read_text())
-    scale = max(timing.seconds / found["seconds"], 1) if found["stopped"] else 1
-    lines = [TimedLine(line["where"], line["what"], round(scale * line["seconds"], 4)) for line in found["lines"]]
-    return replace(timing, lines=lines)
+    lines: list[TimedLine] = []
+    for path in folder.glob(f"process-*/{PROFILE}"):
+        found = json.loads(path.read_text())
+        scale = max(timing.seconds / found["seconds"], 1) if found["stopped"] and found["seconds"] else 1
+        lines += [TimedLine(line["where"], line["what"], round(scale * line["seconds"], 4)) for line in found["lines"]]
+    # Ranks run side by side, so a line costs what it takes in the rank where it is slowest.
+    slowest = {(line.where, line.what): line for line in sorted(lines, key=lambda line: line.seconds)}
+    return replace(timing, lines=sorted(slowest.values(), key=lambda line: -line.seconds)[:_MOST_LINES])

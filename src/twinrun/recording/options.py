@@ -8,7 +8,7 @@ from pathlib import Path
 from twinrun.errors import TwinrunError
 
 VARIABLE = "TWINRUN_RECORDING"
-PROFILE = "profile.json"  # what a run under the profiler leaves
+PROFILE = "profile.json"  # what a process under the profiler leaves in its own folder
 STARTUP = Path(__file__).parent / "recorder" / "startup"  # holds the sitecustomize that reads it
 
 

@@ -16,7 +16,7 @@ from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.records import THROUGH, Ending
 
-_MOST_SECONDS, _MOST_LINES = 10, 8
+_MOST_SECONDS = 10
 
 
 class Profile:
@@ -48,12 +48,14 @@ class Profile:
         for stack, duration in self._profiler.stop().frame_records:
             seconds[locations.in_stack(filter(None, map(_file_and_line, reversed(stack))))] += duration
         lines = []
-        for location, spent in sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_LINES]:
+        for location, spent in seconds.items():
             own, _, library = location.partition(THROUGH)
             what = f"{library}: {locations.texts[library]}" if library else locations.texts.get(own, "")
             lines += [{"where": own, "what": what, "seconds": spent}] if own else []
         found = {"seconds": sum(seconds.values()), "stopped": ending.status == "stopped", "lines": lines}
-        (self._journal.writer.folder.parent / PROFILE).write_text(json.dumps(found))
+        draft = self._journal.writer.path(f".{PROFILE}")  # the launcher may end this process at any moment
+        draft.write_text(json.dumps(found))
+        draft.replace(draft.with_name(PROFILE))
 
 
 def _pyinstrument(path: str | None) -> Any:

@@ -94,8 +94,8 @@ class Session:
             with Guard(self.journal, "what followed the last update"):
                 self._attachment.finish(ending)
         self.patches.undo_all()
-        if ending.has_tape and not self._process.steps:
-            self._process.computed, self._process.began = True, time.time()
+        if self._attachment and not self._process.steps:
+            self._process.computed, self._process.began = ending.has_tape, time.time()
             self._process.rank, self._process.ranks = _rank()
         if self._process.steps or self._process.computed or status != "finished":
             ending.steps, ending.printed = self.journal.step, self._printed
