@@ -21,6 +21,7 @@ def blame(
     out: StrPath | None = None,
     max_steps: int | None = None,
     timeout: float | None = None,
+    python: StrPath | None = None,
     seeds: int | None = None,
     metric: str | None = None,
     higher_is_better: bool = False,
@@ -32,6 +33,7 @@ def blame(
     from twinrun.checkout.variant import at_revisions, of_commands
     from twinrun.common.files import claim, output_folder
     from twinrun.comparing.design import StudyOptions, check_pattern
+    from twinrun.recording.command import find_python
 
     if (b is None) == (rev is None):
         raise TwinrunError("Give two scripts or commands, or one with --rev, as in: twinrun blame train.py --rev main")
@@ -39,8 +41,8 @@ def blame(
         raise TwinrunError("--metric is for the culprits' effects. Add --seeds 20.")
     limits, study = limits_of(max_steps, timeout), StudyOptions(seeds, metric=metric, higher_is_better=higher_is_better)
     check_pattern(study)  # so that a slip in the pattern shows now, and not after the trials
-    texts = as_texts([a] if b is None else [a, b])
-    sides = of_commands(*texts) if rev is None else at_revisions(texts[0], rev)
+    texts, python = as_texts([a] if b is None else [a, b]), find_python(python)
+    sides = of_commands(texts[0], texts[1], python) if rev is None else at_revisions(texts[0], rev, python)
 
     with claim(output_folder(out, "blame")) as folder:
         save_blame(found := run_blame(*sides, folder, limits, study, say))

@@ -79,7 +79,7 @@ def _find_culprits(changes: Changes, folder: Path, limits: Options, show_progres
         complete=trials.limit is None,
         rounding=bool(proof.diagnosis and proof.diagnosis.first_divergent_step is not None),
         undecided=trials.undecided,
-        notes=notes,
+        notes=list(dict.fromkeys([*notes, *changes.b.command.notes])),
         folder=str(folder),
         reruns=trials.reruns,
         patch_root=str(changes.tree) if patch else None,

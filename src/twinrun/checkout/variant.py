@@ -64,14 +64,14 @@ def _moved(word: str, scratch: Scratch) -> str:
     return re.sub(r"(?<![^=:,\s'\"])/[^=:,\s'\"]*", lambda path: placed(path[0]), word)
 
 
-def of_commands(a: str, b: str) -> tuple[Variant, Variant]:
+def of_commands(a: str, b: str, python: str | None = None) -> tuple[Variant, Variant]:
     if folders := [text for text in (a, b) if os.path.isdir(text)]:  # noqa: PTH112  (Path raises on long text)
         raise TwinrunError(f"{folders[0]} is a folder, with no changes to undo. For runs, use `twinrun compare A B`.")
-    return Variant(Command.parse(a), {}), Variant(Command.parse(b), {})
+    return Variant(Command.parse(a, python), {}), Variant(Command.parse(b, python), {})
 
 
-def at_revisions(text: str, span: str) -> tuple[Variant, Variant]:
-    command = Command.parse(text)
+def at_revisions(text: str, span: str, python: str | None) -> tuple[Variant, Variant]:
+    command = Command.parse(text, python)
     revisions = parse_revisions(span)
     if revisions[0].name == revisions[1].name:
         raise TwinrunError(f"--rev {span} names one revision twice. Give two, or one to compare with the working tree.")
@@ -112,4 +112,4 @@ class VariantSource:
         return trace
 
     def notes(self, trace: Trace) -> list[str]:
-        return self.variant.revision.notes() if self.variant.revision else []
+        return [*self.variant.command.notes, *(self.variant.revision.notes() if self.variant.revision else [])]

@@ -10,7 +10,7 @@ Exit status: 0 if no change alters training, 1 if some do, 2 for trouble, or if 
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, add_revisions, say
+from twinrun.cli.options import add_limits, add_output, add_python, add_revisions, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--higher-is-better", action="store_true", help="for --metric")
     add_output(parser)
     add_limits(parser)
+    add_python(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

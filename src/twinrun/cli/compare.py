@@ -8,7 +8,16 @@ twinrun compare a.py b.py --seeds 20 --metric 'accuracy: (\\S+)' --higher-is-bet
 
 import argparse
 
-from twinrun.cli.options import add_configs, add_launcher, add_output, add_revisions, add_trust, positive_int, say
+from twinrun.cli.options import (
+    add_configs,
+    add_launcher,
+    add_output,
+    add_python,
+    add_revisions,
+    add_trust,
+    positive_int,
+    say,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
     add_configs(parser)
     add_revisions(parser)
+    add_python(parser)
     add_trust(parser)
     add("--resume", metavar="DIR", help="continue a study, with more --seeds if you like")
     add_launcher(parser)

@@ -12,7 +12,7 @@ Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, add_revisions, add_trust, say
+from twinrun.cli.options import add_limits, add_output, add_python, add_revisions, add_trust, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_revisions(parser)
     add_output(parser)
     add_limits(parser)
+    add_python(parser)
     add_trust(parser)
 
 
@@ -36,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         out=arguments.out,
         max_steps=arguments.max_steps,
         timeout=arguments.timeout,
+        python=arguments.python,
         trust=arguments.trust,
         say=say,
     )

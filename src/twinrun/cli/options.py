@@ -33,6 +33,10 @@ def add_revisions(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rev", metavar="OLD[..NEW]", help="one command at two git revisions; NEW is the working tree")
 
 
+def add_python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="PATH", help="runs a bare script or `python` (default: twinrun's own)")
+
+
 def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust", action="store_true", help="let a stored run import the code that it names")
 

@@ -38,6 +38,7 @@ def compare(
     config_dir: StrPath | None = None,
     config_name: str = "config",
     rev: str | None = None,
+    python: StrPath | None = None,
     trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Study:
@@ -50,18 +51,20 @@ def compare(
     from twinrun.comparing.store import StudyFolder
     from twinrun.comparing.study import run_study
     from twinrun.comparing.variants import compare_variants
+    from twinrun.recording.command import find_python
     from twinrun.tables.sources import TableCache
 
     cluster = Cluster.of(launcher, shards, submitit, threads)
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
-    options, tables = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust), TableCache()
+    python, tables = find_python(python), TableCache()
+    options = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust, python)
     if resume is not None and (arguments or out or rev is not None):
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     if rev is not None:
         if len(arguments) != 1:
             raise TwinrunError("--rev takes one script or quoted command, as in: twinrun compare train.py --rev main")
-        variants = {variant.command.text: variant for variant in at_revisions(as_texts(arguments)[0], rev)}
+        variants = {variant.command.text: variant for variant in at_revisions(as_texts(arguments)[0], rev, python)}
         folder = output_folder(out, "compare")
         study, scores = compare_variants(variants, options, folder, folder, say, threads, cluster)
     else:

@@ -42,6 +42,7 @@ class StudyOptions:
     metric: str | None = None
     higher_is_better: bool = False
     trust: bool = False
+    python: str | None = None
 
     def __post_init__(self) -> None:
         if self.seeds is not None and not 2 <= self.seeds <= MOST_SEEDS:
@@ -57,6 +58,8 @@ class StudyOptions:
 
 
 def plan_settings(arms: Sequence[Arm], options: StudyOptions, tables: TableCache, notes: Sequence[str] = ()) -> Plan:
+    if options.python:
+        raise TwinrunError("--python is for scripts; settings and run folders train under twinrun's own. Remove it.")
     loaded = [(arm.settings, tables.of(arm.settings)) for arm in arms if arm.settings]
     for settings, _ in loaded:
         tables.training_rows(settings)
@@ -108,7 +111,8 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: TableCache) -> Plan
         arms, notes = attribution_arms((a, b), stored[0], stored[1], tables)
         return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
-    return plan_scripts([Arm(a, command=a), Arm(b, command=b)], [_script_digest(a), _script_digest(b)], options)
+    digests = [_script_digest(text, options.python) for text in (a, b)]
+    return plan_scripts([Arm(a, command=a), Arm(b, command=b)], digests, options)
 
 
 def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOptions) -> Plan:
@@ -127,6 +131,7 @@ def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOpti
         options.margin,
         tuple(digests),
         str(Path.cwd()),
+        python=options.python,
     )
 
 
@@ -144,6 +149,8 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: TableCache) -> Pla
     plan = folder.read_plan()
     if options.engine not in ("auto", plan.engine) or options.metric not in (None, plan.metric):
         raise TwinrunError("A study keeps its engine and its metric. Remove --engine and --metric, or start a new one.")
+    if options.python not in (None, plan.python):
+        raise TwinrunError("A study keeps its interpreter. Remove --python, or start a new one.")
     if options.higher_is_better and not plan.higher_is_better:
         raise TwinrunError("This study counts lower as better. For --higher-is-better, start a new one.")
     if plan.arms[0].relocated:
@@ -157,7 +164,7 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: TableCache) -> Pla
         run = RunFolder(Path(arm.command)) if arm.command and is_run(arm.command) else None
         if settings := arm.settings or (run and run.read_settings()):
             require_trust(settings, options.trust, path, "add --trust")
-        now = tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "")
+        now = tables.of(arm.settings).digest if arm.settings else _script_digest(arm.command or "", plan.python)
         if not same_input(digest, now):
             raise folder.changed_input(arm.settings.data.path if arm.settings else arm.command)
     changes: dict[str, Any] = {"seed_count": options.seeds, "score": options.score, "margin": options.margin}
@@ -183,11 +190,11 @@ def _check_auc(plan: Plan, tables: TableCache) -> Plan:
     return plan
 
 
-def _script_digest(text: str) -> str:
+def _script_digest(text: str, python: str | None) -> str:
     """Hash a command's program, and the scripts and the module that its arguments name."""
     if is_run(text):
         return ""
-    arguments = Command.parse(text).arguments
+    arguments = Command.parse(text, python).arguments
     modules = [name.replace(".", "/") for flag, name in pairwise(arguments) if flag == "-m"]
     scripts = [word for word in arguments[1:] if word.endswith(SCRIPTS)]
     scripts += [module + end for module in modules for end in (".py", "/__main__.py")]

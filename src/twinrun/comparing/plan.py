@@ -40,6 +40,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     format: int = FORMAT
     on_gpu: bool = False  # a script trains on one, so each machine runs one seed at a time
+    python: str | None = None  # as --python gave it
 
     @property
     def seeds(self) -> range:

@@ -99,6 +99,7 @@ def _try_scripts(worker: Worker) -> Plan:
         f"As written, {arm.name} scores {own.series[-1]:.6g}: {own.source}."
         for arm, own in zip(plan.arms, found, strict=True)
     ]
+    notes += dict.fromkeys(note for score in found for note in score.notes)
     if plan.metric and (plan.higher_is_better or names_a_loss(plan.metric)):
         notes.append("Higher is better." if plan.higher_is_better else "Lower is better.")
     # A file with a new name each run, such as a log, is harmless, but one run cannot show that.

@@ -34,7 +34,7 @@ def answer(found: Findings) -> Diagnosis:
         pair.common - found.offset,
         settings=settings,
         versions=_differing(found),
-        notes=list(_notes(found)),
+        notes=list(dict.fromkeys(_notes(found))),
         next_step=_next_step(a, b) if judgement.verdict == "different" and a is not b and pair.common else None,
         folder=str(found.folder),
         ranks=(pair.a.ranks, pair.b.ranks),

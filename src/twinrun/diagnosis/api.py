@@ -33,6 +33,7 @@ def diff(
     out: StrPath | None = None,
     max_steps: int | None = None,
     timeout: float | None = None,
+    python: StrPath | None = None,
     trust: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
@@ -48,14 +49,16 @@ def diff(
     from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
     from twinrun.diagnosis.page import save_diff
     from twinrun.diagnosis.sources import parse_source
+    from twinrun.recording.command import find_python
     from twinrun.recording.warm import WarmStarts
 
     if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
     limits, texts = limits_of(max_steps, timeout), as_texts([a] if b is None else [a, b])
-    variants = () if rev is None else at_revisions(texts[0], rev)
+    python = find_python(python)
+    variants = () if rev is None else at_revisions(texts[0], rev, python)
     starter = WarmStarts()
-    sides: list[Source] = [] if variants else [parse_source(text, trust, starter) for text in texts]
+    sides: list[Source] = [] if variants else [parse_source(text, trust, starter, python) for text in texts]
     if len(sides) == 1 and not sides[0].command:
         raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
     with (
@@ -70,10 +73,12 @@ def diff(
         diagnosis, found = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
         if variants:
             diagnosis = _with_changes(diagnosis, evidence)
-        if rev and diagnosis.next_step:
-            diagnosis = replace(diagnosis, next_step=shlex.join(["twinrun", "compare", *texts, "--rev", rev]))
+        flags = [*(["--rev", rev] if rev else []), *(["--python", python] if python else [])]
+        if flags and diagnosis.next_step:
+            start = ["twinrun", "compare", *texts] if rev else shlex.split(diagnosis.next_step)
+            diagnosis = replace(diagnosis, next_step=shlex.join([*start, *flags]))
         if len(sides) == 2:
-            diagnosis = _with_advice_to_blame(diagnosis, [*texts, *(["--rev", rev] if rev else [])])
+            diagnosis = _with_advice_to_blame(diagnosis, [*texts, *flags])
         save_diff(diagnosis, found)
     return diagnosis
 

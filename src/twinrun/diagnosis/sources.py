@@ -42,9 +42,9 @@ class Source(Protocol):
         """What the user should know about a trace of it."""
 
 
-def parse_source(text: str, trust: bool = False, starter: Starter = cold_start) -> Source:
+def parse_source(text: str, trust: bool = False, starter: Starter = cold_start, python: str | None = None) -> Source:
     if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
-        return CommandSource(Command.parse(text), starter=starter)
+        return CommandSource(Command.parse(text, python), starter=starter)
     if storage.is_trace(Path(text)):
         return TraceSource(text, storage.load(Path(text)))
     run = RunFolder(Path(text))
@@ -82,7 +82,7 @@ class CommandSource:
             return record(protected, folder, options, starter=cold_start if same_hashes else self.starter)
 
     def notes(self, trace: Trace) -> list[str]:
-        return []
+        return [*self.command.notes]
 
 
 @dataclass

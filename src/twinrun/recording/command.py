@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from twinrun.common.arguments import StrPath
 from twinrun.errors import TwinrunError
 from twinrun.recording.redaction import is_secret
 
@@ -23,10 +24,14 @@ class Command:
     environment: dict[str, str] = field(default_factory=dict)
     folder: Path | None = None  # where it runs, if not in the working folder
     unset: tuple[str, ...] = ()  # the variables that it does not inherit
+    notes: tuple[str, ...] = ()  # for the answer
 
     @staticmethod
-    def parse(text: str) -> "Command":
-        """Read a file's path, or a command such as 'SEED=1 torchrun train.py --lr 0.1'. No shell runs it."""
+    def parse(text: str, python: str | None = None) -> "Command":
+        """Read a file's path, or a command such as 'SEED=1 torchrun train.py --lr 0.1'. No shell runs it.
+
+        `python`, from `find_python`, runs a bare script and stands for the word `python`. By default that is our own.
+        """
         try:
             words = [text] if os.path.isfile(text) else shlex.split(text)  # noqa: PTH113  (Path raises on long text)
         except ValueError as error:
@@ -40,8 +45,9 @@ class Command:
             text = " ".join([*settings, shlex.join(words)])
         if operator := next((word for word in words if word in _SHELL_OPERATORS), None):
             raise TwinrunError(f"No shell runs a command, so {operator} means nothing in it. Give bash -c 'COMMAND'.")
-        python, arguments = _resolve(words or [text])
-        return Command(text, arguments, python, environment)
+        interpreter, arguments = _resolve(words or [text], python)
+        is_assumed = not python and interpreter == sys.executable and words[0] not in ("twinrun", interpreter)
+        return Command(text, arguments, interpreter, environment, notes=_other_environment() if is_assumed else ())
 
     @property
     def line(self) -> list[str]:
@@ -51,11 +57,30 @@ class Command:
         return [self.python, *runner, *self.arguments]
 
 
-def _resolve(words: list[str]) -> tuple[str | None, list[str]]:
+def find_python(name: StrPath | None) -> str | None:
+    """Return the absolute path for --python. Links stay, as a virtual environment's interpreter is one."""
+    if name is None:
+        return None
+    if not (path := shutil.which(Path(name).expanduser() if os.fspath(name).startswith("~") else name)):
+        raise TwinrunError(f"There is no interpreter {name}. Give --python the program, such as .venv/bin/python.")
+    return str(Path(path).absolute())
+
+
+def _other_environment() -> tuple[str, ...]:
+    """Installed by pipx, say, twinrun has other packages than the project whose environment is active."""
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if not active or Path(active).resolve() == Path(sys.prefix).resolve():
+        return ()
+    flag = shlex.join(["--python", f"{active}/bin/python"])
+    return (f"twinrun ran its own Python, {sys.executable}, and not the active environment's. For that, add {flag}",)
+
+
+def _resolve(words: list[str], chosen: str | None) -> tuple[str | None, list[str]]:
     """Return the interpreter, if there is one, and the arguments."""
     first, *rest = words
+    default = chosen or sys.executable
     if re.fullmatch(r"python[\d.]*", Path(first).name) and rest:
-        python = sys.executable if first in ("python", "python3") else shutil.which(first)
+        python = default if first in ("python", "python3") else shutil.which(first)
         if not python:
             raise TwinrunError(f"There is no interpreter {first}. Check its path.")
         while len(rest) > 1 and rest[0] in ("-u", "-B"):
@@ -71,9 +96,10 @@ def _resolve(words: list[str]) -> tuple[str | None, list[str]]:
     if is_file and not is_python and os.access(first, os.X_OK):
         return None, [str(Path(first).absolute()), *rest]
     if is_file:
-        return (None, ["bash", *words]) if first.endswith(".sh") else (sys.executable, words)
+        return (None, ["bash", *words]) if first.endswith(".sh") else (default, words)
     # Launchers such as torchrun lie beside the interpreter, also when its environment is not activated.
-    if not is_python and (program := shutil.which(first) or shutil.which(first, path=Path(sys.executable).parent)):
+    beside, on_path = shutil.which(first, path=Path(default).parent), shutil.which(first)
+    if not is_python and (program := (beside or on_path) if chosen else (on_path or beside)):
         return None, [program, *rest]
     raise _no_file(first)
 

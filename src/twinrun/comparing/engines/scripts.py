@@ -27,7 +27,7 @@ def run_seed(
     if is_run(arm.command):
         command, options = Command(arm.command, ["-m", "twinrun.training.replay", arm.command, str(seed)]), Options()
     else:
-        command, options = arm.relocated or Command.parse(arm.command), Options(seed_shift=seed)
+        command, options = arm.relocated or Command.parse(arm.command, plan.python), Options(seed_shift=seed)
     # One thread, so that scores do not depend on how many scripts run side by side.
     command = replace(command, environment={"OMP_NUM_THREADS": "1"} | command.environment)
     logs.mkdir(exist_ok=True)
@@ -47,7 +47,8 @@ def run_seed(
         raise TwinrunError(f"With its seeds shifted by {seed}, {error}") from None
     if all(map(math.isfinite, score.series)):
         shutil.rmtree(folder)  # the logs of runs that diverged stay
-    return replace(score, on_gpu=trace.ending.environment.get("device", "cpu") != "cpu"), len(trace.steps)
+    on_gpu = trace.ending.environment.get("device", "cpu") != "cpu"
+    return replace(score, on_gpu=on_gpu, notes=command.notes), len(trace.steps)
 
 
 def is_run(text: str) -> bool:

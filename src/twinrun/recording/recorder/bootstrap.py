@@ -57,4 +57,7 @@ def _describe(error: Any) -> str:
         return f"waits for input{place}, and gets none here"
     # The error of a spawned process comes with its whole traceback as the message.
     text = traceback.format_exception_only(error)[-1].strip()
-    return f"crashed{place}: {(text.splitlines()[-1] if 'Traceback' in text else text)[:300]}"
+    text = (text.splitlines()[-1] if "Traceback" in text else text)[:300]
+    if "ModuleNotFoundError" in text:
+        text += f". It ran under {sys.executable}, and --python PATH gives a bare script another interpreter"
+    return f"crashed{place}: {text}"
