@@ -12,6 +12,7 @@ from typing import Any
 from twinrun.recording.disk_space import cannot_write, is_disk_full
 from twinrun.recording.options import Assignment
 from twinrun.recording.recorder.locations import is_library
+from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.session import Session
 from twinrun.recording.sandbox.entry import enter_sandbox
 
@@ -24,7 +25,23 @@ def start() -> None:
     if assignment.lifeline:
         threading.Thread(target=_end_with_launcher, args=[assignment.lifeline], daemon=True).start()
     Session(assignment).start()
+    _keep_pip_from_installing()
     atexit.register(_end)  # the first registered, so it runs after the script's own, and after its threads
+
+
+def _keep_pip_from_installing() -> None:
+    """A script may start pip in any way, but pip is a Python process of the run too. Each rerun would install anew."""
+    patches = Patches()
+
+    def skip(*_: object) -> int:
+        print(f"twinrun installs no package, and skips: {' '.join(sys.orig_argv)}", file=sys.stderr)
+        return 0
+
+    def watch(module: str, command: str) -> None:
+        patches.after_import(module, lambda: patches.set(getattr(sys.modules[module], command), "run", skip))
+
+    watch("pip._internal.commands.install", "InstallCommand")
+    watch("pip._internal.commands.uninstall", "UninstallCommand")
 
 
 def _end() -> None:
