@@ -17,6 +17,7 @@ from torch import nn
 
 import twinrun
 from twinrun.recording.recorder import rows, state
+from twinrun.recording.recorder.torch_compat import checkpoint_generator
 from twinrun.recording.storage import load
 
 SCRIPTS = ROOT / "tests/recording/scripts"
@@ -110,6 +111,39 @@ def test_a_fault_of_ours_lets_the_script_go_on_and_is_owned_up_to(monkeypatch, o
     found = twinrun.diff("a", "b")
     assert (found.verdict, found.steps) == (verdict, (3, 3))
     assert what in found.notes[0] and "ZeroDivisionError" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "what", "verdict"),
+    [
+        (nn.modules.module, "register_module_buffer_registration_hook", "the calls of models", "identical"),
+        (torch, "compile", "compiled code", "identical"),
+        (torch.optim.lr_scheduler, "ReduceLROnPlateau", "the weights", "different"),
+        (nn.utils, "clip_grad_value_", "the clipping of gradients", "identical"),
+        (torch.utils.checkpoint, checkpoint_generator(), "checkpointed blocks", "identical"),
+        (torch.amp.GradScaler, "update", "the gradient scaler", "identical"),
+        (torch.utils.data.dataloader, "_BaseDataLoaderIter", "DataLoaders", "identical"),
+        (torch.backends.cpu, "get_cpu_capability", "torch's flags", "identical"),
+    ],
+)
+def test_a_probe_that_does_not_fit_this_torch_becomes_a_note(monkeypatch, owner, name, what, verdict):
+    fit(nn.Linear(2, 1))  # torch's own lazy imports need the names
+    monkeypatch.delattr(owner, name)
+    before = everything_patchable()
+    for folder, steps in {"a": 3, "b": 3, "longer": 4}.items():
+        torch.manual_seed(0)
+        with twinrun.record(folder):
+            fit(nn.Linear(2, 1), steps)
+    assert everything_patchable() == before
+    found = twinrun.diff("a", "b")
+    assert (found.verdict, twinrun.diff("a", "longer").verdict) == (verdict, "different")
+    assert f"could not see {what}" in found.notes[0]
+
+
+def test_a_python_that_the_recorder_cannot_work_in_is_named(cli):
+    Path("torch.py").write_text("__version__ = '1.0'\ndef manual_seed(): pass\nimport torch as random")
+    Path("train.py").write_text("import torch")
+    cli("record", "train.py", "--out", "trace").refused(sys.executable, "torch 1.0", "needs torch 2.4 or newer")
 
 
 COMPILED = """

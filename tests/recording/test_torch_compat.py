@@ -1,16 +1,21 @@
 """Each private torch API still does what the recorder takes it to."""
 
-import inspect
 import re
+from contextlib import nullcontext
+from pathlib import Path
 
+import pytest
 import torch
 from conftest import ROOT
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import BaseTorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
+import twinrun
 from twinrun.recording.recorder import torch_compat as compat
+from twinrun.recording.storage import load
 
 
 def test_no_other_file_uses_one():
@@ -69,11 +74,32 @@ def test_a_modules_tables_and_its_compiled_forms():
     assert compat.is_compiled(model)
 
 
-def test_the_places_to_patch():
+def test_a_loaders_iterator_counts_its_batches():
     batches = iter(torch.utils.data.DataLoader(range(3)))
-    getattr(*compat.NEXT_BATCH)(batches)
+    compat.loader_iterator().__next__(batches)
     assert compat.batches_yielded(batches) == 1
-    assert list(inspect.signature(getattr(*compat.REENTRANT_CHECKPOINT)).parameters)[2] == "preserve_rng_state"
-    generator = getattr(*compat.CHECKPOINT_GENERATOR)
-    assert inspect.isgeneratorfunction(generator)
-    assert list(inspect.signature(generator).parameters)[1] == "preserve_rng_state"
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("preserves", [False, True])
+def test_checkpointed_blocks_are_seen(reentrant, preserves):
+    block, x = nn.Sequential(nn.Linear(2, 2), nn.Dropout()), torch.ones(4, 2, requires_grad=True)
+    optimizer = torch.optim.SGD(block.parameters())
+    with twinrun.record("trace"):
+        checkpoint(block, x, use_reentrant=reentrant, preserve_rng_state=preserves).sum().backward()
+        optimizer.step()
+    (seen,) = load(Path("trace")).program(1).recomputations
+    assert (seen.reentrant, seen.preserves_generator, seen.draws) == (reentrant, preserves, True)
+
+
+def test_compiled_code_can_run_uncompiled_for_a_while():
+    runs = []
+
+    def counting(graph, inputs):
+        return lambda *arguments: runs.append("compiled") or graph(*arguments)
+
+    double = torch.compile(lambda x: 2 * x, backend=counting)
+    for context in (compat.uncompiled, nullcontext, compat.uncompiled, nullcontext):
+        with context():
+            runs.append(double(torch.ones(())).item())
+    assert runs == [2, "compiled", 2] * 2

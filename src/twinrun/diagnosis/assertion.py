@@ -23,7 +23,7 @@ from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.passes import autograd_leaves
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.tape_recorder import TapeRecorder
-from twinrun.recording.recorder.torch_compat import DYNAMO
+from twinrun.recording.recorder.torch_compat import DYNAMO, uncompiled
 from twinrun.recording.recorder.undoing import without_lasting_effect
 from twinrun.recording.tape import Tape
 
@@ -71,8 +71,8 @@ class _Call:
         """Without `taped`, compiled code runs compiled, and the tape holds just its results."""
         patches, args, kwargs = Patches(), map(self._argument, self.args), self.kwargs
         buffers = self.function.buffers() if isinstance(self.function, torch.nn.Module) else ()
-        uncompiled = torch.compiler.set_stance("force_eager") if taped and DYNAMO in sys.modules else nullcontext()
-        with tempfile.TemporaryDirectory() as folder, without_lasting_effect(buffers), uncompiled:
+        eager = uncompiled() if taped and DYNAMO in sys.modules else nullcontext()
+        with tempfile.TemporaryDirectory() as folder, without_lasting_effect(buffers), eager:
             recorder = TapeRecorder(Journal(Path(folder), Path.cwd()), 1 if taped else None, transplants)
             try:
                 recorder.start(patches)

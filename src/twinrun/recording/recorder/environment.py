@@ -41,6 +41,12 @@ def torch_flags(device: Any) -> dict[str, str]:
     import torch
 
     backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):
+        parts = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+        matmul, convolution, cpu_matmul = (part.fp32_precision for part in parts)
+    else:  # before torch 2.9. In the newer words, so that equal settings read the same in both versions
+        matmul, convolution = ("tf32" if part.allow_tf32 else "none" for part in (backends.cuda.matmul, backends.cudnn))
+        cpu_matmul = {"high": "tf32", "medium": "bf16"}.get(torch.get_float32_matmul_precision(), "none")
     flags = {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "threads": torch.get_num_threads(),
@@ -49,9 +55,9 @@ def torch_flags(device: Any) -> dict[str, str]:
         "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
         "cudnn.deterministic": backends.cudnn.deterministic,
         "cudnn.benchmark": backends.cudnn.benchmark,
-        "cuda.matmul.fp32_precision": backends.cuda.matmul.fp32_precision,  # these say "tf32" where it is allowed
-        "cudnn.conv.fp32_precision": backends.cudnn.conv.fp32_precision,
-        "mkldnn.matmul.fp32_precision": backends.mkldnn.matmul.fp32_precision,
+        "cuda.matmul.fp32_precision": matmul,
+        "cudnn.conv.fp32_precision": convolution,
+        "mkldnn.matmul.fp32_precision": cpu_matmul,
         "mkldnn.enabled": backends.mkldnn.enabled,
     }
     return {name: str(value) for name, value in flags.items()}

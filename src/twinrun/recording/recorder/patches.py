@@ -96,9 +96,22 @@ class Patches:
             for patch in patches:
                 patch.undo = patch.apply()
 
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """If the block fails, take back the changes that it has made so far."""
+        before = len(self._stack)
+        try:
+            yield
+        except Exception:
+            self._undo_down_to(before)
+            raise
+
     def undo_all(self) -> None:
         self.in_force = False
-        while self._stack:
+        self._undo_down_to(0)
+
+    def _undo_down_to(self, count: int) -> None:
+        while len(self._stack) > count:
             self._stack.pop().undo()
 
 

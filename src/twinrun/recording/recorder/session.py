@@ -126,15 +126,23 @@ class Session:
             self._is_unheard = True
 
     def _attach(self, late: bool) -> None:
-        if self.options.profiler:
-            from twinrun.recording.recorder.profiling import Profile
+        """This runs within the script's `import torch`, which must never fail for our sake."""
+        try:
+            if self.options.profiler:
+                from twinrun.recording.recorder.profiling import Profile
 
-            self._attachment = Profile(self.journal, self.patches, self.options, lambda: self.stop(""))
-        else:
-            from twinrun.recording.recorder.probes.attach import Probes
+                self._attachment = Profile(self.journal, self.patches, self.options, lambda: self.stop(""))
+            else:
+                from twinrun.recording.recorder.probes.attach import Probes
 
-            self._steps_before = steps_so_far(self.folder)
-            self._attachment = Probes(self, self._steps_before, late)
+                self._steps_before = steps_so_far(self.folder)
+                self._attachment = Probes(self, self._steps_before, late)
+        except Exception as error:
+            version = getattr(sys.modules["torch"], "__version__", "?")
+            self.decline(
+                f"cannot be recorded under {sys.executable}, with torch {version}: {error!r}. "
+                "The recorder needs torch 2.4 or newer, and NumPy."
+            )
 
     def _halt(self, status: Status, reason: str) -> None:
         """Not by an exception, which the script might catch, and then save a half-trained model."""

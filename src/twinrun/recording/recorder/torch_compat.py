@@ -1,7 +1,9 @@
 """Every private torch API that the recorder uses. tests/recording/test_torch_compat.py fails when torch changes one."""
 
+import inspect
 import traceback
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
@@ -13,11 +15,6 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# Where to patch, as (owner, name). The public functions are bound by `from` imports, or told by their identity.
-NEXT_BATCH = torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"
-REENTRANT_CHECKPOINT = torch.utils.checkpoint.CheckpointFunction, "forward"
-CHECKPOINT_GENERATOR = torch.utils.checkpoint, "_checkpoint_without_reentrant_generator"
-
 DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
 FSDP = "torch.distributed.fsdp"
 
@@ -27,6 +24,34 @@ without_function_modes = torch._C.DisableTorchFunction
 push_mode = torch._C._push_on_torch_function_stack
 divide_each = torch._foreach_div
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+def loader_iterator() -> type:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def checkpoint_generator() -> str:
+    """Name the generator in torch.utils.checkpoint that waits while a block that is not reentrant runs.
+
+    Torch 2.14 renamed it, and left an unused function under the old name. So it is found by what it is.
+    """
+    for name, function in vars(torch.utils.checkpoint).items():
+        if inspect.isgeneratorfunction(function) and "preserve_rng_state" in inspect.signature(function).parameters:
+            return name
+    raise LookupError(f"torch {torch.__version__} runs them in an unknown way")
+
+
+def uncompiled() -> ExitStack:
+    """Run compiled code as plain Python from now on, until the result is closed."""
+    undo = ExitStack()
+    if hasattr(torch.compiler, "set_stance"):
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+    else:  # before torch 2.6. Compiled code switches Dynamo on by passing this function a callback
+        frames: Any = torch._dynamo.eval_frame
+        name = "_maybe_set_eval_frame" if hasattr(frames, "_maybe_set_eval_frame") else "set_eval_frame"
+        undo.callback(setattr, frames, name, getattr(frames, name))
+        setattr(frames, name, lambda callback: None)
+    return undo
 
 
 def pop_mode(mode: TorchFunctionMode) -> bool:

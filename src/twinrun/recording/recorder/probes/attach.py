@@ -1,6 +1,8 @@
 """Put the probes on torch."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -11,7 +13,7 @@ from twinrun.recording.options import Options
 from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.environment import torch_flags
 from twinrun.recording.recorder.generators import CPU
-from twinrun.recording.recorder.journal import Journal
+from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches, Undo
 from twinrun.recording.recorder.probes import autograd, compiler, fsdp, loader, module, optimizer, scaler
 from twinrun.recording.recorder.probes.operations import Operations
@@ -22,7 +24,7 @@ from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import untagged
 from twinrun.recording.recorder.tape_recorder import TapeRecorder
 from twinrun.recording.recorder.torch_compat import push_mode, remove_mode
-from twinrun.recording.records import Ending
+from twinrun.recording.records import WEIGHTS, Ending
 
 _SHARDING = (
     ("the first FSDP, FullyShardedDataParallel", "torch.distributed.fsdp", "FullyShardedDataParallel", "__init__"),
@@ -63,17 +65,26 @@ class Probes:
             host.journal, options, host.seeds, ModuleRegistry(late), self._tape, self._step_done
         )
         switch, patches = self._switch, host.patches
-        models = module.watch(steps, switch, patches, sees_compiled=options.eager)
-        compiler.watch(steps, switch, patches, models, options.eager)
-        optimizer.watch(steps, switch, patches, host.decline)
-        autograd.watch(steps, switch, patches)
-        scaler.watch(steps, switch, patches)
-        loader.watch(steps, switch, patches)
+        with self._attaching("the calls of models"):
+            models = module.watch(steps, switch, patches, sees_compiled=options.eager)
+            with self._attaching("compiled code"):
+                compiler.watch(steps, switch, patches, models, options.eager)
+        with self._attaching(WEIGHTS):  # as updates may go unseen, no verdict can then clear the run
+            optimizer.watch(steps, switch, patches, host.decline)
+        with self._attaching("the clipping of gradients"):
+            autograd.watch_clipping(steps, switch, patches)
+        with self._attaching("checkpointed blocks"):
+            autograd.watch_checkpoints(steps, switch, patches)
+        with self._attaching("the gradient scaler"):
+            scaler.watch(steps, switch, patches)
+        with self._attaching("DataLoaders"):
+            loader.watch(steps, switch, patches)
         fsdp.watch(steps, switch, patches)
         for name, package, owner, function in _SHARDING:
             self._decline(name, package, owner, function)
         patches.add(self._open_switch, hidden_from_compiler=False)
-        self._tape.start(patches)
+        with self._attaching("the values of single operations"):
+            self._tape.start(patches)
 
         @patches.around(torch.cuda.CUDAGraph, "capture_begin")
         def capture(begin: Any, *args: Any, **kwargs: Any) -> None:
@@ -93,18 +104,29 @@ class Probes:
         self._switch.suspend()
         self._steps.finish(ending)
         ending.has_tape = self._tape.finish()
-        ending.environment |= self._flags or torch_flags(CPU)
+        ending.environment |= self._flags or self._read_flags()
+
+    @contextmanager
+    def _attaching(self, what: str) -> Iterator[None]:
+        """A probe that does not fit this torch is left off entirely, and the answer says what went unseen."""
+        with Guard(self._host.journal, what), self._host.patches.all_or_none():
+            yield
+
+    def _read_flags(self) -> dict[str, str]:
+        with Guard(self._host.journal, "torch's flags"):
+            return torch_flags(next((tensor.device for tensor in self._steps.state.trained.values()), CPU))
+        return {}
 
     def _stop_after_last_serial(self, serial: int) -> None:
         if (last := self._host.options.last_serial) and serial >= last:
             self._host.stop("the end of the tape")
 
     def _step_done(self) -> None:
-        if not self._flags:
+        if self._host.journal.step == 1:
             known = {id(sharded) for _, sharded in shards.gathered_from.items()}
             if any(shards.is_dtensor(t) and id(t) not in known for t in self._steps.state.trained.values()):
                 self._host.decline(_DIVIDES_WEIGHTS.format("DTensors of its own, as in tensor parallelism"))
-            self._flags = torch_flags(next((tensor.device for tensor in self._steps.state.trained.values()), CPU))
+        self._flags = self._flags or self._read_flags()
         self._host.step_done()
 
     def _open_switch(self) -> Undo:
@@ -125,6 +147,7 @@ class Probes:
 
         def patch() -> None:
             library = sys.modules[package]
-            self._host.patches.around(getattr(library, owner) if owner else library, function)(refuse)
+            with suppress(AttributeError):  # this version lacks the function, so no script can call it
+                self._host.patches.around(getattr(library, owner) if owner else library, function)(refuse)
 
         self._host.patches.after_import(package, patch)

@@ -1,11 +1,13 @@
 """Backward passes, the clipping of gradients, and blocks that are recomputed in the backward pass."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import checkpoint
 
 from twinrun.recording.recorder.fingerprints import as_array
 from twinrun.recording.recorder.graph import Node, tensors_in
@@ -14,12 +16,7 @@ from twinrun.recording.recorder.passes import Pass
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
-from twinrun.recording.recorder.torch_compat import (
-    CHECKPOINT_GENERATOR,
-    REENTRANT_CHECKPOINT,
-    transforms_are_active,
-    unwrap,
-)
+from twinrun.recording.recorder.torch_compat import checkpoint_generator, transforms_are_active, unwrap
 from twinrun.recording.recorder.transfers import Later, to_host
 from twinrun.recording.records import Recomputation
 
@@ -71,7 +68,7 @@ class Backward:
         return True
 
 
-def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
+def watch_clipping(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     guard = Guard(steps.journal, "the clipping of some gradients")
 
     def clip(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +86,8 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     for name in ("clip_grad_norm_", "clip_grad_value_"):
         patches.around(torch.nn.utils, name)(clip)
 
+
+def watch_checkpoints(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     @contextmanager
     def recomputed(reentrant: bool, preserves_generator: bool, inputs: Any) -> Iterator[None]:
         outer = steps.graph.recomputation
@@ -101,17 +100,18 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
         finally:
             steps.graph.recomputation = outer
 
-    @patches.around(*REENTRANT_CHECKPOINT)
+    @patches.around(checkpoint.CheckpointFunction, "forward")
     def reentrant(forward: Any, context: Any, function: Any, preserve_rng_state: bool, *inputs: Any) -> Any:
         with recomputed(True, preserve_rng_state, inputs):
             return forward(context, function, preserve_rng_state, *inputs)
 
-    @patches.around(*CHECKPOINT_GENERATOR)
-    def not_reentrant(
-        prepare: Any, function: Any, preserve_rng_state: bool = True, /, *args: Any, **kwargs: Any
-    ) -> Any:
+    signature = inspect.signature(getattr(checkpoint, generator := checkpoint_generator()))
+
+    @patches.around(checkpoint, generator)
+    def not_reentrant(prepare: Any, /, *args: Any, **kwargs: Any) -> Any:
+        preserve_rng_state = signature.bind(*args, **kwargs).arguments.get("preserve_rng_state", True)
         with recomputed(False, preserve_rng_state, ()):  # torch runs the block while this generator waits
-            yield from prepare(function, preserve_rng_state, *args, **kwargs)
+            yield from prepare(*args, **kwargs)
 
 
 def _total(loss: Tensor) -> Later[float]:

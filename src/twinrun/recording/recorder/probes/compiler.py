@@ -16,6 +16,7 @@ from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.probes.module import Models
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
+from twinrun.recording.recorder.torch_compat import uncompiled
 
 
 def watch(steps: Steps, switch: ProbeSwitch, patches: Patches, models: Models, eager: bool) -> None:
@@ -29,7 +30,7 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches, models: Models, e
         with switch.shut(), patches.lifted():
             compiled = compile_it(model, **options)
             if eager:
-                torch.compiler.set_stance("force_eager")
+                uncompiled()
         if isinstance(compiled, nn.Module):
             models.locations.set(compiled, location)
         elif compiled is not model and not eager:

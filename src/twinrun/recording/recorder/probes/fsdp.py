@@ -30,9 +30,10 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
         return wrapped
 
     def patch() -> None:
-        if hasattr(package := sys.modules[FSDP], "fully_shard"):  # it is there from torch 2.6 on
-            gathering, wrapping = fsdp_methods(package)
-            patches.around(*gathering)(to_unsharded)
-            patches.around(*wrapping)(wrap_inputs)
+        with guard:  # without these, the sharded weights count as the script's own DTensors, and the run is declined
+            if hasattr(package := sys.modules[FSDP], "fully_shard"):  # it is there from torch 2.6 on
+                gathering, wrapping = fsdp_methods(package)
+                patches.around(*wrapping)(wrap_inputs)
+                patches.around(*gathering)(to_unsharded)
 
     patches.after_import(FSDP, patch)

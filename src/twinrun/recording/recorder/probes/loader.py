@@ -13,7 +13,7 @@ from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import Tags
-from twinrun.recording.recorder.torch_compat import NEXT_BATCH, batches_yielded
+from twinrun.recording.recorder.torch_compat import batches_yielded, loader_iterator
 from twinrun.recording.records import SHUFFLES, Draw, Loader
 
 
@@ -115,4 +115,4 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
     loaders = _Loaders(steps, switch)
     patches.around(data.DataLoader, "__init__")(loaders.make)
     patches.around(data.DataLoader, "__iter__")(loaders.begin_epoch)
-    patches.around(*NEXT_BATCH)(loaders.next_batch)
+    patches.around(loader_iterator(), "__next__")(loaders.next_batch)
