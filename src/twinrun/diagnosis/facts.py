@@ -30,6 +30,7 @@ class Fact:
     follows: frozenset[Kind] = frozenset()  # any of these would bring it about, and then it is no cause
     shifts_steps: bool = False  # from here on, a step of one run is not the other's step of that number
     by_drift: bool = False  # rounding errors that have grown could bring it about
+    may_follow: bool = False  # from another cause, though nothing shows that
     operation: Operation | None = None
     confirmed: bool | None = None
 
@@ -44,6 +45,8 @@ def causes_among(found: list[Fact]) -> list[Fact]:
 
     def rank(fact: Fact) -> float:
         """Twice the updates or more outweigh all but broken labels."""
+        if fact.may_follow:
+            return len(KINDS)
         doubled = fact.kind == "step_count" and max(fact.values) >= 2 * min(fact.values)
         return KINDS.index("target_shape") + 0.5 if doubled else KINDS.index(fact.kind)
 

@@ -17,7 +17,7 @@ _PARTS: tuple[frozenset[Kind], ...] = (
     frozenset({"stale_gradients", "gradient_transform", "optimized_parameters", "replica_sync"}),
     frozenset({"optimizer", "learning_rate", "optimizer_state"}),
 )
-_OF_VALUES: set[Kind] = {"initial_weights", "dtype", "architecture", "gradient_transform"}
+_OF_VALUES: set[Kind] = {"initial_weights", "dtype", "architecture", "gradient_transform", "weight_edit"}
 _OTHER_ROWS: set[Kind] = {"input_values", "data_split"}
 
 

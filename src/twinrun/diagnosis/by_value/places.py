@@ -118,6 +118,8 @@ def kind_of(run: Run, parting: Parting) -> Kind:
     is_own = not run.is_shared(origin) or _is_lone(run, run[run.original(origin)].location)
     if (origin if is_own else at) in start and not any(run[position].phase == "backward" for position in start):
         return "initial_weights"
+    if any(run[position].weight and run.original(position) == at for position in lineage):
+        return "weight_edit"  # the last update agreed
     if parting.reason == "random":
         return "rng_stream"
     if parting.reason == "nothing" and entry.phase != "python" and entry.operation:

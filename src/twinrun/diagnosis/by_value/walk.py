@@ -130,10 +130,10 @@ def _walk(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
         own or [root, *sorted(run.ancestors([root]))] for run, root, own in zip((a, b), roots, firsts, strict=True)
     ]
 
-    def with_counterpart(run: Run, position: int) -> Both:
+    def with_counterpart(run: Run, position: int, among: Sequence[int] = ()) -> Both:
         alike = run.namesake(position)
         if alike is None or alike not in on_the_way[run is a]:
-            alike = _most_alike(run, position, candidates[run is a])
+            alike = _most_alike(run, position, among or candidates[run is a])
         return (position, alike) if run is a else (alike, position)
 
     for run, root, other_root in ((b, roots[1], roots[0]), (a, roots[0], roots[1])):
@@ -141,9 +141,9 @@ def _walk(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
             return Parting(stage, roots, with_counterpart(run, first_non_finite(run.tape, root)), regions, "nan")
     # If one run goes on from the other's very result, as by adding a term to the loss, that is the place.
     if not firsts[0] and (y := _first_user(b, a.twins(roots[0]), regions[1])) is not None:
-        at = roots[0], y
+        at = with_counterpart(b, y, among=roots[:1])
     elif not firsts[1] and (x := _first_user(a, b.twins(roots[1]), regions[0])) is not None:
-        at = x, roots[1]
+        at = with_counterpart(a, x, among=roots[1:])
     elif firsts[0] or firsts[1]:
         at = with_counterpart(b, firsts[1][0]) if firsts[1] else with_counterpart(a, firsts[0][0])
     else:

@@ -1,6 +1,7 @@
 """How long the runs train."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,10 +37,11 @@ def step_count(pair: Pair) -> Iterator[Fact]:
     few, many = len(short.steps), len(long.steps)
     amount = f"{many / few:.3g} times as many" if many >= 1.5 * few else f"{many - few:,} more"
     message = f"{name} makes {'at least ' * (not long.complete)}{amount} updates ({many:,} against {few:,}){detail}."
-    if pair.divergence_step is not None and short.reads and not has_longer_epochs:
+    if may_follow := pair.divergence_step is not None and bool(short.reads) and not has_longer_epochs:
         message += " The weights had parted by then, so a stop that depends on the score would do that too."
     places = [(name, location) for location in loops or [long.config(many).location]]
-    yield Fact("step_count", few + 1, message, places, pair.counts, moves_weights=False, follows=follows)
+    fact = Fact("step_count", few + 1, message, places, pair.counts, moves_weights=False)
+    yield replace(fact, follows=follows, may_follow=may_follow)
 
 
 def other_schedule_of_updates(pair: Pair) -> Iterator[Fact]:
