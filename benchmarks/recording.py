@@ -7,10 +7,11 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
-from benchmarks.measure import ROOT, scratch_folder, show
+from benchmarks.measure import ROOT, scratch_folder, seconds, show
 
 LOADS = ROOT / "benchmarks/loads"
 numbers = count()
@@ -74,6 +75,19 @@ def wide() -> None:
     print(f"  disk: {megabytes_in(Path(found['folder'])):.1f} MB")
 
 
+def wide_forward() -> None:
+    usage, found = diff(f"{LOADS}/wide_forward.py ReLU", f"{LOADS}/wide_forward.py GELU")
+    print("A forward pass of 100M weights:", *(cause["message"] for cause in found["causes"]))
+    show("  peak memory, diff / script", usage.megabytes, plain("wide_forward.py ReLU").megabytes, "MB")
+
+
+def long_diff() -> None:
+    """By the wall clock, which also counts the reruns that are stopped early."""
+    loads = "cnn.py 30 ReLU", "cnn.py 30 GELU"
+    alone = sum(seconds(partial(plain, load)) for load in loads)
+    show("diff of two CNNs / running both", seconds(partial(diff, *(f"{LOADS}/{load}" for load in loads))), alone)
+
+
 def long_evaluation() -> None:
     load = "long_evaluation.py"
     show(f"{load}: peak memory, recorded / not", record(load)[0].megabytes, plain(load).megabytes, "MB")
@@ -103,5 +117,5 @@ if __name__ == "__main__":
     with scratch_folder():
         overhead("bare_loop.py 100", repeats=5)
         overhead("cnn.py", repeats=3)
-        for measurement in (wide, long_evaluation, chatty, growth, whole_diff):
+        for measurement in (wide, wide_forward, long_diff, long_evaluation, chatty, growth, whole_diff):
             measurement()
