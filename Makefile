@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-slurm gpu lint
+.PHONY: run test test-all test-slurm test-torch gpu lint
 
 run: .venv/.run
 	@$(BIN)/python -m src.train $(ARGS)
@@ -14,6 +14,24 @@ test-all: .venv/.test
 
 test-slurm: .venv/.test
 	tests/common/cluster/one_node.sh $(BIN)/python -m pytest -m "" tests/common/cluster $(ARGS)
+
+# The oldest, a middle and the newest torch, each as TORCH-PYTHON. They are conda-forge's CPU builds, through micromamba.
+TORCHES ?= 2.4.1-3.11 2.7.1-3.11 2.14.1-3.13
+TORCH_FOLDER ?= .venv/torches
+TORCH_TESTS ?= tests/recording tests/diagnosis tests/blaming/test_sandbox.py tests/blaming/test_warm_starts.py
+
+test-torch: .venv/.test $(TORCHES:%=$(TORCH_FOLDER)/%/.test)
+	status=0; for torch in $(TORCHES); do \
+		echo "torch-Python $$torch"; \
+		TWINRUN_OTHER_PYTHON="$(CURDIR)/$(BIN)/python" $(TORCH_FOLDER)/$$torch/bin/python -m pytest $(TORCH_TESTS) $(ARGS) || status=1; \
+	done; exit $$status
+
+$(TORCH_FOLDER)/%/.test: pyproject.toml constraints.txt
+	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
+		pytorch-cpu=$(word 1,$(subst -, ,$*)) python=$(word 2,$(subst -, ,$*)) pip
+	grep -v '^torch==' constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -e ".[test]"
+	@touch $@
 
 # All that needs a GPU. Without one, the first line says so; the last prints the table for docs/benchmarks.md.
 gpu: .venv/.test
