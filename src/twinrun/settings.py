@@ -83,11 +83,6 @@ class DataSettings:
         own = [key for key in ("path", "target", "class_weight", "group", "order_by", "bins") if getattr(self, key)]
         if self.name == "iris" and own:
             raise TwinrunError(f"data.{own[0]} belongs to your own table. Add data=table.")
-        if self.group and self.order_by:
-            raise TwinrunError(
-                "A split cannot keep both groups and time apart. Set data.group to score on new groups, "
-                "or data.order_by to score on later rows."
-            )
         if self.name == "table" and not self.path:
             raise TwinrunError("data=table needs a file. Add data.path=FILE and data.target=COLUMN.")
         if len(self.delimiter) != 1 and self.delimiter not in ("auto", "tab", "space"):

@@ -40,7 +40,7 @@ def test_the_plain_split_is_scikit_learns(seed, train_size):
 
 @given(
     values=st.lists(st.integers(0, 25), min_size=10, max_size=200),
-    by=st.sampled_from([None, "group", "order_by"]),
+    by=st.sampled_from([(), ("group",), ("order_by",), ("group", "order_by")]),
     test_size=st.sampled_from([0.0, 0.1, 0.3]),
     classes=st.booleans(),
     seed=SEEDS,
@@ -48,8 +48,13 @@ def test_the_plain_split_is_scikit_learns(seed, train_size):
 def test_every_row_has_one_place_and_no_group_or_time_has_two(values, by, test_size, classes, seed):
     values = np.array(values)
     target = Column("y", "categorical", values % 3, ("a", "b", "c")) if classes else Column("y", "numeric", values)
-    table = Table("t", [], target, Conventions(), split_by=by and Column("key", "numeric", values))
-    settings = DataSettings(name="table", path="t", test_size=test_size, **({by: "key"} if by else {}))
+    key = Column("key", "numeric", values)
+    times = key if "order_by" in by else None
+    groups = (
+        Column("shop", "categorical", np.arange(len(values)) % 4) if len(by) == 2 else key if "group" in by else None
+    )
+    table = Table("t", [], target, Conventions(), groups=groups, times=times)
+    settings = DataSettings(name="table", path="t", test_size=test_size, **dict.fromkeys(by, "key"))
     try:
         parts = partition_rows(table, settings, seed)
     except TwinrunError:
@@ -59,7 +64,7 @@ def test_every_row_has_one_place_and_no_group_or_time_has_two(values, by, test_s
     keys = [sorted(set(values[part])) for part in parts]
     if by:
         assert sum(map(len, keys)) == len(set(values))
-    if by == "order_by":
+    if times:
         assert [key for own in keys for key in own] == sorted(set(values))
 
 
@@ -86,6 +91,17 @@ def test_the_test_rows_change_nothing_but_the_test_score(cli, train, visits, spl
 
 
 @pytest.mark.exhaustive
+def test_with_groups_and_time_the_split_is_at_a_time_and_groups_are_the_evidence(train, visits):
+    visits.assign(ward=np.where(visits.index < 190, 1, 2)).to_csv("visits.csv", index=False)
+    in_time = (*TABLE, "trainer.max_epochs=10", "data.order_by=day")
+    alone = train(*in_time, folder="a")
+    many, two = (train(*in_time, f"data.group={name}", folder=name) for name in ("patient", "ward"))
+    assert alone["split"] == many["split"] == two["split"]
+    assert "patient" in many["data"]["features"]
+    assert [run["beats_baseline"] for run in (alone, many, two)] == [True, True, False]
+
+
+@pytest.mark.exhaustive
 def test_a_column_that_cannot_split_is_named(cli, visits):
     visits.assign(ward="north", gap=visits.patient.where(visits.index != 5)).to_csv("visits.csv", index=False)
     cli("train", *TABLE, "data.group=patint").refused("Did you mean 'patient'")
@@ -93,5 +109,4 @@ def test_a_column_that_cannot_split_is_named(cli, visits):
     cli("train", *TABLE, "data.group=gap").refused("Line 7", "'gap'")
     cli("train", *TABLE, "data.order_by=ward").refused("numbers or dates")
     cli("train", *TABLE, "data.order_by=cost").refused("names the target")
-    cli("train", *TABLE, "data.order_by=day", "data.group=patient").refused("both groups and time")
     assert not Path("outputs").exists()

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import decimal
+import gzip
 import io
 import unicodedata
 from pathlib import Path
@@ -399,3 +400,23 @@ def test_random_tables_in_random_dialects(
         else:
             days = [(c - datetime.date(1970, 1, 1)).days if isinstance(c, datetime.date) else c for c in cells]
             np.testing.assert_allclose(column.values, [np.nan if c == missing else c for c in days], rtol=1e-14)
+
+
+def test_a_gzip_file_reads_as_what_it_holds():
+    assert read(gzip.compress(text().encode("utf-16"))).digest == read(text()).digest
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: gzip.compress(b"a,price\n" + b"1,2\n" * 3_000_000, 1), "more than the limit of 600,000 cells"),
+        (lambda: gzip.compress((b"x" * 99_999 + b"\n") * 250, 1), "30 bytes for each"),
+        (lambda: gzip.compress(b"1" * 5_000_000, 1), "a line beyond the limit"),
+        (lambda: gzip.compress(text().encode())[:-20], "damaged gzip file"),
+        (lambda: gzip.compress(b""), "is empty"),
+        (lambda: gzip.compress(gzip.compress(text().encode())), "is compressed"),
+    ],
+)
+def test_the_limits_hold_for_what_a_gzip_file_unpacks_to(content, message):
+    with pytest.raises(TwinrunError, match=f"table.csv .*{message}"):
+        read(content(), max_cells=600_000)

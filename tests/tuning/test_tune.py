@@ -133,7 +133,7 @@ def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
 
     def watched(runner, seed):
         rows = divide(runner, seed)
-        splits.append([set(runner.table.split_by.values[part]) for part in rows[:2]])
+        splits.append([set((runner.table.groups or runner.table.times).values[part]) for part in rows[:2]])
         return rows
 
     monkeypatch.setattr(Runner, "_partition", watched)

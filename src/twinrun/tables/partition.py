@@ -40,8 +40,8 @@ def _divide(
             f"data.{share}={getattr(settings, share)} of {len(rows)} rows leaves none to train or to score on. "
             "Choose a value nearer to 0.5."
         )
-    if table.split_by is not None:
-        return _between_values(table.split_by.values[rows], settings, rows, size, seed)
+    if column := table.times or table.groups:
+        return _between_values(column.values[rows], settings, rows, size, seed)
     if table.task == "classification":
         return _stratified(table.target.values[rows], rows, size, seed)
     return _at_random(rows, size, seed)
@@ -72,12 +72,12 @@ def _between_values(
     """Sort the rows by time, or by shuffled group, and cut near `size` without parting equal values."""
     distinct, places = np.unique(values, return_inverse=True)
     if len(distinct) < 2:
-        setting, column = ("data.group", settings.group) if settings.group else ("data.order_by", settings.order_by)
+        setting, column = ("data.order_by", settings.order_by) if settings.order_by else ("data.group", settings.group)
         raise TwinrunError(
             f"{column!r} has too few different values to give training, validation and any test rows their own. "
             f"Choose another {setting}, or lower data.test_size."
         )
-    if settings.group:
+    if not settings.order_by:
         places = _generator(seed).permutation(len(distinct))[places]
     cuts = np.bincount(places).cumsum()[:-1]
     cut = cuts[np.abs(cuts - size).argmin()]

@@ -40,7 +40,8 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
         sheet.keep(target.present)
         target = replace(target, values=target.values[target.present])
     _check_target(target, sheet)
-    split_by = _read_split_column(sheet, settings, target_index)
+    groups = _read_split_column(sheet, settings, "data.group", settings.group, target_index)
+    times = _read_split_column(sheet, settings, "data.order_by", settings.order_by, target_index)
 
     features, ignored, date_order = [], {}, None
     units: dict[str, str] = {}
@@ -48,9 +49,11 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
         if index == target_index:
             continue
         raw, role = RawColumn(sheet, index, settings, date_order), chosen.get(index)
-        if role is None and settings.group and split_by and name == split_by.name:
-            ignored[name] = "data.group"  # the groups that are scored are new to the model
-            continue
+        if role is None and groups and name == groups.name:
+            if not times:
+                ignored[name] = "data.group"  # the groups that are scored are new to the model
+                continue
+            role = "categorical"
         if role is None and name in sheet.index:
             ignored[name] = "the stored index"
             continue
@@ -79,18 +82,21 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
     )
     warnings = find_warnings(features, target, settings.missing)
     name = sheet.path.name
-    return Table(name, features, target, conventions, True, ignored, sheet.notes, warnings, split_by, settings.bins)
+    return Table(
+        name, features, target, conventions, True, ignored, sheet.notes, warnings, groups, times, settings.bins
+    )
 
 
-def _read_split_column(sheet: Sheet, settings: DataSettings, target_index: int) -> Column | None:
-    setting, name = ("data.group", settings.group) if settings.group else ("data.order_by", settings.order_by)
+def _read_split_column(
+    sheet: Sheet, settings: DataSettings, setting: str, name: str | None, target_index: int
+) -> Column | None:
     if name is None:
         return None
     raw = RawColumn(sheet, sheet.require(name, setting), settings)
     if raw.index == target_index:
         raise TwinrunError(f"{setting} names the target, {name!r}. Give the column by which the rows belong together.")
-    kind = "categorical" if settings.group else "date" if raw.clock_forms() else raw.guess_kind()
-    if settings.order_by and kind == "categorical":
+    kind = "categorical" if setting == "data.group" else "date" if raw.clock_forms() else raw.guess_kind()
+    if setting == "data.order_by" and kind == "categorical":
         raise TwinrunError(
             f"data.order_by needs numbers or dates, and {raw.name!r} holds words. Choose another column."
         )

@@ -87,5 +87,4 @@ def encode_split(table: Table, rows: Partition) -> Split:
     order, cuts = np.concatenate(rows), np.cumsum([len(rows.train), len(rows.val)])
     x, y = encoder.encode(table.features, order), encoder.encode_target(table.target, order)
     train, val, test = map(Examples, np.split(x, cuts), np.split(y, cuts))
-    groups = table.split_by.values if table.split_by and table.split_by.kind == "categorical" else None
-    return Split(encoder, rows, train, val, test, groups)
+    return Split(encoder, rows, train, val, test, table.groups.values if table.groups else None)

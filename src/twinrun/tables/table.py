@@ -54,7 +54,8 @@ class Table:
     ignored: dict[str, str] = field(default_factory=dict)  # column -> reason
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    split_by: Column | None = None  # the column of data.group or data.order_by
+    groups: Column | None = None  # the column of data.group
+    times: Column | None = None  # of data.order_by
     bins: int = 0  # data.bins
 
     @property
@@ -76,14 +77,15 @@ class Table:
         def part(column: Column) -> Column:
             return replace(column, values=column.values[rows])
 
-        split_by = self.split_by and part(self.split_by)
-        return replace(self, features=list(map(part, self.features)), target=part(self.target), split_by=split_by)
+        groups, times = (column and part(column) for column in (self.groups, self.times))
+        features = list(map(part, self.features))
+        return replace(self, features=features, target=part(self.target), groups=groups, times=times)
 
     @cached_property
     def digest(self) -> str:
         """A checksum of the content, which saving the file in another dialect leaves alone."""
         digest = hashlib.sha256()
-        for column in filter(None, (*self.features, self.target, self.split_by)):
+        for column in filter(None, (*self.features, self.target, self.groups, self.times)):
             digest.update(repr((column.kind, column.labels)).encode())
             digest.update(np.where(column.present, column.values, np.inf).tobytes())
         return digest.hexdigest()

@@ -65,12 +65,17 @@ def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes, delimiter)
 
 
+def fewest_cells(text: bytes) -> int:
+    """Estimate from below: at least half of the delimiters will end a cell."""
+    return max(map(text.count, b",;\t|\n")) // 2
+
+
 def _load(path: Path, settings: DataSettings) -> tuple[bytes, str]:
     """Return the text as UTF-8 with plain line ends, and the file's encoding."""
     with path.open("rb") as file:
         start = file.read(LONGEST_LINE)
-    if len(start) == LONGEST_LINE and b"\n" in start:  # at least half of the delimiters will end a cell
-        check_size(path, max(map(start.count, b",;\t|\n")) * path.stat().st_size // len(start) // 2, settings)
+    if len(start) == LONGEST_LINE and b"\n" in start:
+        check_size(path, fewest_cells(start) * path.stat().st_size // len(start), settings)
     try:
         data, encoding = to_utf8(path.read_bytes(), settings.encoding)
     except UnicodeError:

@@ -40,7 +40,7 @@ def find_warnings(features: list[Column], target: Column, missing: tuple[str, ..
 def split_hints(table: Table) -> dict[str, str]:
     """Return data.group and data.order_by, each with a column which suggests that the rows are not independent."""
     hints: dict[str, str] = {}
-    for column in () if table.split_by else table.features:
+    for column in () if table.groups or table.times else table.features:
         if column.kind == "date" or (column.kind == "numeric" and _NAMES_A_TIME.fullmatch(column.name)):
             hints.setdefault("data.order_by", column.name)
         elif _could_be_groups(column):
