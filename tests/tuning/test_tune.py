@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -129,11 +130,13 @@ def test_a_winner_that_is_worse_is_called_so(cli):
 def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
     frame["key"] = np.random.default_rng(2).integers(0, 25, 200)
     frame.to_csv("table.csv", index=False)
-    splits, divide = [], Runner._partition
+    splits, refits, divide = [], [], Runner._partition
 
-    def watched(runner, seed):
-        rows = divide(runner, seed)
-        splits.append([set((runner.table.groups or runner.table.times).values[part]) for part in rows[:2]])
+    def watched(runner, seed, stage):
+        rows = divide(runner, seed, stage)
+        (refits if stage == "refit" else splits).append(
+            [set((runner.table.groups or runner.table.times).values[part]) for part in rows[:2]]
+        )
         return rows
 
     monkeypatch.setattr(Runner, "_partition", watched)
@@ -144,7 +147,38 @@ def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
     assert not any(train & val for train, val in splits)
     if setting == "data.order_by":
         assert all(max(train) < min(val) <= max(val) < frame.key[is_test].min() for train, val in splits)
+        assert len({max(train) for train, _ in splits}) == 4
+        assert [train for train, _ in refits] == [set(frame.key[~is_test])] * 32
         assert "the verdict is from the test rows" in found["notes"][0]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("engine", [(), ("+trainer.log_every_n_steps=7",)], ids=["kernel", "lightning"])
+def test_in_time_order_the_model_learns_from_the_newest_rows(frame, engine):
+    frame = frame.assign(day=np.arange(200) // 2, c=np.where(frame.index < 170, "old", "new"))
+    frame["y"] = frame.a + 10 * (frame.c == "new")
+    search = ("data.target=y", "data.order_by=day", "data.test_size=0", "optimizer.lr=0.01,0.02", *engine)
+    found = twinrun.tune(*search, "trainer.max_epochs=20", data=frame, trials=1, threads=1)
+    predictions = twinrun.predict(found, frame[170:]).values
+    assert np.abs(predictions - frame.y[170:]).mean() < 1
+    next(Path(found.folder).glob("trials/0/*-refit.ckpt")).unlink()
+    assert twinrun.predict(twinrun.tune(resume=found, threads=1), frame[170:]).values == predictions
+
+
+@pytest.mark.exhaustive
+def test_compiling_stops_the_clock_and_the_bar_says_so(cli, monkeypatch):
+    now, train, delays = time.time, Runner.train, [3600]
+
+    def slow_at_first(*arguments):
+        if delays:
+            delay = delays.pop()
+            monkeypatch.setattr(time, "time", lambda: now() + delay)
+        return train(*arguments)
+
+    monkeypatch.setattr(Runner, "train", slow_at_first)
+    outcome = cli("tune", *SMALL, "optimizer.lr=0.01,0.02,0.03", "--seconds", "600", "--threads", "1", "--json")
+    assert (outcome.json["trials"], outcome.json["members"], outcome.json["warnings"]) == (3, 32, [])
+    assert outcome.err.index("compiling") < outcome.err.index("searching") < outcome.err.index("training the model")
 
 
 @pytest.mark.exhaustive

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "overrides", nargs="*", metavar="KEY=VALUE", help="KEY=A,B and KEY=interval(LOW,HIGH) replace the default space"
     )
-    add("--seconds", type=positive_float, metavar="S", help="the time for the whole command (default: 60)")
+    add("--seconds", type=positive_float, metavar="S", help="for the whole command, less compilation (default: 60)")
     add("--trials", type=positive_int, metavar="N", help="in place of --seconds; the search is then repeatable")
     add("--threads", type=positive_int, metavar="N", help="default: all cores, or 1 per shard")
     add_output(parser)

@@ -31,6 +31,16 @@ def partition_rows(table: Table, settings: DataSettings, seed: int) -> Partition
     return Partition(train, val, test)
 
 
+def rolling_partition(table: Table, settings: DataSettings, fold: int) -> Partition:
+    """Divide the rows as they stood at an earlier time: each fold leaves out another tenth of the newest."""
+    assert table.times is not None
+    times = table.times.values
+    end = max(np.quantile(times, 1 - fold / 10, method="higher"), np.unique(times)[1])  # a split needs two times
+    rows = np.flatnonzero(times <= end)
+    train, val = _divide(table, settings, rows, math.floor(settings.train_size * len(rows)), 0, "train_size")
+    return Partition(train, val, rows[:0])
+
+
 def _divide(
     table: Table, settings: DataSettings, rows: Indices, size: int, seed: int, share: str
 ) -> tuple[Indices, Indices]:

@@ -23,7 +23,7 @@ class Budget:
 
     runner: Runner
     workers: int
-    began: float  # by the wall clock, less what was spent before a resume
+    began: float  # by the wall clock: earlier by what was spent before a resume, and later by any compilation
     timed_seconds: float = 0.0
     timed_work: float = 0.0
 
@@ -36,8 +36,12 @@ class Budget:
         """The most seconds that one block of seeds should take."""
         return (self.runner.search.seconds or np.inf) * _TRIAL_SHARE * min(self.workers, 2)
 
-    def probe(self) -> tuple[float, float]:
-        """Time ever longer runs until one is measurable. Return its seconds and work, less those of a single update."""
+    def probe(self) -> tuple[float, float, float]:
+        """Time ever longer runs until one is measurable.
+
+        Return the seconds that it took to load or compile the engine, and that run's seconds and work, less those of a
+        single update.
+        """
         start, seeds = self.runner.search.start, self.runner.search.final_seeds[0]
 
         def timed(steps: int) -> tuple[float, float]:
@@ -45,13 +49,13 @@ class Budget:
             self.runner.train(job, np.zeros(1, np.bool_))
             return time.time() - started, self._work(job.settings)
 
-        timed(1)  # it may have to compile or import
+        loading, _ = timed(1)
         least_seconds, least_work = timed(1)
         for power in range(2, 9):
             seconds, work = timed(4**power)
             if seconds - least_seconds > max(_PROBE_SECONDS, least_seconds) and work > least_work:
-                return seconds - least_seconds, work - least_work
-        return seconds, work
+                return loading, seconds - least_seconds, work - least_work
+        return loading, seconds, work
 
     def excess(self, settings: Settings) -> float:
         """Return the estimated time, divided by a trial's allowance. The starting settings always fit."""
@@ -78,8 +82,9 @@ class Budget:
         return self.spent + self._final_seconds(winner) + _REPORT_SECONDS > (self.runner.search.seconds or np.inf)
 
     def _final_seconds(self, winner: Settings) -> float:
-        costs = self.estimate(winner), self.estimate(self.runner.search.start)
-        return max(*costs, len(self.runner.search.final_seeds) * sum(costs) / self.workers)
+        search, own, start = self.runner.search, self.estimate(winner), self.estimate(self.runner.search.start)
+        refit = own / search.start.data.train_size if search.refits else 0
+        return max(own, start, refit, len(search.final_seeds) * (own + start + refit) / self.workers)
 
     def _work(self, settings: Settings) -> float:
         """Estimate a block's work: in multiply-adds for the fast engines, and in updates for Lightning."""

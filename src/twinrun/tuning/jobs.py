@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +17,15 @@ from twinrun.comparing.parallel import run_each
 from twinrun.comparing.store import Scores, stack_curves
 from twinrun.kernel.problems import Outcomes, Problems, Stack
 from twinrun.settings import Settings
-from twinrun.tables.partition import Indices, Partition, partition_rows
+from twinrun.tables.partition import Indices, Partition, partition_rows, rolling_partition
 from twinrun.tables.split import Examples, Split, encode_split
 from twinrun.tables.table import Table
 from twinrun.training.ensemble import write_members
 from twinrun.tuning.store import Search, SearchFolder
+
+# A round's runs are only scored. Final runs keep their weights, and a refit learns from the validation rows too.
+Stage = Literal["round", "final", "refit"]
+_FOLDS = 4  # of a table in time order
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,14 @@ class Job:
     trial: int
     settings: Settings
     seeds: range
-    keep_weights: bool = False
+    stage: Stage = "round"
     seconds: float = 0.0  # an estimate
     deadline: float | None = None  # by the wall clock, which other machines share
+    epochs: int | None = None  # after which a refit stops
+
+    @property
+    def keep_weights(self) -> bool:
+        return self.stage != "round"
 
     @property
     def has_time(self) -> bool:
@@ -45,8 +56,8 @@ class Runner:
     table: Table
 
     def is_done(self, job: Job) -> bool:
-        has_weights = not job.keep_weights or self.folder.weights(job.trial, job.seeds).exists()
-        return has_weights and not self.folder.trial(job.trial).missing(job.seeds)
+        has_weights = not job.keep_weights or self._weights_file(job).exists()
+        return has_weights and (job.stage == "refit" or not self.folder.trial(job.trial).missing(job.seeds))
 
     def unfinished(self, jobs: Sequence[Job]) -> list[Job]:
         return [job for job in jobs if job.has_time and not self.is_done(job)]
@@ -68,14 +79,16 @@ class Runner:
     def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
         everything = np.arange(self.table.rows)
         encoded = encode_split(encoded_as(self.table, job.settings), Partition(everything, *[everything[:0]] * 2))
+        settings = job.settings.changed({"trainer.max_epochs": job.epochs}) if job.epochs else job.settings
+        partitions = [self._partition(seed, job.stage) for seed in job.seeds]
         if self.search.engine != "lightning":
-            problems = self._problems(encoded, job.seeds)
-            return [fast_engine(self.search.engine)(problems, job.settings, stop, job.keep_weights)]
+            problems = _problems(encoded, job.seeds, partitions)
+            return [fast_engine(self.search.engine)(problems, settings, stop, job.keep_weights)]
         from twinrun.comparing.engines.lightning import train_split
 
         return [
-            train_split(self._split(encoded, seed), replace(job.settings, seed=seed), self.table.task, job.keep_weights)
-            for seed in job.seeds
+            train_split(_split(encoded, rows), replace(settings, seed=seed), self.table.task, job.keep_weights)
+            for seed, rows in zip(job.seeds, partitions, strict=True)
         ]
 
     def _run(self, work: tuple[Job, NDArray[np.bool_]]) -> tuple[Job, float] | None:
@@ -103,7 +116,7 @@ class Runner:
             finite = {
                 seed: own for seed, own, curve in zip(job.seeds, weights, curves, strict=True) if np.isfinite(curve[0])
             }
-            write_members(self.folder.weights(job.trial, job.seeds), finite, origin)
+            write_members(self._weights_file(job), finite, origin)
         final, best, updates = (
             np.concatenate(columns)[None]
             for columns in zip(
@@ -111,21 +124,30 @@ class Runner:
             )
         )
         folder = self.folder.trial(job.trial)
-        if folder.missing(job.seeds):
+        if job.stage != "refit" and folder.missing(job.seeds):
             folder.save(Scores(np.array(job.seeds), final, best, np.full_like(best, np.nan), updates, [curves]), origin)
 
-    def _split(self, encoded: Split, seed: int) -> Split:
-        rows, (x, y) = self._partition(seed), encoded.train
-        train, val, test = (Examples(x[own], y[own]) for own in rows)
-        return Split(encoded.encoder, rows, train, val, test)
+    def _weights_file(self, job: Job) -> Path:
+        return self.folder.weights(job.trial, job.seeds, refit=job.stage == "refit")
 
-    def _partition(self, seed: int) -> Partition:
-        return partition_rows(self.table, replace(self.search.start.data, test_size=0.0), seed)
+    def _partition(self, seed: int, stage: Stage) -> Partition:
+        data = replace(self.search.start.data, test_size=0.0)
+        if stage == "round" and self.search.refits:
+            return rolling_partition(self.table, data, seed % _FOLDS)
+        rows = partition_rows(self.table, data, seed)
+        return rows._replace(train=np.concatenate(rows)) if stage == "refit" else rows
 
-    def _problems(self, encoded: Split, seeds: range) -> Problems:
-        encoder, x, y = encoded.encoder, encoded.train.x, encoded.train.y.ravel().astype(np.float32)
-        stacks = (Stack(x, y, _equally_long(part, seeds)) for part in zip(*map(self._partition, seeds), strict=True))
-        return Problems(np.array(seeds, np.uint32), encoder.outputs, np.full(len(seeds), encoder.target.scale), *stacks)
+
+def _split(encoded: Split, rows: Partition) -> Split:
+    x, y = encoded.train
+    train, val, test = (Examples(x[own], y[own]) for own in rows)
+    return Split(encoded.encoder, rows, train, val, test)
+
+
+def _problems(encoded: Split, seeds: range, partitions: Sequence[Partition]) -> Problems:
+    encoder, x, y = encoded.encoder, encoded.train.x, encoded.train.y.ravel().astype(np.float32)
+    stacks = (Stack(x, y, _equally_long(part, seeds)) for part in zip(*partitions, strict=True))
+    return Problems(np.array(seeds, np.uint32), encoder.outputs, np.full(len(seeds), encoder.target.scale), *stacks)
 
 
 def encoded_as(table: Table, settings: Settings) -> Table:
@@ -133,7 +155,7 @@ def encoded_as(table: Table, settings: Settings) -> Table:
 
 
 def _equally_long(parts: Sequence[Indices], seeds: range) -> Indices:
-    """Repeat random rows until all seeds have as many, which they need to train together. Groups vary in size."""
+    """Repeat random rows until all seeds have as many, which they need to train together. Groups and folds vary."""
     most = max(map(len, parts))
     extra = (
         np.random.default_rng(seed).choice(rows, most - len(rows)) for rows, seed in zip(parts, seeds, strict=True)

@@ -6,6 +6,8 @@ from typing import Any
 from twinrun.comparing.plan import Engine
 from twinrun.comparing.statistics import Comparison, Verdict
 
+FORMAT = 1
+
 
 @dataclass(frozen=True)
 class Trial:

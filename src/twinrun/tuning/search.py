@@ -25,11 +25,11 @@ from twinrun.training.config.overrides import key_of
 from twinrun.training.devices import choose_device
 from twinrun.training.trust import custom_code
 from twinrun.tuning.budget import Budget
-from twinrun.tuning.jobs import Job, Runner, encoded_as
+from twinrun.tuning.jobs import Job, Runner, Stage, encoded_as
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
 from twinrun.tuning.space import Point, Space
-from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
+from twinrun.tuning.standings import Standings, best_epoch, losses_at_others_best_epoch
 from twinrun.tuning.store import START, Search, SearchFolder
 from twinrun.tuning.summary import summarise
 
@@ -62,12 +62,15 @@ def run_search(
         runner = Runner(folder, search, table.take(rows.train))
         shards = cluster.shards if cluster else 1
         budget = Budget(runner, threads * shards, began - search.spent)
-        if search.seconds and not search.finished:
-            probe = Task(budget.probe, gpus=search.start.trainer.gpus)
-            budget.timed_seconds, budget.timed_work = queue.call(probe) if queue else budget.probe()
-            space = _fit_epochs(search, space, budget)
         total, unit = (search.trials, "trials") if search.trials else (math.ceil(search.seconds or 0), "s")
         with progress_bar(total, unit, shown=bool(say), layout=_BAR) as bar:
+            bar.set_description("compiling, if this is the first use" if search.engine == "kernel" else "starting")
+            if search.seconds and not search.finished:
+                probe = Task(budget.probe, gpus=search.start.trainer.gpus)
+                loading, budget.timed_seconds, budget.timed_work = queue.call(probe) if queue else budget.probe()
+                budget.began += loading
+                space = _fit_epochs(search, space, budget)
+                bar.set_description("searching")
             race = Race(space, runner, budget, threads, queue, shards, bar, tell)
             winner = race.run()
         return summarise(search, space, folder, table, rows, race.standings, winner, lambda: budget.spent, str(path))
@@ -108,9 +111,21 @@ class Race:
             search.final_blocks = 1
         search.finished = True
         self._save()
-        self._run([self._job(t, own, seeds, True) for t, own in finalists.items() for seeds in search.final_seeds])
+        self.bar.set_description("training the model")
+        jobs = [self._job(t, own, seeds, "final") for t, own in finalists.items() for seeds in search.final_seeds]
+        if search.refits:
+            epochs = self._best_epoch(winner) + 1
+            jobs += [replace(job, stage="refit", epochs=epochs) for job in jobs if job.trial == winner]
+        self._run(jobs)
         self._save()
         return winner
+
+    def _best_epoch(self, trial: int) -> int:
+        """Return the epoch at which a trial did best in its first round, which no later round can change."""
+        number = next(number for number, trials in enumerate(self.search.rounds) if trial in trials)
+        scores = self.runner.folder.trial(trial).load(self.search.round_seeds(number))
+        assert scores is not None
+        return best_epoch(scores.curves[0])
 
     def _plan_round(self) -> bool:
         """Add new trials, and a round of them with the leaders. Return False if the search is over."""
@@ -183,8 +198,8 @@ class Race:
         self.standings.add_round({t: losses_at_others_best_epoch(own.curves[0]) for t, own in stored.items() if own})
         self._show()
 
-    def _job(self, trial: int, settings: Settings, seeds: range, keep_weights: bool = False) -> Job:
-        return Job(trial, settings, seeds, keep_weights, self.budget.estimate(settings))
+    def _job(self, trial: int, settings: Settings, seeds: range, stage: Stage = "round") -> Job:
+        return Job(trial, settings, seeds, stage, self.budget.estimate(settings))
 
     def _run(self, jobs: Sequence[Job]) -> None:
         def on_done(job: Job, seconds: float) -> None:
@@ -205,6 +220,8 @@ class Race:
 
     def _show(self) -> None:
         trials = len(self.standings.results)
+        if not self.search.finished:
+            self.bar.set_description("searching", refresh=False)
         if self.standings.leaders:
             loss = np.exp(self.standings.score(self.standings.leaders[0]))
             self.bar.set_postfix({"trials": trials, "best loss": f"{loss:.4g}"}, refresh=False)

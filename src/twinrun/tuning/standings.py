@@ -19,10 +19,20 @@ def losses_at_others_best_epoch(curves: NDArray[np.float32]) -> Floats:
 
     A run's own lowest loss is partly luck, and more so for long and noisy runs, which a search would then favour.
     """
-    losses = pd.DataFrame(curves, dtype=float).ffill(axis="columns").to_numpy()  # a run may stop early
+    losses = _filled(curves)
     logs = np.nan_to_num(_log(losses))
     epochs = (logs.sum(axis=0) - logs).argmin(axis=1)
     return np.asarray(losses[np.arange(len(losses)), epochs])
+
+
+def best_epoch(curves: NDArray[np.float32]) -> int:
+    """Return the epoch of (seeds, epochs) with the lowest geometric mean."""
+    return int(_log(_filled(curves)).sum(axis=0).argmin())
+
+
+def _filled(curves: NDArray[np.float32]) -> Floats:
+    """Let a run that stopped early keep its last loss."""
+    return pd.DataFrame(curves, dtype=float).ffill(axis="columns").to_numpy()
 
 
 @dataclass

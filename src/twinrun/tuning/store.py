@@ -18,7 +18,7 @@ from twinrun.training.ensemble import Members, read_members
 from twinrun.training.folder import RunFolder
 from twinrun.tuning.space import Point, Space
 
-FORMAT = 1
+FORMAT = 2
 FINAL_BLOCKS = 2
 START = -1  # the starting settings' place among the trials' numbers
 
@@ -56,6 +56,11 @@ class Search:
     def block(self) -> int:
         """The number of seeds in a round. It fills the kernel's lanes, and is the same on every machine."""
         return 3 if self.engine == "lightning" else 16
+
+    @property
+    def refits(self) -> bool:
+        """Whether the splits roll forward in time, and the model learns from all rows. Format 1 had a single split."""
+        return bool(self.start.data.order_by) and self.format > 1
 
     @property
     def final_seeds(self) -> list[range]:
@@ -101,11 +106,12 @@ class SearchFolder(ResumableFolder[Search]):
     def trial(self, number: int) -> StudyFolder:
         return StudyFolder(self.path / "trials" / ("start" if number == START else str(number)))
 
-    def weights(self, number: int, seeds: range) -> Path:
-        return self.trial(number).path / f"{seeds.start}.ckpt"
+    def weights(self, number: int, seeds: range, refit: bool = False) -> Path:
+        return self.trial(number).path / f"{seeds.start}{'-refit' * refit}.ckpt"
 
-    def members(self, number: int, blocks: Sequence[range]) -> Members:
-        return {seed: own for seeds in blocks for seed, own in read_members(self.weights(number, seeds))[0].items()}
+    def members(self, number: int, blocks: Sequence[range], refit: bool = False) -> Members:
+        files = (self.weights(number, seeds, refit) for seeds in blocks)
+        return {seed: own for file in files for seed, own in read_members(file)[0].items()}
 
     def check(self, search: Search, space: Space) -> None:
         """Refuse a search that is not the one under which the stored trials ran."""

@@ -17,11 +17,11 @@ from twinrun.training.ensemble import Members, StoredEnsemble
 from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
 from twinrun.tuning.jobs import encoded_as
-from twinrun.tuning.result import Trial, Tuning
+from twinrun.tuning.result import FORMAT, Trial, Tuning
 from twinrun.tuning.sampling import importance
 from twinrun.tuning.space import Space
 from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
-from twinrun.tuning.store import FORMAT, START, Search, SearchFolder
+from twinrun.tuning.store import START, Search, SearchFolder
 
 _LATE = 1.1  # of the time limit
 _ROWS_AT_ONCE = 10_000
@@ -42,12 +42,13 @@ def summarise(
     point, data = search.points[winner], search.start.data
     settings = {START: search.start, winner: space.settings(point)}
     members = {trial: folder.members(trial, search.final_seeds) for trial in settings}
-    if not members[winner]:
+    kept = folder.members(winner, search.final_seeds, refit=True) if search.refits else members[winner]
+    if not kept:
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
     splits = {trial: encode_split(encoded_as(table, own), rows) for trial, own in settings.items()}
     split = splits[winner]
     stored = StoredEnsemble(settings[winner], split.encoder)
-    stored.write(folder.path, members[winner])
+    stored.write(folder.path, kept)
 
     seeds = range(search.final_seeds[0].start, search.final_seeds[-1].stop)
     losses = {trial: _validation_losses(folder, trial, seeds) for trial in settings}
@@ -64,7 +65,7 @@ def summarise(
         on_test = {t: {seed: float(row_losses(o, y).mean()) for seed, o in own.items()} for t, own in singles.items()}
         if ranked := sorted(on_test[START], key=on_test[START].__getitem__):
             default_test = score_outputs(singles[START][ranked[len(ranked) // 2]], y, split.encoder)
-        if data.order_by:  # every seed has the same validation rows, and the search has chosen by them
+        if data.order_by:  # every final run has the same validation rows, and the search has chosen by them
             losses = {trial: np.array([own.get(seed, np.nan) for seed in seeds]) for trial, own in on_test.items()}
     scale = Scale.of(np.stack(list(losses.values())), False, None)
     comparison = compare_scores("winner", losses[START], losses[winner], scale, 1, None if data.order_by else ratio)
@@ -77,7 +78,7 @@ def summarise(
     return Tuning(
         format=FORMAT,
         trials=len(history),
-        runs=sum(trial.seeds for trial in history) + len(settings) * len(seeds),
+        runs=sum(trial.seeds for trial in history) + (len(settings) + search.refits) * len(seeds),
         winner=space.values(point),
         command=space.command(point),
         test=test,
@@ -88,12 +89,12 @@ def summarise(
         comparison=comparison,
         fresh_seeds=len(seeds),
         metric=LOSS["classification" if split.encoder.classes else "regression"],
-        members=len(members[winner]),
+        members=len(kept),
         test_rows=sorted(split.rows.test.tolist()),
         importance=shares,
         history=history,
         engine=search.engine,
-        warnings=_warnings(search, len(seeds) - len(members[winner]), spent()),
+        warnings=_warnings(search, len(seeds) - len(kept), spent()),
         notes=_notes(search, len(history)),
         seconds=round(spent(), 3),
         folder=shown_folder,
@@ -130,7 +131,7 @@ def _warnings(search: Search, failed: int, spent: float) -> list[str]:
     if search.seconds and spent > _LATE * search.seconds:
         warnings.append(
             f"This took {spent:.0f} s, not {search.seconds:g}: starting up, one trial and the final runs cannot be "
-            "cut short. The first use also compiles the kernel."
+            "cut short."
         )
     return warnings
 
@@ -139,7 +140,11 @@ def _notes(search: Search, trials: int) -> list[str]:
     notes = []
     if search.start.data.order_by and search.start.data.test_size:
         notes.append(
-            "In time order every seed has the same split, so the verdict is from the test rows, and for them alone."
+            "In time order there are no fresh splits, so the verdict is from the test rows, and for them alone."
+        )
+    if search.refits:
+        notes.append(
+            "The settings were chosen on splits that roll forward, and then refitted on all but the test rows."
         )
     if search.epochs:
         notes.append(f"To fit the time, the starting settings have trainer.max_epochs={search.epochs}.")
