@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from twinrun.diagnosis.assertion import assert_same
     from twinrun.diagnosis.findings import Cause, Diagnosis
     from twinrun.recording.api import record
-    from twinrun.training.api import predict, sweep, train
+    from twinrun.training.api import export, predict, sweep, train
     from twinrun.training.config.sweep import Sweep
     from twinrun.training.datamodule import TabularDataModule
     from twinrun.training.module import TabularModule
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from twinrun.training.result import Result
     from twinrun.training.runs import Run
     from twinrun.tuning.api import tune
+    from twinrun.tuning.estimators import TabularClassifier, TabularRegressor
     from twinrun.tuning.result import Tuning
 
 __version__ = "0.2.0"
@@ -46,14 +47,17 @@ __all__ = [
     "Run",
     "Study",
     "Sweep",
+    "TabularClassifier",
     "TabularDataModule",
     "TabularModule",
+    "TabularRegressor",
     "Tuning",
     "TwinrunError",
     "assert_same",
     "blame",
     "compare",
     "diff",
+    "export",
     "predict",
     "record",
     "sweep",
@@ -75,11 +79,14 @@ _HOMES = {
     "Sweep": "training.config.sweep",
     "TabularDataModule": "training.datamodule",
     "TabularModule": "training.module",
+    "TabularClassifier": "tuning.estimators",
+    "TabularRegressor": "tuning.estimators",
     "Tuning": "tuning.result",
     "assert_same": "diagnosis.assertion",
     "blame": "blaming.api",
     "compare": "comparing.api",
     "diff": "diagnosis.api",
+    "export": "training.api",
     "predict": "training.api",
     "record": "recording.api",
     "sweep": "training.api",

@@ -21,6 +21,10 @@ class Net(nn.Module):
         return self.layers(x + jitter).squeeze(-1)
 
 
+def gated(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 16), nn.BatchNorm1d(16), nn.GLU(), nn.Linear(8, outputs))
+
+
 def too_wide(inputs, outputs):
     return nn.Linear(inputs, outputs + 1)
 

@@ -54,6 +54,7 @@ def test_the_score_is_the_saved_models_and_the_command_trains_the_winner(cli, tu
     assert found["winner"] == min(found["history"], key=lambda trial: trial["loss"])["values"]
     assert {trial["seeds"] for trial in found["history"]} == {16, 32}  # only the leaders ran again
     assert list(found["importance"]) == ["optimizer.lr", "data.bins"]
+    assert list(found["column_importance"]) == ["a", "b", "c"]
     assert json.loads(Path("out/tune.json").read_text()) == found
     assert len(pd.read_csv("out/trials.csv")) == 10
     assert "optimizer.lr" in Path("out/report.html").read_text()
@@ -61,6 +62,9 @@ def test_the_score_is_the_saved_models_and_the_command_trains_the_winner(cli, tu
     test = frame.iloc[found["test_rows"]]
     assert len(test) == 40
     assert np.mean((twinrun.predict("out", test).values - test.y) ** 2) == pytest.approx(found["test"]["mse"], rel=1e-4)
+
+    # Shuffling a column that the model has learnt in full adds twice the variance of its term.
+    assert found["column_importance"]["a"] == pytest.approx(2 * np.var(40 * test.a), rel=0.3)
 
     assert cli(*shlex.split(found["command"])[1:], "hydra.run.dir=run").status == 0
     assert f"lr: {found['winner']['optimizer.lr']}" in Path("run/settings.yaml").read_text()
@@ -132,9 +136,9 @@ def test_groups_and_time_hold_in_every_split(tune, frame, monkeypatch, setting):
     frame.to_csv("table.csv", index=False)
     splits, refits, divide = [], [], Runner._partition
 
-    def watched(runner, seed, stage):
-        rows = divide(runner, seed, stage)
-        (refits if stage == "refit" else splits).append(
+    def watched(runner, job, seed):
+        rows = divide(runner, job, seed)
+        (refits if job.stage == "refit" else splits).append(
             [set((runner.table.groups or runner.table.times).values[part]) for part in rows[:2]]
         )
         return rows

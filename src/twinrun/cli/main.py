@@ -18,6 +18,7 @@ from twinrun.errors import TwinrunError, shortage
 COMMANDS = {
     "train": "train one model, or a sweep of them",
     "predict": "apply a trained run to a table",
+    "export": "write a trained run as one ONNX file",
     "diff": "say why two training runs differ",
     "blame": "prove which change made them differ, and write the patch",
     "record": "save a script's trace, to diff later or elsewhere",

@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from twinrun.errors import TwinrunError, listing, suggest
 from twinrun.settings import DataSettings
 from twinrun.tables.cells import clean, decimal_votes
-from twinrun.tables.frames import frame_sheet
+from twinrun.tables.frames import frame_sheet, named_columns
 from twinrun.tables.layout import SAMPLE_ROWS, find_layout, is_remark
 from twinrun.tables.sheet import Hints, Sheet, check_size, name_key
 
@@ -124,7 +124,7 @@ def read_parquet(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             frame = stored.read().to_pandas(ignore_metadata=True, types_mapper={pyarrow.int64(): Int64Dtype()}.get)
     except (pyarrow.ArrowException, OSError) as error:
         raise TwinrunError(f"{path.name} is not a readable Parquet file ({error}). Export it again.") from None
-    sheet = frame_sheet(frame, path, hints)
+    sheet = frame_sheet(named_columns(frame), path, hints)
     index = (stored.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     sheet.index = {clean(name) for name in index if isinstance(name, str)}  # a RangeIndex has no column
     return sheet

@@ -157,7 +157,7 @@ class RawColumn:
                 return numbers - dates.SERIAL_OF_1970
         texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 2024 or 20240131
         days = dates.parse_dates(texts, self._order(texts))
-        gaps = cells.MISSING_NUMBER | {"0000-00-00"}
+        gaps = cells.MISSING_NUMBER | {"0000-00-00", "0"}
         if unreadable := [code for code in np.flatnonzero(np.isnan(days)) if not self._is_missing(texts[code], gaps)]:
             raise self._unreadable(unreadable, "a date")
         return np.append(days, np.nan)[self._codes]

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _BLOCK_CELLS = 500_000
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 
 
+@lru_cache(maxsize=20_000)  # each prediction looks up all of a model's categories
 def label_key(label: str) -> str:
     """Normalise a label, so that ' Café.' equals 'café' and '7.0' equals '7'. A single letter keeps its case."""
     key = " ".join(unicodedata.normalize("NFKC", label).split())

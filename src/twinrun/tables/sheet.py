@@ -45,6 +45,8 @@ class Sheet:
 
     def find(self, name: str) -> int | None:
         """Match a name exactly, then in any letter case, then by its letters and digits alone."""
+        if name in self.names:
+            return self.names.index(name)
         for simplify in (str.strip, label_key, name_key):
             matches = [index for index, own in enumerate(self.names) if simplify(own) == simplify(name) != ""]
             if len(matches) > 1:

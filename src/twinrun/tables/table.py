@@ -57,6 +57,7 @@ class Table:
     groups: Column | None = None  # the column of data.group
     times: Column | None = None  # of data.order_by
     bins: int = 0  # data.bins
+    weights: NDArray[np.float64] | None = None  # an estimator's sample_weight, all above zero
 
     @property
     def rows(self) -> int:
@@ -78,8 +79,8 @@ class Table:
             return replace(column, values=column.values[rows])
 
         groups, times = (column and part(column) for column in (self.groups, self.times))
-        features = list(map(part, self.features))
-        return replace(self, features=features, target=part(self.target), groups=groups, times=times)
+        features, weights = list(map(part, self.features)), None if self.weights is None else self.weights[rows]
+        return replace(self, features=features, target=part(self.target), groups=groups, times=times, weights=weights)
 
     @cached_property
     def digest(self) -> str:

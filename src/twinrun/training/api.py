@@ -1,9 +1,10 @@
-"""Train, sweep and predict."""
+"""Train, sweep, predict and export."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,6 +87,20 @@ def predict(
     trust = is_trusted(reading.pop("trust", trust))
     with single_precision():
         return predict_table(Path(folder), source, reading, [keep] if isinstance(keep, str) else keep, trust)
+
+
+def export(run: Run | StrPath, output: StrPath, *, trust: bool = False) -> None:
+    """Write a run's best weights, or a search's ensemble, with the encoding of its columns, as one ONNX file."""
+    folder, path = map(Path, as_texts([run, output]))
+    if path.suffix.lower() != ".onnx" or (path.exists() and not path.is_file()):
+        raise TwinrunError(f"The output is an ONNX file, and {path} cannot be one. Give a name such as model.onnx.")
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise TwinrunError('Export needs the onnx extra. Install it: pip install "twinrun[onnx]"')
+    from twinrun.training.export import export_model
+    from twinrun.training.trained import TrainedModel
+
+    with single_precision():
+        export_model(TrainedModel.open(folder, trust, "add --trust"), path)
 
 
 def _folder_override(key: str, folder: StrPath | None) -> list[str]:

@@ -1,7 +1,7 @@
 """The model that `twinrun tune` saves: one architecture trained with many seeds, with averaged predictions."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,44 @@ Members = dict[int, Mapping[str, Tensor]]  # each seed's state_dict
 class Ensemble(nn.Module):
     """Average its members: their outputs for regression, and their probabilities, returned as logits, for classes."""
 
-    def __init__(self, members: Iterable[nn.Module], outputs: int) -> None:
+    def __init__(self, members: Sequence[nn.Module], outputs: int) -> None:
         super().__init__()
         self.members, self.outputs = nn.ModuleList(members), outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = torch.stack([member(x).reshape(len(x), self.outputs) for member in self.members])
-        if self.outputs == 1:
-            return outputs.mean(dim=0)
-        return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outputs))
+        return _average(torch.stack([member(x).reshape(-1, self.outputs) for member in self.members]))
+
+
+class StackedMLPs(nn.Module):
+    """The same for members that `build_mlp` made, with one product for each layer of them all."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        super().__init__()
+        self.count = len(members)
+        self.layers = nn.Sequential(
+            *(_StackedLinear(own) if isinstance(own[0], nn.Linear) else own[0] for own in zip(*members, strict=True))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _average(self.layers(x.expand(self.count, -1, -1)))
+
+
+class _StackedLinear(nn.Module):
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.stack([layer.weight.T for layer in layers]))
+        self.bias = nn.Parameter(torch.stack([layer.bias[None] for layer in layers]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+def _average(outputs: Tensor) -> Tensor:
+    """`outputs` is (members, rows, outputs)."""
+    outputs = outputs.double()  # or the last bits would depend on a row's place among the others
+    if outputs.shape[2] == 1:
+        return outputs.mean(dim=0)
+    return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(outputs.shape[0])
 
 
 @dataclass(frozen=True)
@@ -55,7 +84,7 @@ class StoredEnsemble:
         write_members(folder / "ensemble.ckpt", members, text := to_json(self))
         write_text(folder / "ensemble.json", text)
 
-    def load(self, folder: Path, trust: bool) -> Ensemble:
+    def load(self, folder: Path, trust: bool) -> Members:
         path = folder / "ensemble.ckpt"
         members, origin = read_members(path, trust)
         if from_json(origin, StoredEnsemble) != self:
@@ -63,13 +92,7 @@ class StoredEnsemble:
                 f"{folder / 'ensemble.json'} was edited, or is another model's: it does not fit {path.name}. "
                 f"Restore it from a copy, or have both written again: twinrun tune --resume {folder}"
             )
-        return self.build(members, path)
-
-    def build(self, members: Members, source: Path) -> Ensemble:
-        networks = (
-            restore_network(weights, self.settings, seed, self.encoder, source) for seed, weights in members.items()
-        )
-        return Ensemble(networks, self.encoder.outputs).eval()
+        return members
 
 
 def restore_network(
@@ -88,10 +111,9 @@ def restore_network(
     return network.eval()
 
 
-def write_members(path: Path, members: Mapping[int, Mapping[str, Any]], origin: str) -> None:
+def write_members(path: Path, members: Members, origin: str) -> None:
     """Save each seed's weights. `origin` is JSON that says what made them, for readers to check against."""
-    tensors = {seed: {name: torch.as_tensor(value) for name, value in own.items()} for seed, own in members.items()}
-    write_checkpoint({"members": tensors, "origin": origin}, path)
+    write_checkpoint({"members": members, "origin": origin}, path)
 
 
 def read_members(path: Path, trust: bool = False) -> tuple[Members, str]:

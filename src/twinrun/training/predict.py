@@ -9,20 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import FILE_SETTINGS, Settings
-from twinrun.tables.encoder import ColumnEncoder, Encoder, label_key
+from twinrun.tables.encoder import ColumnEncoder, label_key
 from twinrun.tables.frames import typed_labels
 from twinrun.tables.matching import MatchedSheet
 from twinrun.tables.table import Column
-from twinrun.training.checkpoints import read_checkpoint
-from twinrun.training.consistency import open_run
-from twinrun.training.ensemble import StoredEnsemble, restore_network
-from twinrun.training.trust import require_trust
+from twinrun.training.trained import TrainedModel
 
-_CELLS_AT_ONCE = 10_000_000
 _OUTLIER = 30  # standard deviations
 
 
@@ -64,7 +60,8 @@ def predict_table(
     run: Path, source: Path | pd.DataFrame, reading: Mapping[str, Any], keep: Sequence[str], trust: bool
 ) -> Predictions:
     """`reading` holds overrides for how to read the file, such as data.delimiter."""
-    settings, encoder, network = _open(run, trust)
+    model = TrainedModel.open(run, trust, "add trust=true")
+    settings, encoder = model.settings, model.encoder
     if wrong := [key for key in reading if key not in [f"data.{name}" for name in FILE_SETTINGS]]:
         raise TwinrunError(
             f"predict does not take {wrong[0]}. It takes trust and data.{', data.'.join(FILE_SETTINGS)}."
@@ -75,12 +72,7 @@ def predict_table(
     columns, notes = table.features(), table.sheet.notes
     notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _input_note(*pair))]
 
-    with torch.random.fork_rng(devices=[]):
-        output = _outputs(network, encoder, columns)
-    if not (finite := output.isfinite().all(dim=1)).all():
-        row, name = int(finite.int().argmin()) + 1, table.sheet.path.name
-        raise TwinrunError(f"Row {row:,} of {name} has a number too large for the model. Mend or remove it.")
-
+    output = model.outputs(columns, table.sheet.path.name)
     score, scored_rows = _score(table, output, notes)
     if isinstance(source, pd.DataFrame):
         kept = source.iloc[:, table.kept]
@@ -90,33 +82,8 @@ def predict_table(
     rest = notes, score, scored_rows, kept, encoder.conventions.target_dtype
     if encoder.classes:
         labels = [encoder.classes[code] for code in output.argmax(dim=1).tolist()]
-        return Predictions(labels, encoder.classes, output.softmax(dim=1).numpy(), *rest)
-    return Predictions((output[:, 0] * encoder.target.scale + encoder.target.shift).tolist(), (), None, *rest)
-
-
-def _open(path: Path, trust: bool) -> tuple[Settings, Encoder, nn.Module]:
-    if StoredEnsemble.is_in(path):
-        stored = StoredEnsemble.read(path)
-        require_trust(stored.settings, trust, path, "add trust=true")
-        return stored.settings, stored.encoder, stored.load(path, trust)
-    if (path / "search.json").exists():
-        raise TwinrunError(f"The search in {path} has no model yet. To finish it: twinrun tune --resume {path}")
-    folder, settings = open_run(path, trust, "add trust=true")
-    encoder = folder.read_encoder()
-    weights = {
-        name.removeprefix("mlp."): own for name, own in read_checkpoint(folder.best, trust)["state_dict"].items()
-    }
-    return settings, encoder, restore_network(weights, settings, settings.seed, encoder, folder.best)
-
-
-def _outputs(network: nn.Module, encoder: Encoder, columns: list[Column]) -> Tensor:
-    widest = max(encoder.inputs, *(size for weight in network.parameters() for size in weight.shape), 1)
-    step = max(1, _CELLS_AT_ONCE // widest)
-    starts = range(0, len(columns[0].values), step)
-    blocks = ([replace(column, values=column.values[at : at + step]) for column in columns] for at in starts)
-    with torch.no_grad():
-        parts = [network(torch.from_numpy(encoder.encode(block))).reshape(-1, encoder.outputs) for block in blocks]
-    return torch.cat(parts).double()
+        return Predictions(labels, encoder.classes, model.decode(output), *rest)
+    return Predictions(model.decode(output).tolist(), (), None, *rest)
 
 
 def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[str, float], int]:

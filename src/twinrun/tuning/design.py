@@ -1,12 +1,13 @@
 """Check the arguments of `twinrun tune`, and make a Search of them, before anything trains."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.errors import TwinrunError
-from twinrun.tables.sources import TableCache, without_batching
+from twinrun.settings import Settings
+from twinrun.tables.sources import load_table, without_batching
 from twinrun.tables.split import checked_partition, make_split
 from twinrun.tables.table import Table
 from twinrun.training.config.app import App
@@ -29,10 +30,16 @@ def check_limit(seconds: float | None, trials: int | None) -> None:
 
 
 def plan_search(
-    app: App, overrides: Sequence[str], seconds: float | None, trials: int | None
+    app: App,
+    overrides: Sequence[str],
+    seconds: float | None,
+    trials: int | None,
+    read: Callable[[Settings], Table] = lambda settings: load_table(settings.data),
 ) -> tuple[Search, Space, Table]:
     """Return a new search, its space and its table. The engine is the fastest that can run the whole space."""
     space = Space(app, overrides)
+    if not space.axes:
+        raise TwinrunError("Every setting that tune would search is fixed. Give one several values, as in KEY=A,B.")
     start, samples = space.start, list(space.samples())
     for settings in samples:
         changed = without_batching(start).differences(without_batching(settings))
@@ -43,7 +50,7 @@ def plan_search(
             )
         if settings.trainer.fast_dev_run or settings.trainer.distributed:
             raise TwinrunError("tune makes whole runs on one device. Remove trainer.fast_dev_run, or the DDP settings.")
-    table = TableCache().of(start)
+    table = read(start)
     checked_partition(table, start)
     distinct = list(dict.fromkeys([start, *samples]))
     engine = choose_engine("auto", [(settings, table) for settings in distinct], LOSS[table.task])
@@ -76,7 +83,7 @@ def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust:
         raise TwinrunError(
             f"The configs have changed {min(changed)} since the search began. Restore them, or start a new search."
         )
-    table = TableCache().of(search.start)
+    table = load_table(search.start.data)
     if table.digest != search.digest:
         raise folder.changed_input(search.start.data.path)
     return search.with_limit(seconds, trials), space, table

@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from twinrun.common.files import to_json
 from twinrun.comparing.blocks import fast_engine
 from twinrun.comparing.parallel import run_each
+from twinrun.comparing.plan import Engine
 from twinrun.comparing.store import Scores, stack_curves
 from twinrun.kernel.problems import Outcomes, Problems, Stack
 from twinrun.settings import Settings
 from twinrun.tables.partition import Indices, Partition, partition_rows, rolling_partition
 from twinrun.tables.split import Examples, Split, encode_split
 from twinrun.tables.table import Table
-from twinrun.training.ensemble import write_members
+from twinrun.training.ensemble import Members, write_members
 from twinrun.tuning.store import Search, SearchFolder
 
 # A round's runs are only scored. Final runs keep their weights, and a refit learns from the validation rows too.
@@ -47,13 +49,48 @@ class Job:
         return self.deadline is None or time.time() + self.seconds < self.deadline
 
 
-@dataclass
-class Runner:
-    """Train jobs and store their scores. Its table has no test rows."""
+@dataclass(frozen=True)
+class BlockTrainer:
+    """Train a job in memory. Its table has no test rows."""
+
+    table: Table
+    engine: Engine
+    refits: bool  # as in Search
+
+    def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
+        everything = np.arange(self.table.rows)
+        encoded = encode_split(encoded_as(self.table, job.settings), Partition(everything, *[everything[:0]] * 2))
+        settings = job.settings.changed({"trainer.max_epochs": job.epochs}) if job.epochs else job.settings
+        partitions = [self._partition(job, seed) for seed in job.seeds]
+        if self.engine != "lightning":
+            problems = _problems(encoded, job.seeds, partitions)
+            return [fast_engine(self.engine)(problems, settings, stop, job.keep_weights)]
+        from twinrun.comparing.engines.lightning import train_split
+
+        return [
+            train_split(_split(encoded, rows), replace(settings, seed=seed), self.table.task, job.keep_weights)
+            for seed, rows in zip(job.seeds, partitions, strict=True)
+        ]
+
+    def _partition(self, job: Job, seed: int) -> Partition:
+        data, weights = replace(job.settings.data, test_size=0.0), self.table.weights
+        if job.stage == "round" and self.refits:
+            train, val, none = rolling_partition(self.table, data, seed % _FOLDS)
+        else:
+            train, val, none = partition_rows(self.table, data, seed)
+        if job.stage == "refit":
+            train = np.concatenate([train, val])
+        if weights is not None:
+            train, val = (_drawn_by_weight(rows, weights[rows], seed) for rows in (train, val))
+        return Partition(train, val, none)
+
+
+@dataclass(frozen=True)
+class Runner(BlockTrainer):
+    """Train a search's jobs, and store their scores and weights."""
 
     folder: SearchFolder
     search: Search
-    table: Table
 
     def is_done(self, job: Job) -> bool:
         has_weights = not job.keep_weights or self._weights_file(job).exists()
@@ -74,22 +111,7 @@ class Runner:
             if outcome and on_done:
                 on_done(*outcome)
 
-        run_each(self._run, zip(jobs, stops, strict=True), self.search.engine, threads, finished, stop_all)
-
-    def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
-        everything = np.arange(self.table.rows)
-        encoded = encode_split(encoded_as(self.table, job.settings), Partition(everything, *[everything[:0]] * 2))
-        settings = job.settings.changed({"trainer.max_epochs": job.epochs}) if job.epochs else job.settings
-        partitions = [self._partition(seed, job.stage) for seed in job.seeds]
-        if self.search.engine != "lightning":
-            problems = _problems(encoded, job.seeds, partitions)
-            return [fast_engine(self.search.engine)(problems, settings, stop, job.keep_weights)]
-        from twinrun.comparing.engines.lightning import train_split
-
-        return [
-            train_split(_split(encoded, rows), replace(settings, seed=seed), self.table.task, job.keep_weights)
-            for seed, rows in zip(job.seeds, partitions, strict=True)
-        ]
+        run_each(self._run, zip(jobs, stops, strict=True), self.engine, threads, finished, stop_all)
 
     def _run(self, work: tuple[Job, NDArray[np.bool_]]) -> tuple[Job, float] | None:
         job, stop = work
@@ -112,11 +134,7 @@ class Runner:
         curves = stack_curves([outcome.losses for outcome in outcomes])
         origin = to_json(self.search.origin(job.settings))
         if job.keep_weights:
-            weights = [own for outcome in outcomes for own in outcome.weights]
-            finite = {
-                seed: own for seed, own, curve in zip(job.seeds, weights, curves, strict=True) if np.isfinite(curve[0])
-            }
-            write_members(self._weights_file(job), finite, origin)
+            write_members(self._weights_file(job), finite_members(outcomes), origin)
         final, best, updates = (
             np.concatenate(columns)[None]
             for columns in zip(
@@ -130,12 +148,24 @@ class Runner:
     def _weights_file(self, job: Job) -> Path:
         return self.folder.weights(job.trial, job.seeds, refit=job.stage == "refit")
 
-    def _partition(self, seed: int, stage: Stage) -> Partition:
-        data = replace(self.search.start.data, test_size=0.0)
-        if stage == "round" and self.search.refits:
-            return rolling_partition(self.table, data, seed % _FOLDS)
-        rows = partition_rows(self.table, data, seed)
-        return rows._replace(train=np.concatenate(rows)) if stage == "refit" else rows
+
+def finite_members(outcomes: Sequence[Outcomes]) -> Members:
+    """Return the weights of the runs that did not diverge."""
+    return {
+        seed: {name: torch.as_tensor(value) for name, value in weights.items()}
+        for outcome in outcomes
+        for seed, weights, losses in zip(outcome.seeds, outcome.weights, outcome.losses, strict=True)
+        if np.isfinite(losses[0])
+    }
+
+
+def _drawn_by_weight(rows: Indices, weights: NDArray[np.float64], seed: int) -> Indices:
+    """Draw as many rows by systematic resampling: each comes as often as its weight says, give or take one.
+
+    The mean loss over them is an unbiased estimate of the weighted loss, so no engine needs to know about weights.
+    """
+    marks = (np.arange(len(rows)) + np.random.default_rng(seed).random()) * weights.mean()
+    return np.asarray(rows[np.searchsorted(weights.cumsum()[:-1], marks, side="right")])
 
 
 def _split(encoded: Split, rows: Partition) -> Split:

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -16,6 +17,8 @@ from twinrun.training.report import NAMES, describe_scores
 from twinrun.tuning.result import Tuning
 
 _ENOUGH_TRIALS = 30  # for the settings' shares to be more than a hint
+_MOST_BARS = 15
+_LONGEST_NAME = 30
 
 
 def answer(tuning: Tuning) -> list[str]:
@@ -106,7 +109,7 @@ def describe_tuning(tuning: Tuning) -> str:
 
 
 def tuning_figure(tuning: Tuning) -> Figure:
-    figure, (left, *others) = new_figure(2 if tuning.importance else 1)
+    figure, (left, *others) = new_figure(1 + bool(tuning.importance) + bool(tuning.column_importance))
     numbers, losses = zip(
         *((trial.number, trial.loss) for trial in tuning.history if trial.loss is not None), strict=True
     )
@@ -116,12 +119,22 @@ def tuning_figure(tuning: Tuning) -> Figure:
     left.xaxis.set_major_locator(MaxNLocator(integer=True))
     fit_scale(left)
     left.legend(frameon=False, fontsize="small")
-    for right in others:
-        right.barh([literal(key) for key in tuning.importance], list(tuning.importance.values()))
-        right.invert_yaxis()
-        right.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        right.set_title("Which settings set the best trials apart", fontsize="medium")
+    if tuning.importance:
+        _draw_bars(others[0], tuning.importance, "Which settings set the best trials apart")
+        others[0].xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if tuning.column_importance:
+        _draw_bars(others[-1], tuning.column_importance, "Which columns the model relies on")
+        others[-1].set_xlabel(f"rise of the test {NAMES[tuning.metric]} when shuffled")
     return figure
+
+
+def _draw_bars(axes: Axes, values: dict[str, float], title: str) -> None:
+    names = list(values)[:_MOST_BARS]
+    labels = [literal(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…") for name in names]
+    axes.barh(range(len(names)), [values[name] for name in names], tick_label=labels)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.set_title(title, fontsize="medium")
 
 
 def _span(interval: tuple[float, float]) -> str:
@@ -144,7 +157,7 @@ def save_tuning(found: Tuning) -> None:
         winner=winner_table(found),
         train_command=found.command,
         trials=[header, *trials],
-        figure_text="Each trial's validation loss, and the importance of each setting",
+        figure_text="Each trial's validation loss, and the importance of each setting and of each column",
         time_sentence=effort(found),
         cautions=warnings(found),
         notes=footnotes(found),

@@ -1,6 +1,6 @@
 """What a search found: the content of tune.json."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from twinrun.comparing.plan import Engine
@@ -41,6 +41,7 @@ class Tuning:
     notes: list[str]
     seconds: float
     folder: str
+    column_importance: dict[str, float] = field(default_factory=dict)  # the test loss's rise when each is shuffled
 
     def __fspath__(self) -> str:
         return self.folder

@@ -59,7 +59,7 @@ def run_search(
             threads = 1  # more would only wait for the GPU, or fill it
         queue = cluster.queue(path, tell) if cluster else None
         rows = _set_test_rows_aside(table, search.start)
-        runner = Runner(folder, search, table.take(rows.train))
+        runner = Runner(table.take(rows.train), search.engine, search.refits, folder, search)
         shards = cluster.shards if cluster else 1
         budget = Budget(runner, threads * shards, began - search.spent)
         total, unit = (search.trials, "trials") if search.trials else (math.ceil(search.seconds or 0), "s")

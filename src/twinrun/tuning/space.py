@@ -77,8 +77,6 @@ class Space:
         self.start = self.settings({})
 
         axes = swept or self._composer.parse([f"{k}={v}" for k, v in _default_axes(self.start, typed).items()])
-        if not axes:
-            raise TwinrunError("Every setting that tune would search is fixed. Give one several values, as in KEY=A,B.")
         flat = self.start.flat()
         self.axes = {override.key_or_group: _axis(override, flat.get(override.key_or_group)) for override in axes}
         self.recipes = [] if swept else list(_recipes(self.axes, self.start.trainer.max_epochs))

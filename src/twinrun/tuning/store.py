@@ -23,6 +23,11 @@ FINAL_BLOCKS = 2
 START = -1  # the starting settings' place among the trials' numbers
 
 
+def block_size(engine: Engine) -> int:
+    """The number of seeds in a round. It fills the kernel's lanes, and is the same on every machine."""
+    return 3 if engine == "lightning" else 16
+
+
 @dataclass(frozen=True)
 class Origin:
     """All that a trial's scores and weights depend on. Each of its files keeps a copy."""
@@ -54,8 +59,7 @@ class Search:
 
     @property
     def block(self) -> int:
-        """The number of seeds in a round. It fills the kernel's lanes, and is the same on every machine."""
-        return 3 if self.engine == "lightning" else 16
+        return block_size(self.engine)
 
     @property
     def refits(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from twinrun.comparing.statistics import Floats, Scale, compare_scores
 from twinrun.errors import TwinrunError
@@ -13,9 +13,11 @@ from twinrun.settings import Settings
 from twinrun.tables.partition import Partition
 from twinrun.tables.split import Split, encode_split
 from twinrun.tables.table import Table
-from twinrun.training.ensemble import Members, StoredEnsemble
+from twinrun.training.ensemble import Members
 from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
+from twinrun.training.trained import TrainedModel
+from twinrun.tuning.importance import column_importance
 from twinrun.tuning.jobs import encoded_as
 from twinrun.tuning.result import FORMAT, Trial, Tuning
 from twinrun.tuning.sampling import importance
@@ -24,7 +26,6 @@ from twinrun.tuning.standings import Standings, losses_at_others_best_epoch
 from twinrun.tuning.store import START, Search, SearchFolder
 
 _LATE = 1.1  # of the time limit
-_ROWS_AT_ONCE = 10_000
 
 
 def summarise(
@@ -47,8 +48,8 @@ def summarise(
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
     splits = {trial: encode_split(encoded_as(table, own), rows) for trial, own in settings.items()}
     split = splits[winner]
-    stored = StoredEnsemble(settings[winner], split.encoder)
-    stored.write(folder.path, kept)
+    model = TrainedModel.build(settings[winner], split.encoder, kept, folder.path)
+    model.save(folder.path)
 
     seeds = range(search.final_seeds[0].start, search.final_seeds[-1].stop)
     losses = {trial: _validation_losses(folder, trial, seeds) for trial in settings}
@@ -58,7 +59,7 @@ def summarise(
     is_useful = None
     if len(split.test.y):
         y = torch.from_numpy(split.test.y)
-        output = _test_output(stored.load(folder.path, trust=False), split)
+        output = model.forward(split.test.x)
         test = score_outputs(output, y, split.encoder)
         is_useful = beats_baseline(output, split, balanced=bool(data.class_weight))
         singles = {t: _single_outputs(settings[t], members[t], splits[t], folder) for t in settings}
@@ -70,6 +71,7 @@ def summarise(
     scale = Scale.of(np.stack(list(losses.values())), False, None)
     comparison = compare_scores("winner", losses[START], losses[winner], scale, 1, None if data.order_by else ratio)
 
+    columns = column_importance(model, split.test) if test else {}
     history = [
         Trial(trial, space.values(search.points[trial]), _loss(standings.score(trial)), len(rounds) * search.block)
         for trial, rounds in sorted(standings.results.items())
@@ -98,6 +100,7 @@ def summarise(
         notes=_notes(search, len(history)),
         seconds=round(spent(), 3),
         folder=shown_folder,
+        column_importance=columns,
     )
 
 
@@ -107,15 +110,11 @@ def _validation_losses(folder: SearchFolder, trial: int, seeds: range) -> Floats
     return losses_at_others_best_epoch(scores.curves[0])
 
 
-def _test_output(network: nn.Module, split: Split) -> Tensor:
-    with torch.no_grad():
-        parts = [network(x) for x in torch.from_numpy(split.test.x).split(_ROWS_AT_ONCE)]
-    return torch.cat(parts).reshape(-1, split.encoder.outputs)
-
-
 def _single_outputs(settings: Settings, members: Members, split: Split, folder: SearchFolder) -> dict[int, Tensor]:
-    networks = StoredEnsemble(settings, split.encoder).build(members, folder.path).members
-    return {seed: _test_output(network, split) for seed, network in zip(members, networks, strict=True)}
+    return {
+        seed: TrainedModel.build(settings, split.encoder, {seed: weights}, folder.path).forward(split.test.x)
+        for seed, weights in members.items()
+    }
 
 
 def _loss(score: float) -> float | None:
