@@ -15,6 +15,7 @@ data:
   categorical: []
   dates: []
   bins: 0 # more inputs for each number: one for each of this many quantile bins
+  frequencies: 0 # more inputs for each number: a sine and a cosine for each of this many frequencies
 
   encoding: auto
   delimiter: auto # one character, tab or space

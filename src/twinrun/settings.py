@@ -39,6 +39,8 @@ FILE_SETTINGS = (
     *("encoding", "delimiter", "header", "sheet", "decimal", "date_order"),
     *("missing", "bad_lines", "totals", "max_cells", "max_categories"),
 )
+ENCODING_SETTINGS = ("bins", "frequencies")  # they change a table's inputs, but not how it is read or split
+INPUT_SCALE_RATE = 10  # with Adam, the factors of model.scale_inputs move this many times as fast as the weights
 
 
 @dataclass(frozen=True, config=_CHECKED)
@@ -65,6 +67,7 @@ class DataSettings:
     categorical: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     bins: Annotated[int, Field(strict=True, ge=0, le=1000)] = 0
+    frequencies: Annotated[int, Field(strict=True, ge=0, le=10)] = 0
     encoding: str = "auto"
     delimiter: str = "auto"
     header: Literal["auto"] | StrictBool | Count = "auto"
@@ -80,7 +83,11 @@ class DataSettings:
     def __post_init__(self) -> None:
         if self.loader == "slices" and self.num_workers:
             raise TwinrunError("data.loader=slices has no workers. Use data.loader=dataloader or data.num_workers=0.")
-        own = [key for key in ("path", "target", "class_weight", "group", "order_by", "bins") if getattr(self, key)]
+        own = [
+            key
+            for key in ("path", "target", "class_weight", "group", "order_by", *ENCODING_SETTINGS)
+            if getattr(self, key)
+        ]
         if self.name == "iris" and own:
             raise TwinrunError(f"data.{own[0]} belongs to your own table. Add data=table.")
         if self.name == "table" and not self.path:
@@ -101,6 +108,7 @@ class ModelSettings:
     hidden: tuple[Count, ...] = (10, 20, 8)
     activation: Literal["leaky_relu", "relu", "tanh"] = "leaky_relu"
     dropout: Fraction = 0.0
+    scale_inputs: StrictBool = False
 
 
 @dataclass(frozen=True, config=_CHECKED)

@@ -73,6 +73,8 @@ def test_draws_are_torchs_own(seed, hidden, rows, loader):
             "data.target": st.sampled_from(["number", "class"]),
             "data.batch_size": st.integers(1, 43),
             "data.bins": st.sampled_from([0, 0, 5]),
+            "data.frequencies": st.sampled_from([0, 0, 3]),
+            "model.scale_inputs": st.booleans(),
             "data.shuffle": st.booleans(),
             "data.test_size": st.sampled_from([0.0, 0.1]),
             "data.drop_last": st.booleans(),
@@ -99,7 +101,9 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
     expected = lightning.train_seed(table, chosen)
     (problems,) = stack_problems(table, chosen.data, [chosen.seed])
     assert choose_engine("auto", [(chosen, table)], "mse") == "kernel"
-    kernel_alone = chosen.mlp.dropout or chosen.trainer.gradient_clip_val or chosen.scheduler == PLATEAU
+    kernel_alone = (
+        chosen.mlp.dropout or chosen.mlp.scale_inputs or chosen.trainer.gradient_clip_val or chosen.scheduler == PLATEAU
+    )
     for engine in (kernel,) if kernel_alone else (kernel, batched):
         found = engine.train_seeds(problems, chosen, GO)
         assert found.updates == expected.updates
@@ -110,7 +114,11 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
 
 
 @pytest.mark.parametrize(
-    ("engine", "changes"), [(kernel, {"model.dropout": 0.2, "scheduler": PLATEAU | {"patience": 1}}), (batched, {})]
+    ("engine", "changes"),
+    [
+        (kernel, {"model.dropout": 0.2, "model.scale_inputs": True, "scheduler": PLATEAU | {"patience": 1}}),
+        (batched, {}),
+    ],
 )
 def test_each_seed_has_its_own_plateaus_and_best_epoch(table_file, engine, changes):
     data = {"data.name": "table", "data.path": table_file, "data.target": "class", "data.ignore": ["c"]}

@@ -154,6 +154,17 @@ def test_bins_say_how_far_a_number_has_come_through_each():
     np.testing.assert_allclose(encoder.encode(table.features)[:, 1:3] + 0.5, through, atol=1e-6)
 
 
+def test_frequencies_add_waves_to_numbers_but_not_to_flags():
+    frame = pd.DataFrame({"x": [0, 1, 2, 6, 10, None, -5, 4], "flag": [0, 1] * 4, "y": np.arange(8) ** 2 / 3})
+    frame.to_csv("t.csv", index=False)
+    table = load_table(DataSettings(name="table", path="t.csv", target="y", numeric=("x", "flag"), frequencies=2))
+    encoder = Encoder.fit(table, slice(None))
+    assert encoder.inputs == table.width == 6
+    angles = np.outer(((frame.x - frame.x.mean()) / frame.x.std(ddof=0)).fillna(0), [2, 4])
+    expected = np.hstack([np.sin(angles), np.cos(angles)]) / 2
+    np.testing.assert_allclose(encoder.encode(table.features)[:, 1:5], expected, atol=1e-6)
+
+
 def test_preprocessing_sees_only_the_training_rows(frame):
     settings = Settings(data=DataSettings(name="table", path=FILE, target="prix €", bins=4))
     before = make_split(load_table(settings.data), settings)

@@ -31,13 +31,14 @@ CELLS = [*LABELS, " new  york.", "STRASSE", "straße", "7.0", "70", "1x5", "C++ 
     numbers=st.lists(st.floats(-1e9, 1e9) | st.just(np.nan), min_size=len(CELLS), max_size=len(CELLS)),
     kind=st.sampled_from(["numeric", "date"]),
     bins=st.sampled_from([0, 4]),
+    frequencies=st.sampled_from([0, 3]),
 )
-def test_the_encoding_is_the_encoders(numbers, kind, bins):
+def test_the_encoding_is_the_encoders(numbers, kind, bins, frequencies):
     seconds = 86400 if kind == "date" else 1
     number = Column("number", kind, np.array(numbers) / seconds)
     label = Column("label", "categorical", np.arange(len(CELLS)), tuple(CELLS))
     features = (
-        ColumnEncoder.fit(number, slice(None), True, bins),
+        ColumnEncoder.fit(number, slice(None), True, bins, frequencies),
         ColumnEncoder("label", "categorical", categories=tuple(LABELS)),
     )
     op = Nodes("_")
@@ -84,7 +85,11 @@ def test_it_gives_predicts_values_also_for_gaps_and_unseen_categories(cli, sales
     if command == "tune":
         twinrun.tune(*shared, data=sales, trials=1, threads=1, out="run")
     else:
-        own = ("model=custom", "model._target_=mine.gated") if command == "own" else ("model.dropout=0.1",)
+        own = (
+            ("model=custom", "model._target_=mine.gated")
+            if command == "own"
+            else ("model.dropout=0.1", "model.scale_inputs=true")
+        )
         twinrun.train(*shared, *own, data=sales, out="run")
     outcome = cli("export", "run", "--output", "new/model.onnx", *["--trust"] * (command == "own"))
     assert (outcome.status, outcome.out, outcome.err) == (0, "", "")

@@ -99,6 +99,12 @@ def test_rows_count_by_their_weights(search):
     assert np.mean(model.predict(x) - x[:, 0]) == pytest.approx(3, abs=0.2)
 
 
+def test_a_table_that_would_grow_too_wide_gets_a_plain_recipe():
+    X = np.random.default_rng(0).normal(size=(50, 60))
+    models = [TabularRegressor(overrides=SMALL).fit(own, X[:, 0]).model_ for own in (X[:, :3], X)]
+    assert [model.encoder.inputs for model in models] == [3 * 19, 60]
+
+
 def test_equal_weights_change_nothing(shops):
     model = TabularRegressor(overrides=SMALL, random_state=0)
     expected = model.fit(*shops).predict(shops[0])

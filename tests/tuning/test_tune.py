@@ -14,6 +14,7 @@ from conftest import ROOT, finish, result_of, start, wait_until
 from sklearn.metrics import log_loss
 
 import twinrun
+from twinrun import TabularClassifier
 from twinrun.training.config.app import App
 from twinrun.tuning.jobs import Runner
 from twinrun.tuning.space import Space
@@ -77,6 +78,10 @@ def test_classes_from_a_frame_with_the_default_space(frame):
     found = twinrun.tune("data.target=y", "trainer.max_epochs=5", data=frame, trials=3, threads=1)
     assert {"optimizer.lr", "model.hidden", "data.batch_size", "scheduler"} <= found.winner.keys()
     assert "trainer.max_epochs" not in found.winner
+    general = (
+        TabularClassifier(overrides=["trainer.max_epochs=5"]).fit(frame.drop(columns="y"), frame.y).model_.settings
+    )
+    assert found.history[0].values == {key: general.flat().get(key) for key in found.winner} | {"scheduler": "cosine"}
     test = frame.iloc[found.test_rows]
     predictions = twinrun.predict(found, test)
     np.testing.assert_allclose(predictions.probabilities.sum(axis=1), 1)
@@ -284,6 +289,23 @@ def test_the_stored_sample_predicts_and_goes_on(cli, tune):
         path = Path("search", file)
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
         cli(*command.split()).refused("99", "pgrade")
+
+
+@pytest.mark.exhaustive
+def test_a_stored_search_of_version_1_keeps_its_default_space_and_its_single_split(tune):
+    shutil.copytree(ROOT / "tests/samples/v2/ordered_search", "search")
+    before = json.loads(Path("search/tune.json").read_text())
+    again = tune("--resume", "search")
+    assert (again["history"], again["test"]) == (before["history"], pytest.approx(before["test"], rel=1e-5))
+    assert tune("--resume", "search", "--trials", "2")["winner"].keys() == before["winner"].keys()
+    assert not list(Path("search").rglob("*refit*"))
+
+
+def test_a_stored_search_of_version_2_keeps_its_refitted_model(tune):
+    shutil.copytree(ROOT / "tests/samples/v3/search", "search")
+    before = json.loads(Path("search/tune.json").read_text())
+    again = tune("--resume", "search")
+    assert (again["history"], again["test"]) == (before["history"], pytest.approx(before["test"], rel=1e-5))
 
 
 @pytest.mark.parametrize(

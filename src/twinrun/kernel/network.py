@@ -21,6 +21,7 @@ from twinrun.kernel.vectors import (
     store_block,
     vector,
 )
+from twinrun.settings import INPUT_SCALE_RATE
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CHUNK = 40  # rows at a time, so that their values stay in the cache
@@ -45,6 +46,8 @@ class Network(NamedTuple):
     deltas: Floats  # alike: the loss's gradient with respect to each unit, before its activation
     masks: Floats  # alike, for a whole batch: 0 for a dropped unit, and else 1 / keep
     strip: Floats  # (STRIP * the widest layer, LANES)
+    scales: int  # with model.scale_inputs, the number of inputs, whose InputScale is at the end of `weights`; else 0
+    unscaled: Floats  # (CHUNK * scales, LANES): the inputs as they came
 
 
 class Layer(NamedTuple):
@@ -86,6 +89,7 @@ def derivative(net: Network, activated: Vector) -> Vector:
 def forward(net: Network, rows: int, masks: int) -> None:
     """From the inputs at the start of each row of `net.values` to the outputs at its end."""
     values, units, layers = net.values, net.units, len(net.sizes) - 1
+    scale_inputs(net, rows)
     start = inputs = 0
     for layer in range(layers):
         fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
@@ -104,7 +108,7 @@ def forward(net: Network, rows: int, masks: int) -> None:
 def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, update: bool) -> None:
     """From the deltas of the outputs. With `update`, each weight is updated as soon as the pass is done with it."""
     values, deltas, units = net.values, net.deltas, net.units
-    start, outputs = len(net.weights), units - net.sizes[-1] - 1
+    start, outputs = len(net.weights) - net.scales, units - net.sizes[-1] - 1
     for depth in range(len(net.sizes) - 2, -1, -1):
         fan_in, fan_out = net.sizes[depth], net.sizes[depth + 1]
         start, inputs = start - (fan_in + 1) * fan_out, outputs - fan_in - 1
@@ -120,24 +124,51 @@ def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, updat
                     back, x = back * load(net.masks, masks + at), x * net.keep
                 store(deltas, at, back * derivative(net, x))
         outputs = inputs
+    back_through_scales(net, rule, rows, first, update)
+
+
+@inlined
+def scale_inputs(net: Network, rows: int) -> None:
+    start = len(net.weights) - net.scales
+    for row in range(rows):
+        for i in range(net.scales):
+            x = load(net.values, row * net.units + i)
+            store(net.unscaled, row * net.scales + i, x)
+            store(net.values, row * net.units + i, x * (load(net.weights, start + i) * INPUT_SCALE_RATE))
+
+
+@inlined
+def back_through_scales(net: Network, rule: Rule, rows: int, first: bool, update: bool) -> None:
+    start, rate = len(net.weights) - net.scales, load(rule.rates, 0)
+    for i in range(net.scales):
+        total = vector(0)
+        for row in range(rows):
+            total += load(net.deltas, row * net.units + i) * load(net.unscaled, row * net.scales + i)
+        add_gradient(net, rule, rate, start + i, total * INPUT_SCALE_RATE, first, update)
+
+
+@inlined
+def add_gradient(net: Network, rule: Rule, rate: Vector, at: int, gradient: Vector, first: bool, update: bool) -> None:
+    """Add a chunk's gradient to those of the batch's earlier chunks, and update the weight or else store the sum."""
+    gradient += vector(_TINY) if first else load(net.gradients, at)
+    if update:
+        update_weight(net, rule, rate, at, gradient)
+    else:
+        store(net.gradients, at, gradient)
 
 
 @inlined
 def back_by_products(net: Network, rule: Rule, layer: Layer, rows: int, first: bool, update: bool) -> None:
     start, inputs, outputs, fan_in, fan_out = layer
     above, rate = Matrix(net.deltas, outputs, net.units, 1), load(rule.rates, 0)
-    if start > 0:  # the network's inputs need no deltas
+    if start > 0 or net.scales:  # else the network's inputs need no deltas
         below = Matrix(net.deltas, inputs, net.units, 1)
         multiply(above, Matrix(net.weights, start, 1, fan_out), below, rows, fan_out, fan_in)
     for i in range(0, fan_in + 1, STRIP):
         height, begin, strip = min(STRIP, fan_in + 1 - i), start + i * fan_out, Matrix(net.strip, 0, fan_out, 1)
         multiply(Matrix(net.values, inputs + i, 1, net.units), above, strip, height, rows, fan_out)
         for at in range(begin, begin + height * fan_out):
-            gradient = load(net.strip, at - begin) + (vector(_TINY) if first else load(net.gradients, at))
-            if update:
-                update_weight(net, rule, rate, at, gradient)
-            else:
-                store(net.gradients, at, gradient)
+            add_gradient(net, rule, rate, at, load(net.strip, at - begin), first, update)
 
 
 @inlined

@@ -90,9 +90,9 @@ def named_weights(flat: Floats, sizes: NDArray[np.int64], model: ModelSettings) 
     modules_per_layer = 3 if model.dropout else 2
     for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
         own, flat = np.split(flat, [(fan_in + 1) * fan_out])
-        matrix, name = own.reshape(fan_in + 1, fan_out), layer * modules_per_layer
+        matrix, name = own.reshape(fan_in + 1, fan_out), layer * modules_per_layer + model.scale_inputs
         named |= {f"{name}.weight": matrix[:-1].T.copy(), f"{name}.bias": matrix[-1].copy()}
-    return named
+    return named | ({"0.weight": flat.copy()} if model.scale_inputs else {})
 
 
 def at_best_epoch(series: NDArray[np.float64], losses: NDArray[np.float64]) -> NDArray[np.float64]:

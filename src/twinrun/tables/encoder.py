@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,10 @@ class ColumnEncoder:
     periods: tuple[float, ...] = ()  # of a date's cycles, in days
     categories: tuple[str, ...] = ()  # a missing or unseen one is all zeros
     edges: tuple[float, ...] = ()  # of a number's bins
+    frequencies: tuple[float, ...] = ()  # of a number's Fourier features, in radians per standard deviation
 
     @staticmethod
-    def fit(column: Column, rows: Rows, scaled: bool, bins: int = 0) -> "ColumnEncoder":
+    def fit(column: Column, rows: Rows, scaled: bool, bins: int = 0, frequencies: int = 0) -> "ColumnEncoder":
         values = column.values[rows]
         if column.kind == "categorical":
             seen = np.flatnonzero(np.bincount(values + 1)[1:])
@@ -60,11 +61,15 @@ class ColumnEncoder:
         scale = float(values.std()) if span else 1.0
         edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="nearest")).tolist() if bins else []
         edges = edges if len(edges) > 2 else []  # a single bin says nothing new
-        return ColumnEncoder(column.name, column.kind, mean, mean, scale, tuple(periods), edges=tuple(edges))
+        has_waves = frequencies and column.kind == "numeric" and len(np.unique(values)) > 2
+        octaves = tuple(2.0 ** (number + 1) for number in range(frequencies if has_waves else 0))
+        return ColumnEncoder(column.name, column.kind, mean, mean, scale, tuple(periods), (), tuple(edges), octaves)
 
     @property
     def width(self) -> int:
-        return len(self.categories) if self.kind == "categorical" else 1 + 2 * len(self.periods) + len(self.edges[1:])
+        if self.kind == "categorical":
+            return len(self.categories)
+        return 1 + 2 * len(self.periods) + 2 * len(self.frequencies) + len(self.edges[1:])
 
     def places(self, column: Column) -> NDArray[np.intp]:
         """Map each of a column's codes to its index in `categories`, or to -1. The last entry is for the code -1."""
@@ -86,6 +91,9 @@ class ColumnEncoder:
         if (missing := np.isnan(values)).any():
             out[:, missing] = 0
             out[0, missing] = (self.fill - self.shift) / self.scale
+        if count := len(self.frequencies):  # only a date has periods, so these come next
+            angles = np.array(self.frequencies, np.float32)[:, None] * out[0]
+            out[1 : 1 + count], out[1 + count : 1 + 2 * count] = np.sin(angles) / 2, np.cos(angles) / 2
         if self.edges:  # piecewise linear encoding: how far the number has come through each bin
             edges, filled = np.array(self.edges)[:, None], np.where(missing, self.fill, values)
             out[1 - len(edges) :] = ((filled - edges[:-1]) / np.diff(edges, axis=0)).clip(0, 1) - 0.5
@@ -102,7 +110,10 @@ class Encoder:
     def fit(table: Table, rows: Rows) -> "Encoder":
         with ThreadPoolExecutor(available_cores()) as pool:
             run = pool.map if table.rows > 100_000 else map
-            features = tuple(run(lambda own: ColumnEncoder.fit(own, rows, table.scaled, table.bins), table.features))
+            fit = partial(
+                ColumnEncoder.fit, rows=rows, scaled=table.scaled, bins=table.bins, frequencies=table.frequencies
+            )
+            features = tuple(run(fit, table.features))
         if table.task == "classification":  # every class needs an output, or its rows could not be scored
             target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
         else:
@@ -132,7 +143,7 @@ class Encoder:
         size = max(256, _BLOCK_CELLS // max(self.inputs, 1))
 
         # Block by block in the file's order: gathering each column in shuffled order would miss the cache every time.
-        @np.errstate(over="ignore")  # the caller finds the infinite numbers
+        @np.errstate(over="ignore", invalid="ignore")  # the caller finds the infinite numbers
         def fill(begin: int) -> None:
             chosen = slice(begin, begin + size)
             block, start = np.empty((self.inputs, len(destinations[chosen])), np.float32), 0

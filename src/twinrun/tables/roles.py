@@ -82,9 +82,8 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
     )
     warnings = find_warnings(features, target, settings.missing)
     name = sheet.path.name
-    return Table(
-        name, features, target, conventions, True, ignored, sheet.notes, warnings, groups, times, settings.bins
-    )
+    table = Table(name, features, target, conventions, True, ignored, sheet.notes, warnings, groups, times)
+    return table.encoded_as(settings)
 
 
 def _read_split_column(

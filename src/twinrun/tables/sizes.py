@@ -34,9 +34,10 @@ def check_cells(table: Table, settings: Settings) -> None:
     if (cells := table.rows * table.width) > data.max_cells:
         widest = max(table.features, key=lambda column: len(column.labels))
         fewer = f"Leave out a column with many categories, as with {list_setting('data.ignore', widest.name)}"
+        advice = "Lower data.bins or data.frequencies" if table.bins or table.frequencies else fewer
         raise TwinrunError(
             f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. "
-            f"{'Lower data.bins' if table.bins else fewer}, or raise data.max_cells."
+            f"{advice}, or raise data.max_cells."
         )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twinrun.settings import DataSettings, Settings
+from twinrun.settings import ENCODING_SETTINGS, DataSettings, Settings
 from twinrun.tables.split import checked_partition
 from twinrun.tables.table import Column, Conventions, Table
 
@@ -30,13 +30,10 @@ class TableCache:
         self._read: dict[DataSettings, Table] = {}
 
     def of(self, settings: Settings) -> Table:
-        key = _without(settings.data, *_BATCHING, "train_size", "test_size", "class_weight")
+        key = _without(settings.data, *_BATCHING, "train_size", "test_size", "class_weight", *ENCODING_SETTINGS)
         if key not in self._read:
-            bins = key.bins
-            self._read[key] = (
-                replace(self.of(settings.changed({"data.bins": 0})), bins=bins) if bins else load_table(key)
-            )
-        return self._read[key]
+            self._read[key] = load_table(key)
+        return self._read[key].encoded_as(settings.data)
 
     def training_rows(self, settings: Settings) -> int:
         """Count the training rows at the settings' seed, and check that the settings fit the table."""

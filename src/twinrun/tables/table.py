@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.settings import DateOrder, Task
+from twinrun.settings import DataSettings, DateOrder, Task
 
 Kind = Literal["numeric", "categorical", "date"]
 
@@ -57,6 +57,7 @@ class Table:
     groups: Column | None = None  # the column of data.group
     times: Column | None = None  # of data.order_by
     bins: int = 0  # data.bins
+    frequencies: int = 0  # data.frequencies
     weights: NDArray[np.float64] | None = None  # an estimator's sample_weight, all above zero
 
     @property
@@ -68,11 +69,18 @@ class Table:
         """The most inputs that its features can become."""
         plain = sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in self.features)
         binned = (column.distinct for column in self.features if self.bins > 1 and column.kind != "categorical")
-        return plain + sum(min(self.bins, distinct - 1) for distinct in binned if distinct > 2)
+        waved = sum(column.distinct > 2 for column in self.features if self.frequencies and column.kind == "numeric")
+        bins = sum(min(self.bins, distinct - 1) for distinct in binned if distinct > 2)
+        return plain + bins + 2 * self.frequencies * waved
 
     @property
     def task(self) -> Task:
         return "classification" if self.target.kind == "categorical" else "regression"
+
+    def encoded_as(self, settings: DataSettings) -> "Table":
+        if (self.bins, self.frequencies) == (settings.bins, settings.frequencies):
+            return self  # which keeps its digest
+        return replace(self, bins=settings.bins, frequencies=settings.frequencies)
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
         def part(column: Column) -> Column:

@@ -15,6 +15,7 @@ from twinrun.settings import Settings
 from twinrun.tables.encoder import Encoder
 from twinrun.training.checkpoints import read_checkpoint, write_checkpoint
 from twinrun.training.components import build_network
+from twinrun.training.model import InputScale
 
 FORMAT = 1
 Members = dict[int, Mapping[str, Tensor]]  # each seed's state_dict
@@ -37,9 +38,14 @@ class StackedMLPs(nn.Module):
     def __init__(self, members: Sequence[Any]) -> None:
         super().__init__()
         self.count = len(members)
-        self.layers = nn.Sequential(
-            *(_StackedLinear(own) if isinstance(own[0], nn.Linear) else own[0] for own in zip(*members, strict=True))
-        )
+        layers = [
+            _StackedLinear(own) if isinstance(own[0], nn.Linear) else own[0] for own in zip(*members, strict=True)
+        ]
+        if isinstance(layers[0], InputScale):  # the first product can take its factors along
+            del layers[0]
+            with torch.no_grad():
+                layers[0].weight.mul_(torch.stack([member[0].factors[:, None] for member in members]))
+        self.layers = nn.Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:
         return _average(self.layers(x.expand(self.count, -1, -1)))

@@ -55,6 +55,9 @@ def _number(op: Nodes, feature: ColumnEncoder, values: str, markers: Sequence[fl
         turns = op("Div", filled, period)
         angle = op("Cast", op("Mul", op("Sub", turns, op("Floor", turns)), 2 * math.pi), to=TensorProto.FLOAT)
         parts += [op("Where", missing, np.float32(0), op(wave, angle)) for wave in ("Sin", "Cos")]
+    if feature.frequencies:
+        angles = op("Mul", op("Cast", parts[0], to=TensorProto.FLOAT), np.array(feature.frequencies, np.float32))
+        parts += [op("Div", op(wave, angles), np.float32(2)) for wave in ("Sin", "Cos")]
     if edges := feature.edges:
         through = op("Div", op("Sub", filled, edges[:-1]), np.diff(edges))
         parts.append(op("Sub", op("Clip", through, 0.0, 1.0), 0.5))

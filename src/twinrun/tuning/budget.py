@@ -8,10 +8,11 @@ import numpy as np
 
 from twinrun.settings import Settings
 from twinrun.tables.sizes import count_weights, layer_sizes
-from twinrun.tuning.jobs import Job, Runner, encoded_as
+from twinrun.tuning.jobs import Job, Runner
 from twinrun.tuning.store import START
 
 _TRIAL_SHARE = 1 / 18  # of two cores' time, which leaves room for the recipes and a few rounds
+_LARGEST_SHARE = 1 / 7  # which still leaves room for a few trials and the final runs
 _SLACK = 1.2  # on the estimate for the final runs
 _REPORT_SECONDS = 2.0  # seconds, to score the ensemble and write the report
 _PROBE_SECONDS = 0.1  # seconds that a probe must spend on updates before its time means something
@@ -26,15 +27,17 @@ class Budget:
     began: float  # by the wall clock: earlier by what was spent before a resume, and later by any compilation
     timed_seconds: float = 0.0
     timed_work: float = 0.0
+    per_trial: float = np.inf  # the most seconds that one block of seeds should take
 
     @property
     def spent(self) -> float:
         return time.time() - self.began
 
-    @property
-    def per_trial(self) -> float:
-        """The most seconds that one block of seeds should take."""
-        return (self.runner.search.seconds or np.inf) * _TRIAL_SHARE * min(self.workers, 2)
+    def make_room_for(self, recipes: Iterable[Settings]) -> None:
+        """Set `per_trial`. On a large table, a few trials of these recipes' length do better than many short ones."""
+        seconds = (self.runner.search.seconds or np.inf) * min(self.workers, 2)
+        wanted = _SLACK * max(map(self.estimate, recipes), default=0)
+        self.per_trial = min(max(wanted, _TRIAL_SHARE * seconds), _LARGEST_SHARE * seconds)
 
     def probe(self) -> tuple[float, float, float]:
         """Time ever longer runs until one is measurable.
@@ -88,7 +91,7 @@ class Budget:
 
     def _work(self, settings: Settings) -> float:
         """Estimate a block's work: in multiply-adds for the fast engines, and in updates for Lightning."""
-        table, batch = encoded_as(self.runner.table, settings), settings.data.batch_size
+        table, batch = self.runner.table.encoded_as(settings.data), settings.data.batch_size
         rows = max(int(table.rows * settings.data.train_size), 1)
         updates = settings.updates(rows)
         epochs = updates / max(settings.updates_per_epoch(rows), 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings
+from twinrun.settings import ENCODING_SETTINGS, Settings
 from twinrun.tables.sources import load_table, without_batching
 from twinrun.tables.split import checked_partition, make_split
 from twinrun.tables.table import Table
@@ -43,7 +43,8 @@ def plan_search(
     start, samples = space.start, list(space.samples())
     for settings in samples:
         changed = without_batching(start).differences(without_batching(settings))
-        if unsearchable := [key for key in changed if key.startswith(("seed", "data.")) and key != "data.bins"]:
+        of_the_rows = [key for key in changed if key.startswith(("seed", "data."))]
+        if unsearchable := [key for key in of_the_rows if key.removeprefix("data.") not in ENCODING_SETTINGS]:
             raise TwinrunError(
                 f"tune cannot search {unsearchable[0]}, as every trial must be scored on the same rows in the same "
                 "way. Give it one value, or use `twinrun compare`."
@@ -76,7 +77,7 @@ def plan_to_resume(path: Path, seconds: float | None, trials: int | None, trust:
     if not trust:  # composing would already import a package on the search path
         refuse_code(search_path(app, search.overrides), path, "add --trust")
     search.start = RunFolder(path).with_own_frame(search.start)
-    space = Space(app, search.overrides, search.epochs, search.start.data.path)
+    space = search.space(app)
     for settings in (search.start, *map(space.settings, search.points), *space.samples()):
         require_trust(settings, trust, path, "add --trust")
     if changed := search.start.differences(space.start):

@@ -23,7 +23,7 @@ from twinrun.training.config.overrides import key_of
 from twinrun.training.result import LOSS
 from twinrun.training.trained import TrainedModel
 from twinrun.tuning.design import plan_search
-from twinrun.tuning.jobs import BlockTrainer, Job, encoded_as, finite_members
+from twinrun.tuning.jobs import BlockTrainer, Job, finite_members
 from twinrun.tuning.search import run_search
 from twinrun.tuning.space import Space
 from twinrun.tuning.standings import best_epoch
@@ -32,16 +32,17 @@ from twinrun.tuning.store import block_size
 Reader = Callable[[Settings], Table]
 # The table does not come from a file, and every row is there to learn from.
 _FIXED = {"data": "table", "data.path": "X", "data.test_size": "0.0"}
+_TRAIN_SIZE = "data.train_size=0.9"  # without a search, the validation rows choose only the epoch
 
 
 def fit_recipe(read: Reader, overrides: Sequence[str], seed: int) -> TrainedModel:
     """Train one block of seeds with the recipe that a search would try first."""
-    space = _space(_with_fixed(overrides))
-    if not space.recipes:
-        raise TwinrunError("A setting with several values needs a search. Give seconds or trials.")
+    space = _space((_TRAIN_SIZE, *_with_fixed(overrides)))
     table = read(space.start)
-    settings = replace(space.settings(space.recipes[0]), seed=seed)
-    table = encoded_as(table, settings)
+    if not (recipes := space.recipes(table)):
+        raise TwinrunError("A setting with several values needs a search. Give seconds or trials.")
+    settings = replace(space.settings(recipes[0]), seed=seed)
+    table = table.encoded_as(settings.data)
     checked_partition(table, settings)
     engine = choose_engine("auto", [(settings, table)], LOSS[table.task])
     trainer = BlockTrainer(table, engine, refits=bool(table.times))

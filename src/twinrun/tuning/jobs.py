@@ -59,7 +59,7 @@ class BlockTrainer:
 
     def train(self, job: Job, stop: NDArray[np.bool_]) -> list[Outcomes]:
         everything = np.arange(self.table.rows)
-        encoded = encode_split(encoded_as(self.table, job.settings), Partition(everything, *[everything[:0]] * 2))
+        encoded = encode_split(self.table.encoded_as(job.settings.data), Partition(everything, *[everything[:0]] * 2))
         settings = job.settings.changed({"trainer.max_epochs": job.epochs}) if job.epochs else job.settings
         partitions = [self._partition(job, seed) for seed in job.seeds]
         if self.engine != "lightning":
@@ -178,10 +178,6 @@ def _problems(encoded: Split, seeds: range, partitions: Sequence[Partition]) -> 
     encoder, x, y = encoded.encoder, encoded.train.x, encoded.train.y.ravel().astype(np.float32)
     stacks = (Stack(x, y, _equally_long(part, seeds)) for part in zip(*partitions, strict=True))
     return Problems(np.array(seeds, np.uint32), encoder.outputs, np.full(len(seeds), encoder.target.scale), *stacks)
-
-
-def encoded_as(table: Table, settings: Settings) -> Table:
-    return replace(table, bins=settings.data.bins)
 
 
 def _equally_long(parts: Sequence[Indices], seeds: range) -> Indices:

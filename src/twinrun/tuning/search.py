@@ -25,7 +25,7 @@ from twinrun.training.config.overrides import key_of
 from twinrun.training.devices import choose_device
 from twinrun.training.trust import custom_code
 from twinrun.tuning.budget import Budget
-from twinrun.tuning.jobs import Job, Runner, Stage, encoded_as
+from twinrun.tuning.jobs import Job, Runner, Stage
 from twinrun.tuning.result import Tuning
 from twinrun.tuning.sampling import propose
 from twinrun.tuning.space import Point, Space
@@ -39,7 +39,7 @@ _WORTH_PROCESSES = 30  # seconds; below this, importing Lightning again takes lo
 
 
 def run_search(
-    search: Search,
+    planned: Search,
     space: Space,
     table: Table,
     path: Path,
@@ -50,10 +50,10 @@ def run_search(
 ) -> Tuning:
     """`began` is when the command started. `say` is told about progress; without it, nothing is printed."""
     folder, tell = SearchFolder(path.absolute()), say or (lambda text: None)
-    flags = [*["--trust"] * bool(custom_code(search.start)), *(cluster.flags if cluster else [])]
-    with SearchFolder(path).opened(search, flags, tell) as search:
-        if search.start != space.start:  # the folder keeps a DataFrame, or the epochs were cut
-            space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
+    flags = [*["--trust"] * bool(custom_code(planned.start)), *(cluster.flags if cluster else [])]
+    with SearchFolder(path).opened(planned, flags, tell) as search:
+        if search is not planned or search.start != space.start:  # it goes on, or the folder has kept a DataFrame
+            space = search.space(space.app)
         folder.check(search, space)
         if any(own.trainer.gpus or choose_device(own.trainer) == "cuda" for own in space.samples()):
             threads = 1  # more would only wait for the GPU, or fill it
@@ -69,6 +69,7 @@ def run_search(
                 probe = Task(budget.probe, gpus=search.start.trainer.gpus)
                 loading, budget.timed_seconds, budget.timed_work = queue.call(probe) if queue else budget.probe()
                 budget.began += loading
+                budget.make_room_for([space.settings(point) for point in space.recipes(runner.table)[:1]])
                 space = _fit_epochs(search, space, budget)
                 bar.set_description("searching")
             race = Race(space, runner, budget, threads, queue, shards, bar, tell)
@@ -157,15 +158,18 @@ class Race:
         rows = int(self.runner.table.rows * search.start.data.train_size)
         new: dict[Settings, Point] = {}
         too_long: dict[Settings, Point] = {}
-        for point in itertools.chain(
-            self.space.recipes, propose(self.space.axes, tried, search.round_seeds(len(search.rounds))[0])
-        ):
+        # A recipe that was tried with fewer epochs, to fit the time, is not tried again.
+        any_length = {"trainer.max_epochs": 0}
+        begun = [point | any_length for point in seen]
+        recipes = [point for point in self.space.recipes(self.runner.table) if point | any_length not in begun]
+        proposals = propose(self.space.axes, tried, search.round_seeds(len(search.rounds))[0])
+        for point in itertools.chain(recipes, proposals):
             if point in seen:
                 continue
             seen.append(point)
             try:
                 settings = self.space.settings(point)
-                check_cells(table := encoded_as(self.runner.table, settings), settings)
+                check_cells(table := self.runner.table.encoded_as(settings.data), settings)
                 check_memory(settings, table, search.engine)
             except TwinrunError:  # values that are possible alone may not go together
                 continue
@@ -241,6 +245,6 @@ def _fit_epochs(search: Search, space: Space, budget: Budget) -> Space:
     if search.points or fixed or excess <= 1:
         return space
     search.epochs = max(int(search.start.trainer.max_epochs / excess / 2), 1)  # so that larger models fit too
-    space = Space(space.app, search.overrides, search.epochs, search.start.data.path)
+    space = search.space(space.app)
     search.start = space.start
     return space

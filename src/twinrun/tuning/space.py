@@ -9,7 +9,8 @@ from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from twinrun.errors import TwinrunError
-from twinrun.settings import ModelSettings, OptimizerSettings, Settings
+from twinrun.settings import ENCODING_SETTINGS, ModelSettings, OptimizerSettings, Settings
+from twinrun.tables.table import Table
 from twinrun.training.config.app import App
 from twinrun.training.config.compose import COMMAND_KEYS, Composer, as_job, settings_from
 from twinrun.training.config.overrides import key_of, quote_values
@@ -18,16 +19,22 @@ from twinrun.training.config.sweep_plan import first_values
 TEST_SIZE = 0.2
 MOST_CHOICES = 100
 Point = dict[str, str | int | float]  # by key: a number from an interval, or a choice as it is typed
-_RECIPES = (
-    # hidden, activation, dropout, batch size, times the starting epochs, rate, decay, bins
-    ("[64,64]", "relu", 0.0, 64, 1, 0.01, 0.1, 12),
-    ("[64,64]", "relu", 0.0, 32, 1, 0.01, 0.05, 0),
-    ("[64,64]", "relu", 0.25, 64, 0.5, 0.005, 0.3, 4),
-    ("[128,128]", "relu", 0.1, 128, 1, 0.01, 0.1, 12),
-    ("[64,64,64]", "relu", 0.0, 64, 3, 0.01, 0.1, 0),
-    ("[64,64]", "tanh", 0.0, 32, 2, 0.015, 0.1, 0),
-    ("[64,64,64]", "relu", 0.1, 128, 2, 0.01, 0.3, 32),
+# A recipe is: hidden, activation, dropout, batch size, times the usual epochs, rate, decay, bins, frequencies and
+# scale_inputs. Each task's general recipe did best on most tables; see docs/benchmarks.md.
+_GENERAL_RECIPES = {
+    "regression": ("[64,64]", "relu", 0.0, 64, 1, 0.01, 0.1, 12, 3, True),
+    "classification": ("[64,64]", "relu", 0.1, 64, 1, 0.01, 0.6, 12, 3, True),
+}
+_OTHER_RECIPES = (
+    ("[64,64,64]", "relu", 0.0, 64, 2, 0.01, 0.1, 0, 0, False),
+    ("[64,64]", "relu", 0.1, 64, 1, 0.01, 0.5, 12, 0, False),
+    ("[64,64]", "relu", 0.0, 64, 1, 0.02, 0.05, 4, 5, True),
+    ("[64,64]", "relu", 0.1, 64, 2, 0.01, 0.05, 0, 3, True),
+    ("[64,64]", "relu", 0.0, 64, 1, 0.01, 0.1, 32, 0, True),
+    ("[64,64]", "tanh", 0.0, 32, 2, 0.015, 0.1, 0, 0, False),
+    ("[64,64]", "relu", 0.25, 64, 0.5, 0.005, 0.3, 4, 0, False),
 )
+_MOST_INPUTS = 1000  # for a recipe to be tried early: bins and frequencies make a wide table slow
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,17 @@ class Space:
     Args:
         epochs: Replaces the starting settings' `trainer.max_epochs`, where those would take too long.
         table: Replaces `data.path`, so that a stored search reads the same file from any folder.
+        without: Default axes to leave out.
     """
 
-    def __init__(self, app: App, overrides: Sequence[str], epochs: int | None = None, table: str | None = None) -> None:
+    def __init__(
+        self,
+        app: App,
+        overrides: Sequence[str],
+        epochs: int | None = None,
+        table: str | None = None,
+        without: Sequence[str] = (),
+    ) -> None:
         for key in map(key_of, overrides):
             if key in (*COMMAND_KEYS, "launcher") or key.startswith(("hydra", "logger")):
                 raise TwinrunError(f"tune takes no {key}. It has the flags --out, --resume, --trust and --launcher.")
@@ -76,10 +91,20 @@ class Space:
             self._fixed["trainer.max_epochs"] = f"trainer.max_epochs={epochs}"
         self.start = self.settings({})
 
-        axes = swept or self._composer.parse([f"{k}={v}" for k, v in _default_axes(self.start, typed).items()])
+        self._is_default, defaults = not swept, _default_axes(self.start, {*typed, *without})
+        axes = swept or self._composer.parse([f"{key}={values}" for key, values in defaults.items()])
         flat = self.start.flat()
         self.axes = {override.key_or_group: _axis(override, flat.get(override.key_or_group)) for override in axes}
-        self.recipes = [] if swept else list(_recipes(self.axes, self.start.trainer.max_epochs))
+
+    def recipes(self, table: Table) -> list[Point]:
+        """Return the points of the default space to try first, in order. A space of the user's own has none."""
+        room = min(_MOST_INPUTS, self.start.data.max_cells // table.rows)
+
+        def inputs(point: Point) -> int:
+            encoding = {key: int(point[key]) for name in ENCODING_SETTINGS if (key := f"data.{name}") in point}
+            return max(table.encoded_as(self.start.changed(encoding).data).width, room)
+
+        return sorted(_recipes(self.axes, table), key=inputs) if self._is_default else []
 
     def settings(self, point: Point) -> Settings:
         """Return a point's Settings. Composing is slow, so a config is reused for each choice of config groups."""
@@ -134,12 +159,12 @@ def _default_axes(start: Settings, typed: set[str]) -> dict[str, str]:
     epochs = start.trainer.max_epochs
     axes = {
         "data.batch_size": "16,32,64,128,256",
-        "trainer.max_epochs": f"interval({max(epochs // 3, 1)},{epochs * 6})",
+        "trainer.max_epochs": f"interval({max(epochs // 10, 1)},{epochs * 6})",
         "scheduler": "none,cosine",
         "optimizer.lr": "interval(0.001,0.03)",
     }
     if start.data.name == "table":
-        axes["data.bins"] = "0,4,12,32"
+        axes |= {"data.bins": "0,4,12,32", "data.frequencies": "0,3,5"}
     if isinstance(start.optimizer, OptimizerSettings):
         free = start.optimizer.name == "adam" and not typed & {"optimizer", "optimizer.name", "optimizer.weight_decay"}
         if free or start.optimizer.name == "adamw":
@@ -149,22 +174,27 @@ def _default_axes(start: Settings, typed: set[str]) -> dict[str, str]:
     if isinstance(start.model, ModelSettings):
         axes["model.hidden"] = "[64],[256],[32,32],[64,64],[128,128],[64,64,64],[128,128,128]"
         axes["model.activation"] = "relu,tanh"
-        if start.trainer.accelerator == "cpu":  # on a GPU, dropout would need the lightning engine
+        if start.trainer.accelerator == "cpu":  # on a GPU, these would need the lightning engine
             axes["model.dropout"] = "0.0,0.1,0.25"
+            if isinstance(start.optimizer, OptimizerSettings) and start.optimizer.name != "sgd":  # its rate suits Adam
+                axes["model.scale_inputs"] = "false,true"
     if "scheduler" not in typed and start.scheduler:  # an experiment has chosen it
         del axes["scheduler"]
     return {key: values for key, values in axes.items() if not _is_set(key, typed)}
 
 
-def _recipes(axes: Mapping[str, Axis], epochs: int) -> Iterator[Point]:
-    """Yield the points of the default space that are tried first."""
-    for hidden, activation, dropout, batch_size, length, rate, decay, bins in _RECIPES:
+def _recipes(axes: Mapping[str, Axis], table: Table) -> Iterator[Point]:
+    epochs = 2000 / table.rows**0.5  # 100 for 400 rows, and 10 for 40,000
+    recipes = (_GENERAL_RECIPES[table.task], *_OTHER_RECIPES)
+    for hidden, activation, dropout, batch_size, length, rate, decay, bins, frequencies, scale_inputs in recipes:
         recipe: Point = {
             "model.hidden": hidden,
             "model.activation": activation,
             "model.dropout": str(dropout),
             "data.batch_size": str(batch_size),
             "data.bins": str(bins),
+            "data.frequencies": str(frequencies),
+            "model.scale_inputs": str(scale_inputs),
             "trainer.max_epochs": round(length * epochs),
             "scheduler": "cosine",
             "optimizer.name": "adamw",

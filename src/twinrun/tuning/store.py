@@ -13,6 +13,7 @@ from twinrun.comparing.resuming import ResumableFolder
 from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
+from twinrun.training.config.app import App
 from twinrun.training.config.overrides import key_of
 from twinrun.training.ensemble import Members, read_members
 from twinrun.training.folder import RunFolder
@@ -70,6 +71,11 @@ class Search:
     def final_seeds(self) -> list[range]:
         """The blocks that make the ensemble and the verdict. No round uses them."""
         return [self._seeds(block) for block in range(self.final_blocks)]
+
+    def space(self, app: App) -> Space:
+        """Return the space that this search goes on in. It lacks any default axes that are newer than its format."""
+        newer = ("data.frequencies", "model.scale_inputs") if self.format == 1 else ()
+        return Space(app, self.overrides, self.epochs, self.start.data.path, without=newer)
 
     def round_seeds(self, number: int) -> range:
         return self._seeds(FINAL_BLOCKS + number)

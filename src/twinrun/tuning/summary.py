@@ -18,7 +18,6 @@ from twinrun.training.metrics import beats_baseline, row_losses, score_outputs
 from twinrun.training.result import LOSS
 from twinrun.training.trained import TrainedModel
 from twinrun.tuning.importance import column_importance
-from twinrun.tuning.jobs import encoded_as
 from twinrun.tuning.result import FORMAT, Trial, Tuning
 from twinrun.tuning.sampling import importance
 from twinrun.tuning.space import Space
@@ -46,7 +45,7 @@ def summarise(
     kept = folder.members(winner, search.final_seeds, refit=True) if search.refits else members[winner]
     if not kept:
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
-    splits = {trial: encode_split(encoded_as(table, own), rows) for trial, own in settings.items()}
+    splits = {trial: encode_split(table.encoded_as(own.data), rows) for trial, own in settings.items()}
     split = splits[winner]
     model = TrainedModel.build(settings[winner], split.encoder, kept, folder.path)
     model.save(folder.path)

@@ -6,7 +6,7 @@ from twinrun.comparing.memory import check_memory
 from twinrun.comparing.plan import Engine
 from twinrun.errors import TwinrunError
 from twinrun.kernel import schedules
-from twinrun.settings import FILE_SETTINGS, Settings, name_of
+from twinrun.settings import ENCODING_SETTINGS, FILE_SETTINGS, Settings, name_of
 from twinrun.tables.sizes import count_weights, layer_sizes
 from twinrun.tables.table import Table
 from twinrun.training.devices import choose_device
@@ -19,7 +19,7 @@ _MOST_WEIGHTS_BEFORE_LIGHTNING = 1_000_000
 # These settings act before any engine does, in reading and splitting the table.
 _TABLE_SETTINGS = (
     *("name", "path", "target", "task", "ignore", "numeric", "categorical", "dates", *FILE_SETTINGS),
-    *("train_size", "test_size", "group", "order_by", "bins"),
+    *("train_size", "test_size", "group", "order_by", *ENCODING_SETTINGS),
 )
 _ANY = None
 # What the kernel and the batched engine support: each setting with its values. They refuse every other change from
@@ -39,7 +39,7 @@ _SUPPORTED: Mapping[str, Collection[object] | None] = {
     "trainer.max_steps": _ANY,
     "trainer.accelerator": ("cpu", "gpu", "auto"),
 }
-_KERNEL_ONLY = {"model.dropout": _ANY, "trainer.gradient_clip_val": _ANY}
+_KERNEL_ONLY = {"model.dropout": _ANY, "model.scale_inputs": _ANY, "trainer.gradient_clip_val": _ANY}
 _METRICS = ("mse", "rmse", "accuracy", "log_loss")
 
 

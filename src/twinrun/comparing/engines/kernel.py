@@ -14,7 +14,7 @@ from twinrun.kernel.problems import Outcomes, Problems, named_weights
 from twinrun.kernel.schedules import schedule_of
 from twinrun.kernel.training import TOTALS, Batching, Progress, Scratch, train
 from twinrun.kernel.vectors import LANES
-from twinrun.settings import Settings
+from twinrun.settings import INPUT_SCALE_RATE, Settings
 from twinrun.tables.sizes import count_weights
 
 
@@ -28,7 +28,8 @@ def train_seeds(
     in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
     histories, best_weights = [], []
     for lanes in lane_groups(count):
-        weights = _zeros(count_weights(sizes.tolist()))
+        weights = _zeros(count_weights(sizes.tolist()) + _scales(sizes, settings))
+        weights[count_weights(sizes.tolist()) :] = 1 / INPUT_SCALE_RATE
         shuffler = start_lanes(problems, settings, lanes, weights)
         history = np.zeros((epochs, TOTALS, LANES), float32)
         progress = _progress(len(weights) if keep_weights else 0)
@@ -96,7 +97,13 @@ def _network(sizes: NDArray[np.int64], settings: Settings, weights: Floats, rows
         deltas=_zeros(CHUNK * units),
         masks=_zeros(min(settings.data.batch_size, rows) * units if keep < 1 else 0),
         strip=_zeros(STRIP * sizes[1:].max()),
+        scales=_scales(sizes, settings),
+        unscaled=_zeros(CHUNK * _scales(sizes, settings)),
     )
+
+
+def _scales(sizes: NDArray[np.int64], settings: Settings) -> int:
+    return int(sizes[0]) if settings.mlp.scale_inputs else 0
 
 
 def _rule(settings: Settings) -> Rule:
