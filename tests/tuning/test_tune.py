@@ -308,6 +308,14 @@ def test_a_stored_search_of_version_2_keeps_its_refitted_model(tune):
     assert (again["history"], again["test"]) == (before["history"], pytest.approx(before["test"], rel=1e-5))
 
 
+def test_the_default_space_leaves_out_what_a_users_own_config_lacks():
+    Path("configs/model").mkdir(parents=True)
+    Path("configs/model/mine.yaml").write_text("hidden: [8]\nactivation: relu\ndropout: 0.0\n")
+    space = Space(App(Path("configs")), ["model=mine"])
+    assert Space(App(), []).axes.keys() - space.axes.keys() == {"model.scale_inputs"}
+    assert {settings.mlp.dropout for settings in space.samples()} == {0, 0.1, 0.25}
+
+
 @pytest.mark.parametrize(
     ("override", "whole"),
     [

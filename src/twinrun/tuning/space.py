@@ -92,7 +92,9 @@ class Space:
         self.start = self.settings({})
 
         self._is_default, defaults = not swept, _default_axes(self.start, {*typed, *without})
-        axes = swept or self._composer.parse([f"{key}={values}" for key, values in defaults.items()])
+        # A user's own config may lack a setting, which Hydra then refuses to override.
+        known = {*self._groups, *(key for key in defaults if OmegaConf.select(config, key) is not None)}
+        axes = swept or self._composer.parse([f"{key}={values}" for key, values in defaults.items() if key in known])
         flat = self.start.flat()
         self.axes = {override.key_or_group: _axis(override, flat.get(override.key_or_group)) for override in axes}
 
