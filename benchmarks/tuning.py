@@ -1,7 +1,7 @@
-"""python -m benchmarks.tuning FILE:TARGET...: tune's test error against scikit-learn's default boosting.
+"""python -m benchmarks.tuning FILE:TARGET...: test errors of tune and of the estimators, against default CatBoost.
 
-Both learn from the same rows and are scored on the same others. The error is RMSE, or log loss for classes.
-Each table may be followed by its own overrides, as in wine.csv:quality:data.task=classification.
+Each FILE is a plain CSV, and a target of words means classes. All learn from the same rows and are scored on the same
+other fifth, which the seed alone decides. You have to install CatBoost yourself, and pytabkit for `--methods realmlp`.
 """
 
 import argparse
@@ -9,63 +9,74 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import gmean
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+import pandas as pd
+import torch
 from sklearn.metrics import log_loss, root_mean_squared_error
-from threadpoolctl import threadpool_limits
+from sklearn.model_selection import train_test_split
 
-import twinrun
-from benchmarks.measure import scratch_folder, show
-from benchmarks.settings import read_settings
-from twinrun.tables.sources import load_table
-from twinrun.tables.table import Table
-
-_MOST_CATEGORIES = 255  # boosting takes a column with more as numbers
+from twinrun import TabularClassifier, TabularRegressor
 
 
-def boosting_errors(table: Table, test_rows: list[int]) -> tuple[float, float]:
-    """It gets the columns as they were read, with its own handling of categories and gaps."""
-    x = np.column_stack([np.where(column.present, column.values, np.nan) for column in table.features])
-    y, test = table.target.values, np.isin(np.arange(table.rows), test_rows)
-    categorical = [0 < len(column.labels) <= _MOST_CATEGORIES for column in table.features]
-    kind = HistGradientBoostingClassifier if table.target.labels else HistGradientBoostingRegressor
-    model = kind(categorical_features=categorical, random_state=0).fit(x[~test], y[~test])
-    if table.target.labels:
-        return log_loss(y[test], model.predict_proba(x[test]), labels=model.classes_), 1 - model.score(x[test], y[test])
-    return (root_mean_squared_error(y[test], model.predict(x[test])),) * 2
+def build(method: str, classes: bool, X: pd.DataFrame, seed: int, arguments: argparse.Namespace):
+    """Return the model, and the table as it needs it: the peers take no gaps among words, nor RealMLP among numbers."""
+    if method in ("recipe", "tune"):
+        search = {"seconds": arguments.seconds, "threads": arguments.threads} if method == "tune" else {}
+        return (TabularClassifier if classes else TabularRegressor)(random_state=seed, **search), X
+    words = list(X.select_dtypes(exclude="number"))
+    X = X.assign(**{name: X[name].astype(object).fillna("").map(str) for name in words})
+    if method == "catboost":
+        from catboost import CatBoostClassifier, CatBoostRegressor
+
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        kind = CatBoostClassifier if classes else CatBoostRegressor
+        return kind(cat_features=words, thread_count=arguments.threads, random_seed=seed, **quiet), X
+    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+
+    X = X.fillna(X.mean(numeric_only=True)).astype(dict.fromkeys(words, "category"))
+    options = {"n_threads": arguments.threads, "random_state": seed, "verbosity": 0}
+    return RealMLP_TD_Classifier(**options) if classes else RealMLP_TD_Regressor(**options), X
 
 
-def against_boosting(path: Path, overrides: list[str], arguments: argparse.Namespace) -> np.ndarray:
-    """Return the ratio of the mean errors over the splits, and the same with the share of wrong classes."""
-    overrides = ["data=table", f"data.path={path}", *overrides]
-    table, ours, theirs, efforts = load_table(read_settings(overrides).data), [], [], []
-    for seed in range(arguments.splits):
-        started = time.process_time()
-        tuning = twinrun.tune(*overrides, f"seed={seed}", seconds=arguments.seconds, threads=arguments.threads)
-        efforts.append((tuning.trials, tuning.seconds, time.process_time() - started))
-        test = tuning.test
-        ours.append((test["log_loss"], 1 - test["accuracy"]) if table.target.labels else (test["rmse"],) * 2)
-        with threadpool_limits(1):  # its result is the same, and its threads spin on a busy machine
-            theirs.append(boosting_errors(table, tuning.test_rows))
-    errors, (trials, seconds, cpu) = np.mean([ours, theirs], axis=1), np.mean(efforts, axis=0)
-    show(f"{path.name}, {table.rows} rows: {trials:.0f} trials, {seconds:.0f} s, {cpu:.0f} s of CPU", *errors[:, 0], "")
-    if table.target.labels:
-        show("  the share of wrong classes", *errors[:, 1], "")
-    return errors[0] / errors[1]
+def measure(method: str, X: pd.DataFrame, y: pd.Series, seed: int, arguments: argparse.Namespace) -> dict[str, float]:
+    classes = y.dtype.kind not in "fi"
+    model, X = build(method, classes, X, seed, arguments)
+    y = y.to_numpy(str if classes else float)
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, random_state=seed, stratify=y if classes else None)
+    started = time.process_time()
+    model.fit(X, y)
+    found = {"CPU seconds": time.process_time() - started}
+    if not classes:
+        return found | {"RMSE": root_mean_squared_error(y_test, model.predict(X_test))}
+    probabilities = model.predict_proba(X_test)
+    wrong = np.mean(np.asarray(model.classes_)[probabilities.argmax(axis=1)] != y_test)
+    return found | {"log loss": log_loss(y_test, probabilities, labels=model.classes_), "error rate": wrong}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", metavar="FILE:TARGET")
+    parser.add_argument("--methods", nargs="+", choices=["recipe", "tune", "realmlp"], default=["recipe", "tune"])
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--splits", type=int, default=3)
     arguments = parser.parse_args()
-    tables = [(Path(file).resolve(), rest) for file, *rest in (text.split(":") for text in arguments.tables)]
-    with scratch_folder():
-        twinrun.tune("trainer.max_epochs=1", trials=1)  # compiles the kernel
-        ratios = [
-            against_boosting(path, [f"data.target={target}", *more], arguments) for path, (target, *more) in tables
-        ]
-    by_loss, by_wrong_classes = gmean(ratios)
-    print(f"geometric mean of tune / boosting: {by_loss:.3f}, or {by_wrong_classes:.3f} by the share of wrong classes")
+    torch.set_num_threads(arguments.threads)
+    TabularRegressor().fit(np.eye(10), np.arange(10))  # compiles the kernel
+
+    records = []
+    for seed in range(arguments.splits):
+        for file, target in (text.split(":") for text in arguments.tables):
+            X = pd.read_csv(file)
+            y = X.pop(target)
+            for method in ("catboost", *arguments.methods):
+                found = measure(method, X, y, seed, arguments)
+                print(Path(file).stem, seed, method, found, flush=True)
+                records += [(name, Path(file).stem, method, value) for name, value in found.items()]
+    results = pd.DataFrame(records, columns=["measure", "table", "method", "value"])
+    means = results.pivot_table("value", ["measure", "table"], "method", sort=False)
+    ratios = means[arguments.methods].div(means.catboost, axis="index")
+    print("\nCatBoost's mean over the splits, and the others' as ratios to it")
+    print(ratios.assign(catboost=means.catboost).sort_index(level=0, sort_remaining=False).round(3).to_string())
+    print(ratios.groupby("measure").agg(["median", "max"]).round(3).to_string())
+    losses = ratios[ratios.index.isin(["RMSE", "log loss"], "measure")]
+    print("The median over RMSE and log loss together:", losses.median().round(3).to_dict())
