@@ -25,7 +25,7 @@ def complaint(*arguments, **options):
 
 
 def first_line(message, side="B"):
-    return re.search(rf"^ +{side} +\S+ +(.*)$", message, re.MULTILINE)[1]
+    return re.search(rf"^ +{side} +\S+:\d+ +(.*)$", message, re.MULTILINE)[1]
 
 
 def by_hand(norm, eps=1e-5, correction=0):

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from twinrun.recording.recorder.fingerprints import digest, measure, pieces
+from twinrun.recording.recorder.fingerprints import digest, measure
 from twinrun.recording.storage import load
 
 # A hand-written update, because an optimizer would add seconds of imports to each of these tests.
@@ -317,6 +317,6 @@ def test_a_fingerprint_depends_on_each_values_place(first, second):
     values = torch.arange(2.0**18 + 1)
     swapped = values.clone()
     swapped[first], swapped[second] = values[second], values[first]
-    ours, theirs = measure(pieces([values])), measure(pieces([swapped]))
+    ours, theirs = measure([values])(), measure([swapped])()
     assert ours.digest == theirs.digest
     assert (ours.fingerprint == theirs.fingerprint) == (first == second)
