@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from twinrun.comparing.engines import batched, kernel, lightning
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.kernel import draws, schedules
+from twinrun.kernel.network import DEPTH, STRIP
 from twinrun.kernel.problems import stack_problems
 from twinrun.kernel.vectors import LANES
 from twinrun.settings import ModelSettings, Settings
@@ -51,7 +52,9 @@ def table_file(tmp_path_factory):
     loader=st.booleans(),
 )
 def test_draws_are_torchs_own(seed, hidden, rows, loader):
-    shuffler = draws.new_shuffler(np.full(LANES, seed, np.uint32), True, loader, rows)
+    shuffler = draws.new_shuffler(
+        np.full(LANES, seed, np.uint32), True, loader, np.indices((rows, LANES), np.uint32)[0]
+    )
     torch.manual_seed(seed)
     layers = [layer for layer in build_mlp(3, 2, ModelSettings(hidden)) if isinstance(layer, torch.nn.Linear)]
     expected = torch.cat([torch.vstack([layer.weight.T, layer.bias]).flatten() for layer in layers]).detach()
@@ -133,6 +136,16 @@ def test_each_seed_has_its_own_plateaus_and_best_epoch(table_file, engine, chang
         np.testing.assert_allclose(found.losses[seed], expected.losses[0], rtol=1e-4)
         weights = {name: torch.from_numpy(array) for name, array in found.weights[seed].items()}
         torch.testing.assert_close(weights, dict(expected.weights[0]), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("batch_size", [4, 43])
+def test_layers_wider_than_a_strip_agree_with_lightning(table_file, batch_size):
+    data = {"data.name": "table", "data.path": table_file, "data.target": "number", "data.batch_size": batch_size}
+    chosen = Settings().changed(data | {"model.hidden": [2 * DEPTH, 2 * STRIP, DEPTH + 3], "trainer.max_epochs": 3})
+    table = load_table(chosen.data)
+    (problems,) = stack_problems(table, chosen.data, [chosen.seed])
+    expected = lightning.train_seed(table, chosen).losses
+    np.testing.assert_allclose(kernel.train_seeds(problems, chosen, GO).losses, expected, rtol=1e-5)
 
 
 @pytest.mark.exhaustive

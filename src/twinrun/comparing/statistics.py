@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 Floats = NDArray[np.float64]
@@ -95,7 +95,7 @@ def _half_width(paired: Floats, seeds: int, scale: Scale, comparisons: int, extr
 
 @cache
 def _t_quantile(tail: float, degrees_of_freedom: int) -> float:
-    return float(stats.t.isf(tail, degrees_of_freedom))
+    return -float(special.stdtrit(degrees_of_freedom, tail))  # scipy.stats would add half a second of imports
 
 
 def compare_scores(

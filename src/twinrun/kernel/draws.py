@@ -10,7 +10,18 @@ import numpy as np
 from numpy import uint32
 from numpy.typing import NDArray
 
-from twinrun.kernel.vectors import LANES, Vector, as_floats, compiled, inlined, is_below, load, store
+from twinrun.kernel.memory import load, store
+from twinrun.kernel.vectors import (
+    LANES,
+    Vector,
+    as_floats,
+    compiled,
+    inlined,
+    internal,
+    is_below,
+    keep_loops_rolled,
+    remainder,
+)
 
 _WORDS, _REACH = 624, 397
 
@@ -28,21 +39,22 @@ class Shuffler(NamedTuple):
     loader: bool  # whether the batches come from a DataLoader
     main: Twisters  # torch's global generator
     sampler: Twisters  # the one that a DataLoader's sampler seeds for each pass
-    order: NDArray[np.int32]  # (rows, LANES)
+    rows: NDArray[np.uint32]  # (n, LANES): the row numbers of each lane
+    order: NDArray[np.uint32]  # the same, in the order of this pass
 
 
-def new_shuffler(seeds: NDArray[np.uint32], shuffle: bool, loader: bool, rows: int) -> Shuffler:
+def new_shuffler(seeds: NDArray[np.uint32], shuffle: bool, loader: bool, rows: NDArray[np.uint32]) -> Shuffler:
     main, sampler = (
         Twisters(np.zeros((_WORDS, LANES), uint32), np.zeros(1, np.int64), np.zeros((1, LANES), uint32)) for _ in "ab"
     )
     seed(main, seeds[None])
-    order = np.repeat(np.arange(rows, dtype=np.int32)[:, None], LANES, axis=1)
-    return Shuffler(shuffle, loader, main, sampler, order)
+    return Shuffler(shuffle, loader, main, sampler, rows, rows.copy())
 
 
 @compiled
 def seed(twisters: Twisters, seeds: NDArray[np.uint32]) -> None:
     """`seeds` is (1, LANES)."""
+    keep_loops_rolled()
     word = load(seeds, 0)
     for index in range(_WORDS):
         store(twisters.words, index, word)
@@ -72,6 +84,7 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
 
     `weights` may have fewer than LANES columns, for the first lanes alone.
     """
+    keep_loops_rolled()
     start = 0
     for layer in range(len(sizes) - 1):
         fan_in, fan_out = sizes[layer], sizes[layer + 1]
@@ -85,12 +98,13 @@ def draw_weights(twisters: Twisters, sizes: NDArray[np.int64], weights: NDArray[
         start += (fan_in + 1) * fan_out
 
 
-@compiled
+@internal
 def draw_masks(
-    twisters: Twisters, sizes: NDArray[np.int64], rows: int, keep: float, masks: NDArray[np.float32]
+    twisters: Twisters, sizes: NDArray[np.int64], units: int, rows: int, keep: float, masks: NDArray[np.float32]
 ) -> None:
     """Drop the hidden units of a batch as nn.Dropout does. `masks` is laid out as the network's."""
-    units, start = sizes.sum() + len(sizes), sizes[0] + 1
+    keep_loops_rolled()
+    start = sizes[0] + 1
     # torch makes a double of the low 53 bits of two draws, and keeps the unit if that is below `keep`.
     limit, scale = np.int64(np.ceil(keep * 2.0**53)), np.float32(1) / np.float32(keep)
     for layer in range(1, len(sizes) - 1):
@@ -117,10 +131,9 @@ def next_order(shuffler: Shuffler) -> None:
         source = shuffler.sampler
     rows = len(order)
     for row in range(rows):
-        for lane in range(LANES):
-            order[row, lane] = row
+        store(order, row, load(shuffler.rows, row))
     for row in range(rows - 1):  # torch.randperm
-        store(source.drawn, 0, draw(source))
+        store(source.drawn, 0, remainder(draw(source), rows - row) + row)
         for lane in range(LANES):
-            other = row + uint32(source.drawn[0, lane] % uint32(rows - row))
+            other = source.drawn[0, lane]
             order[row, lane], order[other, lane] = order[other, lane], order[row, lane]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.kernel.vectors import LANES, inlined, load_block, outer, store_block
+from twinrun.kernel.memory import load_block, store_block
+from twinrun.kernel.vectors import LANES, inlined, internal, keep_loops_rolled, outer
 
 Floats = NDArray[np.float32]
 # A block of sums and its operands fit the registers: 32 with AVX-512, and 16 with AVX2.
@@ -21,20 +22,22 @@ class Matrix(NamedTuple):
     across: int
 
 
-@inlined
-def multiply(a: Matrix, b: Matrix, out: Matrix, rows: int, depth: int, columns: int) -> None:
-    """out = a @ b, where a is (rows, depth) and b is (depth, columns)."""
+@internal
+def multiply(a: Matrix, b: Matrix, out: Matrix, rows: int, depth: int, columns: int, add: bool | np.bool_) -> None:
+    """out = a @ b, or with `add` out += a @ b, where a is (rows, depth) and b is (depth, columns)."""
+    keep_loops_rolled()
     for row in range(0, rows, ROWS):
-        in_a = offsets(row, rows, a.down)
+        in_a, out_rows = offsets(row, rows, a.down), offsets(row, rows, out.down)
         for column in range(0, columns, COLUMNS):
             in_b = offsets(column, columns, b.across)[:COLUMNS]
-            in_out = offsets(column, columns, out.across)[:COLUMNS]
-            sums = outer(load_block(a.array, a.start, in_a), load_block(b.array, b.start, in_b))
+            out_columns = offsets(column, columns, out.across)[:COLUMNS]
+            sums = outer(load_block(a.array, a.start, in_a, (0,)), load_block(b.array, b.start, (0,), in_b))
+            if add:
+                sums += load_block(out.array, out.start, out_rows, out_columns)
             for k in range(1, depth):
-                sums += outer(
-                    load_block(a.array, a.start + k * a.across, in_a), load_block(b.array, b.start + k * b.down, in_b)
-                )
-            store_block(out.array, out.start, offsets(row, rows, out.down), in_out, sums)
+                of_a = load_block(a.array, a.start + k * a.across, in_a, (0,))
+                sums += outer(of_a, load_block(b.array, b.start + k * b.down, (0,), in_b))
+            store_block(out.array, out.start, out_rows, out_columns, sums)
 
 
 @inlined

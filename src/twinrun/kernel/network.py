@@ -1,32 +1,33 @@
 """Some rows through the network and back, with the optimizer close behind the backward pass."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.kernel.matrices import ROWS, Floats, Matrix, multiply, offsets
+from twinrun.kernel.memory import load, load_block, store, store_block
 from twinrun.kernel.vectors import (
     Vector,
-    compiled,
     dot,
     exp,
     if_positive,
     inlined,
-    load,
-    load_block,
+    internal,
+    keep_loops_rolled,
     outer,
     sqrt,
-    store,
-    store_block,
     vector,
 )
 from twinrun.settings import INPUT_SCALE_RATE
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CHUNK = 40  # rows at a time, so that their values stay in the cache
-STRIP = 10  # inputs whose weights get their gradients at a time, for the same reason
-NO_DROPOUT = -1  # in place of where a chunk's masks begin
+# A weight is a whole vector, so 256 by 256 of them take 4 MB, and outgrow the L2 cache. Both passes therefore finish
+# with a few inputs' weights before they fetch the next. This makes [256,256] a quarter faster.
+DEPTH = 32  # inputs at a time in the forward pass
+STRIP = 20  # and in the backward pass, which also holds their gradients
+NO_DROPOUT = cast(int, np.intp(-1))  # in place of where a chunk's masks begin
 # Added to every gradient. It is far too small to move a weight, but keeps a dead unit's averages
 # from decaying into denormal numbers, on which many CPUs are a hundred times as slow.
 _TINY = 1e-17
@@ -40,7 +41,7 @@ class Network(NamedTuple):
     keep: float  # the share of hidden units that dropout leaves
     weights: Floats  # (n, LANES), laid out by draws.draw_weights; the next three are alike
     gradients: Floats  # summed over the chunks of a batch
-    means: Floats
+    means: Floats  # for Adam, decaying sums: the factors 1 - beta that make them averages are in the Rule
     squares: Floats
     values: Floats  # (CHUNK * units, LANES)
     deltas: Floats  # alike: the loss's gradient with respect to each unit, before its activation
@@ -85,18 +86,20 @@ def derivative(net: Network, activated: Vector) -> Vector:
     return if_positive(activated, 1, net.slope)
 
 
-@compiled
+@internal
 def forward(net: Network, rows: int, masks: int) -> None:
     """From the inputs at the start of each row of `net.values` to the outputs at its end."""
     values, units, layers = net.values, net.units, len(net.sizes) - 1
-    scale_inputs(net, rows)
+    if net.scales:
+        scale_inputs(net, rows)
     start = inputs = 0
     for layer in range(layers):
         fan_in, fan_out = net.sizes[layer], net.sizes[layer + 1]
-        outputs, weights = inputs + fan_in + 1, Matrix(net.weights, start, fan_out, 1)
-        multiply(
-            Matrix(values, inputs, units, 1), weights, Matrix(values, outputs, units, 1), rows, fan_in + 1, fan_out
-        )
+        outputs = inputs + fan_in + 1
+        for i in range(0, fan_in + 1, DEPTH):
+            below, weights = Matrix(values, inputs + i, units, 1), Matrix(net.weights, start + i * fan_out, fan_out, 1)
+            depth = min(DEPTH, fan_in + 1 - i)
+            multiply(below, weights, Matrix(values, outputs, units, 1), rows, depth, fan_out, add=i > 0)
         for row in range(rows if layer < layers - 1 else 0):
             for at in range(row * units + outputs, row * units + outputs + fan_out):
                 x = activate(net, load(values, at))
@@ -104,7 +107,7 @@ def forward(net: Network, rows: int, masks: int) -> None:
         start, inputs = start + (fan_in + 1) * fan_out, outputs
 
 
-@compiled
+@internal
 def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, update: bool) -> None:
     """From the deltas of the outputs. With `update`, each weight is updated as soon as the pass is done with it."""
     values, deltas, units = net.values, net.deltas, net.units
@@ -124,11 +127,13 @@ def backward(net: Network, rule: Rule, rows: int, masks: int, first: bool, updat
                     back, x = back * load(net.masks, masks + at), x * net.keep
                 store(deltas, at, back * derivative(net, x))
         outputs = inputs
-    back_through_scales(net, rule, rows, first, update)
+    if net.scales:
+        back_through_scales(net, rule, rows, first, update)
 
 
-@inlined
+@internal
 def scale_inputs(net: Network, rows: int) -> None:
+    keep_loops_rolled()
     start = len(net.weights) - net.scales
     for row in range(rows):
         for i in range(net.scales):
@@ -137,8 +142,9 @@ def scale_inputs(net: Network, rows: int) -> None:
             store(net.values, row * net.units + i, x * (load(net.weights, start + i) * INPUT_SCALE_RATE))
 
 
-@inlined
+@internal
 def back_through_scales(net: Network, rule: Rule, rows: int, first: bool, update: bool) -> None:
+    keep_loops_rolled()
     start, rate = len(net.weights) - net.scales, load(rule.rates, 0)
     for i in range(net.scales):
         total = vector(0)
@@ -157,16 +163,16 @@ def add_gradient(net: Network, rule: Rule, rate: Vector, at: int, gradient: Vect
         store(net.gradients, at, gradient)
 
 
-@inlined
+@internal
 def back_by_products(net: Network, rule: Rule, layer: Layer, rows: int, first: bool, update: bool) -> None:
     start, inputs, outputs, fan_in, fan_out = layer
     above, rate = Matrix(net.deltas, outputs, net.units, 1), load(rule.rates, 0)
-    if start > 0 or net.scales:  # else the network's inputs need no deltas
-        below = Matrix(net.deltas, inputs, net.units, 1)
-        multiply(above, Matrix(net.weights, start, 1, fan_out), below, rows, fan_out, fan_in)
     for i in range(0, fan_in + 1, STRIP):
         height, begin, strip = min(STRIP, fan_in + 1 - i), start + i * fan_out, Matrix(net.strip, 0, fan_out, 1)
-        multiply(Matrix(net.values, inputs + i, 1, net.units), above, strip, height, rows, fan_out)
+        if start > 0 or net.scales:  # else the network's inputs need no deltas
+            weights, below = Matrix(net.weights, begin, 1, fan_out), Matrix(net.deltas, inputs + i, net.units, 1)
+            multiply(above, weights, below, rows, fan_out, min(STRIP, fan_in - i), add=np.False_)
+        multiply(Matrix(net.values, inputs + i, 1, net.units), above, strip, height, rows, fan_out, add=np.False_)
         for at in range(begin, begin + height * fan_out):
             add_gradient(net, rule, rate, at, load(net.strip, at - begin), first, update)
 
@@ -180,18 +186,19 @@ def back_weight_by_weight(net: Network, rule: Rule, layer: Layer, rows: int) -> 
         for j in range(fan_out):
             store(net.deltas, row * net.units + outputs + j, 0)
     for i in range(fan_in + 1):
-        x = load_block(net.values, inputs + i, each_row)
+        x = load_block(net.values, inputs + i, each_row, (0,))
         back = x * 0
         for j in range(fan_out):
-            at, above = start + i * fan_out + j, load_block(net.deltas, outputs + j, each_row)
+            at, above = start + i * fan_out + j, load_block(net.deltas, outputs + j, each_row, (0,))
             back += outer(load(net.weights, at), above)
             update_weight(net, rule, rate, at, dot(x, above, _TINY))
         store_block(net.deltas, inputs + i, (0,), each_row, back)
 
 
-@compiled
+@internal
 def clipped_update(net: Network, rule: Rule) -> None:
     """As after `clip_grad_norm_`, which needs the whole gradient before any weight moves."""
+    keep_loops_rolled()
     squares = vector(0)
     for at in range(len(net.weights)):
         squares += load(net.gradients, at) * load(net.gradients, at)
@@ -203,11 +210,12 @@ def clipped_update(net: Network, rule: Rule) -> None:
 
 @inlined
 def update_weight(net: Network, rule: Rule, rate: Vector, at: int, gradient: Vector) -> None:
+    """A reciprocal root with a Newton step was slower than this root and division on an AMD EPYC."""
     weight, mean = load(net.weights, at), load(net.means, at)
     gradient += weight * rule.decay
     if rule.adam:
-        mean += (gradient - mean) * (1 - BETA1)
-        square = load(net.squares, at) * BETA2 + gradient * (1 - BETA2) * gradient
+        mean = mean * BETA1 + gradient
+        square = load(net.squares, at) * BETA2 + gradient * gradient
         store(net.squares, at, square)
         shrink, step = 1 - rate * rule.decoupled_decay, rate * rule.correction
         weight = weight * shrink - mean * step / (sqrt(square) + rule.epsilon)

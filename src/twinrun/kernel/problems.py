@@ -29,9 +29,6 @@ class Stack(NamedTuple):
     def length(self) -> int:
         return int(self.rows.shape[1])
 
-    def of(self, seeds: NDArray[np.intp]) -> "Stack":
-        return Stack(self.x, self.y, self.rows[seeds])
-
 
 @dataclass(frozen=True)
 class Problems:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from twinrun.kernel.draws import Shuffler, draw_masks, next_order
 from twinrun.kernel.matrices import Floats
+from twinrun.kernel.memory import load, store, take
 from twinrun.kernel.network import (
     BETA1,
     BETA2,
@@ -23,12 +24,22 @@ from twinrun.kernel.network import (
     clipped_update,
     forward,
 )
-from twinrun.kernel.problems import Stack
 from twinrun.kernel.schedules import Schedule
-from twinrun.kernel.vectors import LANES, Vector, compiled, exp, if_positive, inlined, load, log, store, vector
+from twinrun.kernel.vectors import (
+    LANES,
+    Vector,
+    compiled,
+    exp,
+    if_positive,
+    inlined,
+    internal,
+    keep_loops_rolled,
+    log,
+    vector,
+)
 
 TOTALS = 5  # the training loss; the validation rows' loss and hits; the test rows' loss and hits
-TRAINING, VALIDATION, TEST = 0, 1, 3  # where each begins
+TRAINING, VALIDATION, TEST = np.array([0, 1, 3])  # where each begins
 
 
 class Batching(NamedTuple):
@@ -51,7 +62,14 @@ class Progress(NamedTuple):
 class Scratch(NamedTuple):
     targets: Floats  # (CHUNK, LANES)
     totals: Floats  # (TOTALS, LANES)
-    in_order: NDArray[np.int32]  # (rows, LANES), for the validation and the test rows
+
+
+class Rows(NamedTuple):
+    """Each lane's training, validation or test rows."""
+
+    x: Floats  # (n, inputs)
+    y: Floats  # (n, 1)
+    order: NDArray[np.uint32]  # (rows, LANES): places in x and y
 
 
 @compiled
@@ -61,15 +79,16 @@ def train(
     batching: Batching,
     schedule: Schedule,
     shuffler: Shuffler,
-    rows: Stack,
-    val: Stack,
-    test: Stack,
+    rows: Rows,
+    val: Rows,
+    test: Rows,
     scratch: Scratch,
     progress: Progress,
     history: Floats,
     stop: NDArray[np.bool_],
 ) -> None:
     """Fill `history`, of shape (epochs, TOTALS, LANES), with `scratch.totals` after each epoch."""
+    keep_loops_rolled()
     epoch, decayed1, decayed2 = 0, 1.0, 1.0
     for update in range(batching.updates):
         if update % batching.updates_per_epoch == 0:
@@ -81,8 +100,8 @@ def train(
         now = rule
         if rule.adam:
             decayed1, decayed2 = decayed1 * BETA1 + 1e-300, decayed2 * BETA2 + 1e-300  # never denormal
-            root = np.sqrt(1 - decayed2)
-            correction, epsilon = float32(root / (1 - decayed1)), float32(EPSILON * root)
+            root = np.sqrt((1 - decayed2) / (1 - BETA2))
+            correction, epsilon = float32(root * (1 - BETA1) / (1 - decayed1)), float32(EPSILON * root)
             now = Rule(
                 True, correction, epsilon, rule.momentum, rule.decay, rule.decoupled_decay, rule.clip, rule.rates
             )
@@ -90,11 +109,11 @@ def train(
         begin = batch * batching.batch_size
         end = min(begin + batching.batch_size, len(shuffler.order))
         if net.keep < 1:
-            draw_masks(shuffler.main, net.sizes, end - begin, net.keep, net.masks)
+            draw_masks(shuffler.main, net.sizes, net.units, end - begin, net.keep, net.masks)
         for first in range(begin, end, CHUNK):
             count = min(CHUNK, end - first)
             masks = (first - begin) * net.units if net.keep < 1 else NO_DROPOUT
-            gather(net, scratch, rows, shuffler.order, first, count)
+            gather(net, scratch, rows, first, count)
             forward(net, count, masks)
             score(net, scratch, count, 1 / (end - begin), TRAINING)
             backward(net, now, count, masks, first == begin, first + count == end and not rule.clip)
@@ -115,17 +134,19 @@ def train(
             return
 
 
-@compiled
+@internal
 def keep_best(net: Network, scratch: Scratch, progress: Progress) -> None:
+    keep_loops_rolled()
     loss, lowest, best = load(scratch.totals, VALIDATION), load(progress.lowest, 0), progress.best_weights
     for at in range(len(best)):
         store(best, at, if_positive(lowest - loss, load(net.weights, at), load(best, at)))
     store(progress.lowest, 0, if_positive(lowest - loss, loss, lowest))
 
 
-@compiled
+@internal
 def reduce_on_plateau(schedule: Schedule, epoch: int, scratch: Scratch, progress: Progress) -> None:
     """torch's ReduceLROnPlateau, with its default threshold and eps."""
+    keep_loops_rolled()
     for lane in range(LANES):
         loss = scratch.totals[VALIDATION, lane]
         progress.stalled[lane] += 1
@@ -137,32 +158,31 @@ def reduce_on_plateau(schedule: Schedule, epoch: int, scratch: Scratch, progress
                 progress.reduction[lane] *= schedule.factor
 
 
-@compiled
-def evaluate(net: Network, scratch: Scratch, held_out: Stack, total: int) -> None:
-    rows = held_out.rows.shape[1]
+@internal
+def evaluate(net: Network, scratch: Scratch, held_out: Rows, total: int) -> None:
+    rows = len(held_out.order)
     for first in range(0, rows, CHUNK):
         count = min(CHUNK, rows - first)
-        gather(net, scratch, held_out, scratch.in_order, first, count)
+        gather(net, scratch, held_out, first, count)
         forward(net, count, NO_DROPOUT)
         score(net, scratch, count, 1.0, total)
 
 
-@compiled
-def gather(net: Network, scratch: Scratch, stack: Stack, order: NDArray[np.int32], first: int, count: int) -> None:
+@internal
+def gather(net: Network, scratch: Scratch, rows: Rows, first: int, count: int) -> None:
     """Load each lane's next rows."""
-    values, x, y = net.values, stack.x, stack.y
+    keep_loops_rolled()
     for row in range(count):
-        start = np.uint64(row * net.units)  # unsigned, which spares Numba's check for a negative index
-        for lane in range(LANES):
-            source = np.uint64(stack.rows[lane, np.uint32(order[first + row, lane])])
-            scratch.targets[row, lane] = y[source]
-            for feature in range(x.shape[1]):
-                values[start + np.uint64(feature), lane] = x[source, feature]
+        sources = load(rows.order, first + row)
+        store(scratch.targets, row, take(rows.y, sources, 0))
+        for feature in range(rows.x.shape[1]):
+            store(net.values, row * net.units + feature, take(rows.x, sources, feature))
 
 
-@compiled
+@internal
 def score(net: Network, scratch: Scratch, rows: int, share: float, total: int) -> None:
     """Add the rows' loss to its total, and set the deltas of the outputs. `share` is a row's in the mean loss."""
+    keep_loops_rolled()
     classes, loss, hits = net.sizes[-1], vector(0), vector(0)
     for row in range(rows):
         outputs, target = (row + 1) * net.units - 1 - classes, load(scratch.targets, row)

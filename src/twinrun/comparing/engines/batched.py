@@ -78,9 +78,10 @@ def _train_stack(
     """Return, by seed: its (4, epochs) sums for `Outcomes`, whether its training loss was finite, and its weights."""
     sizes, rows, shufflers = problems.sizes(settings).tolist(), problems.train.length, []
     best = torch.empty(len(stacked), count_weights(sizes), device=device)
+    places = np.indices((rows, LANES), np.uint32)[0]
     for lanes, own in zip(lane_groups(len(stacked)), best.split(LANES), strict=True):
         drawn = np.empty(own.T.shape, np.float32)
-        shufflers.append(start_lanes(problems, settings, stacked[lanes], drawn))
+        shufflers.append(start_lanes(problems, settings, stacked[lanes], places, drawn))
         own.copy_(torch.from_numpy(drawn).T)
     layers = _split_layers(best, sizes)
     optimizer = build_update_rule([tensor for layer in layers for tensor in layer], settings.update_rule, fused=True)
@@ -104,7 +105,8 @@ def _train_stack(
         if begin == 0:
             for shuffler in shufflers:
                 next_order(shuffler)
-            order = torch.from_numpy(np.hstack([shuffler.order for shuffler in shufflers])).T[: len(x)].to(device)
+            order = torch.from_numpy(np.hstack([shuffler.order for shuffler in shufflers], dtype=np.int64))
+            order = order.T[: len(x)].to(device)
             inputs, targets = x[seeds, order], y[seeds, order]
         batch = slice(begin, begin + batching.batch_size)
         loss = _losses(predict(inputs[:, batch]), targets[:, batch]).mean(dim=1)

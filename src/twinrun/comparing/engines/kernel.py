@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from twinrun.kernel import draws
 from twinrun.kernel.matrices import Floats
 from twinrun.kernel.network import CHUNK, STRIP, Network, Rule
-from twinrun.kernel.problems import Outcomes, Problems, named_weights
+from twinrun.kernel.problems import Outcomes, Problems, Stack, named_weights
 from twinrun.kernel.schedules import schedule_of
-from twinrun.kernel.training import TOTALS, Batching, Progress, Scratch, train
+from twinrun.kernel.training import TOTALS, Batching, Progress, Rows, Scratch, train
 from twinrun.kernel.vectors import LANES
 from twinrun.settings import INPUT_SCALE_RATE, Settings
 from twinrun.tables.sizes import count_weights
@@ -24,13 +24,12 @@ def train_seeds(
     count, rows = problems.train.rows.shape
     batching, sizes = batching_of(settings, rows), problems.sizes(settings)
     epochs = math.ceil(batching.updates / batching.updates_per_epoch)
-    held_out = max(problems.val.length, problems.test.length)
-    in_order = np.repeat(np.arange(held_out, dtype=np.int32)[:, None], LANES, axis=1)
     histories, best_weights = [], []
     for lanes in lane_groups(count):
         weights = _zeros(count_weights(sizes.tolist()) + _scales(sizes, settings))
         weights[count_weights(sizes.tolist()) :] = 1 / INPUT_SCALE_RATE
-        shuffler = start_lanes(problems, settings, lanes, weights)
+        training, val, test = (_in_lanes(stack, lanes) for stack in (problems.train, problems.val, problems.test))
+        shuffler = start_lanes(problems, settings, lanes, training.order, weights)
         history = np.zeros((epochs, TOTALS, LANES), float32)
         progress = _progress(len(weights) if keep_weights else 0)
         train(
@@ -39,10 +38,10 @@ def train_seeds(
             batching,
             schedule_of(settings, epochs),
             shuffler,
-            problems.train.of(lanes),
-            problems.val.of(lanes),
-            problems.test.of(lanes),
-            Scratch(_zeros(CHUNK), _zeros(TOTALS), in_order),
+            training._replace(order=shuffler.order),
+            val,
+            test,
+            Scratch(_zeros(CHUNK), _zeros(TOTALS)),
             progress,
             history,
             stop,
@@ -68,12 +67,16 @@ def lane_groups(count: int) -> NDArray[np.intp]:
     return np.minimum(np.arange(-(-count // LANES) * LANES), count - 1).reshape(-1, LANES)
 
 
-def start_lanes(problems: Problems, settings: Settings, lanes: NDArray[np.intp], weights: Floats) -> draws.Shuffler:
-    """Return the seeds' generators, having drawn the initial `weights` from them."""
+def _in_lanes(stack: Stack, lanes: NDArray[np.intp]) -> Rows:
+    return Rows(stack.x, stack.y.reshape(-1, 1), np.ascontiguousarray(stack.rows[lanes].T, np.uint32))
+
+
+def start_lanes(
+    problems: Problems, settings: Settings, lanes: NDArray[np.intp], rows: NDArray[np.uint32], weights: Floats
+) -> draws.Shuffler:
+    """Return the seeds' generators, set to shuffle `rows`, having drawn the initial `weights` from them."""
     data, sizes = settings.data, problems.sizes(settings)
-    shuffler = draws.new_shuffler(
-        problems.seeds[lanes], data.shuffle, data.loader == "dataloader", problems.train.length
-    )
+    shuffler = draws.new_shuffler(problems.seeds[lanes], data.shuffle, data.loader == "dataloader", rows)
     draws.draw_weights(shuffler.main, sizes, weights)
     return shuffler
 
