@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from twinrun.common.signals import deferred_signals
+from twinrun.recording.sandbox.settings import SCRATCH
 
-NAME = "twinrun-scratch"
 _OWNER = "owner"  # a file that the folder's process keeps locked. It holds the machine's name
 
 
@@ -18,7 +18,7 @@ _OWNER = "owner"  # a file that the folder's process keeps locked. It holds the 
 def temporary_folder(out: Path, name: str) -> Iterator[Path]:
     """It lies in the output folder, which is on a real disk where the system's temporary folder may not be."""
     remove_abandoned(out.parent, Path("outputs"))
-    _remove(folder := out / NAME / name)
+    _remove(folder := out / SCRATCH / name)
     try:
         folder.mkdir(parents=True)
         with (folder / _OWNER).open("w") as owner:
@@ -34,7 +34,7 @@ def temporary_folder(out: Path, name: str) -> Iterator[Path]:
 def remove_abandoned(*parents: Path) -> None:
     """Look in the output folders within these. A lock may not show on other machines, so their folders stay."""
     for parent in parents:
-        for file in parent.glob(f"*/{NAME}/*/{_OWNER}"):
+        for file in parent.glob(f"*/{SCRATCH}/*/{_OWNER}"):
             is_linked = file.parent.is_symlink() or file.parent.parent.is_symlink()
             with suppress(OSError, ValueError), file.open("r+") as owner:
                 fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from twinrun.checkout.git import Overlay, clone
-from twinrun.checkout.leftovers import NAME, temporary_folder
+from twinrun.checkout.leftovers import temporary_folder
 from twinrun.checkout.source import is_source
 from twinrun.errors import TwinrunError
 from twinrun.recording.sandbox.mirror import link_stand_in, link_to_mirror
-from twinrun.recording.sandbox.settings import Settings
+from twinrun.recording.sandbox.settings import SCRATCH, Settings
 
 MOST_FILES = 500_000
-_LEFT_OUT = {".git", "__pycache__", NAME}
+_LEFT_OUT = {".git", "__pycache__", SCRATCH}
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 Stamp = tuple[int, int, int, int]
 Watched = dict[str, list[int]]

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from os import path as paths
 
-from twinrun.recording.sandbox.settings import Settings
+from twinrun.recording.sandbox.settings import SCRATCH, Settings
 
 _MARK = "/."  # a stand-in's target starts with it. The system ignores it, and it tells them from the user's own links
 _STANDARD_LIBRARY = paths.realpath(sysconfig.get_path("stdlib"))
@@ -118,6 +118,10 @@ class Mirror:
         is_mirrored = is_within(normal := paths.normpath(absolute), self.top)
         if not path or is_library(normal) or normal.startswith(_SYSTEM):
             return path
+        if access is Access.READ and paths.basename(normal) == SCRATCH:
+            # The mirror holds itself, so a script that searches through its folders would never come to an end.
+            os.makedirs(empty := f"{self.top}/.empty", exist_ok=True)
+            return empty
         if access.writes:
             with self._locked():
                 return self._prepare(absolute, access, is_mirrored) or path

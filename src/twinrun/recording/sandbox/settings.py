@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 VARIABLE = "TWINRUN_SANDBOX"
+SCRATCH = "twinrun-scratch"  # the folder of the mirrors, within an output folder
 
 
 @dataclass(frozen=True)
