@@ -212,6 +212,39 @@ def test_reruns_that_stop_early_leave_the_files_of_the_whole_run(cli):
     assert (Path("b.py.log").read_text().split(), torch.load("b.py.pt")) == ([str(n) for n in range(1, 21)], 20)
 
 
+def test_a_script_that_searches_its_folder_does_not_enter_the_reruns_mirror(cli):
+    search = "assert not [top for top, _, _ in __import__('itertools').islice(os.walk('.'), 999) if 'files' in top]"
+    script("a.py", each=search, steps=2), script("b.py", each=search, steps=2, loss="F.l1_loss(model(x), y)")
+    assert cli("diff", "a.py", "b.py", "--json").json["causes"][0]["confirmed"]
+
+
+def test_another_model_does_not_hide_another_scale_of_the_start(cli):
+    larger = "nn.Linear(16, 1, bias=False)); nn.init.normal_(model[0].weight, std=3)"
+    Path("b.py").write_text(Path(script("a.py")).read_text().replace("nn.Linear(16, 1))", larger))
+    assert kinds(cli("diff", "a.py", "b.py", "--json").json) == ["architecture", "initial_weights"]
+
+
+def test_a_keyword_named_value_is_no_operand(cli):
+    padding = " + F.pad(y, (0, 1), value=-100).mean() * model(x).mean() / 1000"
+    script("a.py", loss=USUAL["loss"] + padding), script("b.py", loss=RESPELLED + padding)
+    assert cli("diff", "a.py", "b.py", "--json").json["verdict"] == "rounding"
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch", "causes"), [(13, 16, ["evaluation"]), (13, 4, ["evaluation"]), (12, 4, [])], ids=str
+)
+def test_more_predictions_are_a_difference_and_other_batches_are_none(cli, rows, batch, causes):
+    end = "for part in torch.linspace(0, 1, 4 * {}).view(-1, 4).split({}):\n    kept = model(part).tolist()"
+    script("a.py", end=end.format(12, 16)), script("b.py", end=end.format(rows, batch))
+    assert kinds(cli("diff", "a.py", "b.py", "--json").json) == causes
+
+
+def test_the_draw_that_shifts_the_later_ones_is_named_first(cli):
+    for name, count in (("a.py", 8), ("b.py", 1)):
+        script(name, loss=f"torch.rand({count}, 1) * y\n    loss = F.mse_loss(model(x + torch.randn_like(x)), loss)")
+    assert cli("diff", "a.py", "b.py", "--json").json["causes"][0]["where"][0] == "b.py:10"
+
+
 def test_a_loss_in_bfloat16_is_no_rounding_of_one_in_float32(cli):
     for name, cast in (("a.py", ".float()"), ("b.py", "")):
         script(name, loss=f"(model(x.bfloat16()){cast} - y.bfloat16(){cast}).abs().pow(1.5).mean()")

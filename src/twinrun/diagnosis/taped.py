@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.places import is_selection, ranked_lines, setting_line, sole_suspect
-from twinrun.diagnosis.by_value.walk import Parting
+from twinrun.diagnosis.by_value.walk import Parting, other_draw
 from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, other
 from twinrun.diagnosis.findings import Kind
 from twinrun.diagnosis.verdict import Judgement
@@ -37,7 +37,10 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
         kinds = DATA if comparison.has_same_batch() else {"input_values", "label_alignment"}
         mistaken = [fact for fact in recorded if fact.kind in kinds]
         facts, recorded = ([fact for fact in own if fact not in mistaken] for own in (facts, recorded))
-    if parting and first and (own := _same_cause(first, recorded)):
+    shift = next((fact for fact in recorded if fact.kind == "rng_stream"), None)
+    if shift and parting and (draw := other_draw(comparison.a, comparison.b, parting)):
+        facts = [_joined(shift, comparison, draw) if fact is shift else fact for fact in facts]
+    elif parting and first and (own := _same_cause(first, recorded)):
         joined = _joined(own, comparison, parting)
         synonyms = _OTHER_ROWS if joined.kind in _OTHER_ROWS else ()
         facts = [joined if fact is own else fact for fact in facts if fact is own or fact.kind not in synonyms]

@@ -77,6 +77,6 @@ def _message(parting: Parting, first: Entry, second: Entry, operation: Operation
     if operation.max_abs and operation.max_rel is not None and math.isfinite(operation.max_abs):
         what += f" The results, of shape {operation.shape}, differ by up to {operation.max_abs:.2g}"
         what += f", which is {operation.max_rel:.2g} of the largest."
-    elif first.size != second.size and first.operation == second.operation:
+    elif first.size != second.size and first.operation == second.operation and not first.random:
         what += f" The results have the shapes {first.shape} and {second.shape}."
     return what

@@ -13,17 +13,8 @@ from twinrun.recording.tape import Entry, Tape
 from twinrun.recording.trace import Trace
 
 _REARRANGING = {
-    PICK,
-    "view",
-    "reshape",
-    "flatten",
-    "squeeze",
-    "unsqueeze",
-    "contiguous",
-    "t",
-    "T",
-    "transpose",
-    "permute",
+    *(PICK, "view", "reshape", "flatten", "squeeze", "unsqueeze"),
+    *("contiguous", "t", "T", "transpose", "permute"),
 }
 
 
@@ -32,8 +23,8 @@ def coarse_tape(trace: Trace, step: int) -> Tape | None:
         return None
     (snapshot, arrays), tape = kept, Tape(sources=trace.sources)
     for position, value in enumerate(snapshot.values):
-        name = short_name(value.name)
-        entry = Entry(name, _operands([value.args, value.kwargs]), value.shape, value.dtype, value.location)
+        name, operands = short_name(value.name), _operands([value.args, *(value.kwargs or {}).values()])
+        entry = Entry(name, operands, value.shape, value.dtype, value.location)
         entry.arguments, entry.rearranges, entry.random = _constants(value), name in _REARRANGING, value.random
         entry.module, entry.in_model, entry.weight = value.module, value.in_model, value.kind == "weight"
         follows_weights = any(tape[source].needs_grad for source in entry.inputs)

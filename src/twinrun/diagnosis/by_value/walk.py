@@ -100,6 +100,22 @@ def lone_cut(a: Run, b: Run, roots: Both) -> Parting | None:
     return None
 
 
+def other_draw(a: Run, b: Run, parting: Parting) -> Parting | None:
+    """Where the runs part at a draw, find the first call up to there that asks for other numbers, such as more of them.
+
+    That call shifts all later draws, whether or not its own numbers are used.
+    """
+    if not (a[parting.at[0]].random and b[parting.at[1]].random):
+        return None
+    draws = ([p for p in range(end + 1) if run[p].random] for run, end in zip((a, b), parting.at, strict=True))
+    pair = next(((x, y) for x, y in zip(*draws, strict=False) if not same_call(a, b, (x, y))), None)
+    if pair is None or _name(a[pair[0]]) != _name(b[pair[1]]):
+        return None
+    return replace(
+        parting, at=pair, reason="call", regions=(parting.regions[0] | {pair[0]}, parting.regions[1] | {pair[1]})
+    )
+
+
 def first_non_finite(tape: Tape, position: int) -> int:
     """Walk back through the values that are not finite. An attention mask is infinite too, but its softmax is not."""
     while sources := [source for source in tape[position].inputs if not tape[source].is_finite]:

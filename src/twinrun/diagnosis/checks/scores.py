@@ -33,6 +33,8 @@ def evaluation(pair: Pair) -> Iterator[Fact]:
         yield _fact(pair, *difference, None)
     elif read := next((reads for reads in alike if _count_other_rows(pair, *reads)), None):
         yield _fact(pair, (read[0].value, read[1].value), None, read)
+    elif read := next(_more_predictions(pair), None):
+        yield _fact(pair, (None, None), None, read)
 
 
 def other_printed_numbers(pair: Pair, tolerance: float, may_tip: bool) -> tuple[Printed, Printed] | None:
@@ -49,6 +51,19 @@ def _count_other_rows(pair: Pair, a: MetricRead, b: MetricRead) -> bool:
         return False
     trained = gap(pair.a.rows(pair.a.steps[0]), pair.b.rows(pair.b.steps[0]))
     return trained < tolerances.SKETCH < gap(pair.a.rows(a), pair.b.rows(b))
+
+
+def _more_predictions(pair: Pair) -> Iterator[Reads]:
+    """Find a line that gives out more numbers in one run, and not just from padded or repeated batches."""
+    for of_a, of_b in _reads_of_one_line(pair):
+        counts = {sum(read.count if read.value is None else 1 for read in reads) for reads in (of_a, of_b)}
+        as_many_rows = len(_distinct_rows(pair.a, of_a)) == len(_distinct_rows(pair.b, of_b))
+        if len(counts - {0}) > 1 and (len(of_a) == len(of_b) == 1 or not as_many_rows):
+            yield of_a[-1], of_b[-1]
+
+
+def _distinct_rows(trace: Trace, reads: list[MetricRead]) -> set[bytes]:
+    return {row.tobytes() for read in reads for row in trace.rows(read)}
 
 
 def differs_by_rounding(pair: Pair) -> bool:
@@ -92,18 +107,18 @@ def _by_label(numbers: Numbers) -> dict[str, list[Printed]]:
     return labelled
 
 
-def _like_reads(pair: Pair) -> Iterator[Reads]:
+def _reads_of_one_line(pair: Pair) -> Iterator[tuple[list[MetricRead], list[MetricRead]]]:
     """Pair what one line of code, spelled the same in both, reads at one step. The last come first."""
     of_a, of_b = (_by_line(trace, pair.common - (not pair.both_ended)) for trace in (pair.a, pair.b))
-    for key in reversed(of_a):
-        if len(of_a[key]) == len(of_b.get(key, ())):
-            alike = all(
-                (a.rows, a.count, a.summed) == (b.rows, b.count, b.summed)
-                for a, b in zip(of_a[key], of_b[key], strict=True)
-            )
-            # With the same rows in another order or other batches, only the total could be compared.
-            if alike and not _regrouped(pair, of_a[key], of_b[key]):
-                yield from zip(reversed(of_a[key]), reversed(of_b[key]), strict=True)
+    return ((of_a[key], of_b[key]) for key in reversed(of_a) if key in of_b)
+
+
+def _like_reads(pair: Pair) -> Iterator[Reads]:
+    for of_a, of_b in _reads_of_one_line(pair):
+        sizes = [[(read.rows, read.count, read.summed) for read in reads] for reads in (of_a, of_b)]
+        # With the same rows in another order or other batches, only the total could be compared.
+        if sizes[0] == sizes[1] and not _regrouped(pair, of_a, of_b):
+            yield from zip(reversed(of_a), reversed(of_b), strict=True)
 
 
 def _by_line(trace: Trace, last_step: int) -> dict[tuple[int, str], list[MetricRead]]:
@@ -203,7 +218,7 @@ def _fact(pair: Pair, values: tuple[Any, Any], lines: tuple[str, str] | None, re
         else _final_reads(trace)
         for side, trace in enumerate((pair.a, pair.b))
     )
-    rows = [{row.tobytes() for r in side for row in t.rows(r)} for t, side in ((pair.a, of_a), (pair.b, of_b))]
+    rows = _distinct_rows(pair.a, of_a), _distinct_rows(pair.b, of_b)
     reason = "arithmetic"
     if of_a and of_b and rows[0] != rows[1]:
         reason = "rows"
@@ -219,6 +234,9 @@ def _fact(pair: Pair, values: tuple[Any, Any], lines: tuple[str, str] | None, re
     )
     if lines:
         what = f"B prints {lines[1]!r}, and A {lines[0]!r}"
+    elif read and len(of_a) == len(of_b) == 1 and 0 < read[0].count != read[1].count > 0:
+        what = f"a result holds {read[1].count:,} numbers in B, and {read[0].count:,} in A"
+        reason = "unknown" if reason == "arithmetic" else reason
     elif reason == "rows" and values[0] == values[1]:
         what = "the results are not from the same rows"
     else:

@@ -10,12 +10,15 @@ from twinrun.diagnosis.by_value.matching import gap
 from twinrun.diagnosis.facts import ANYTHING, Fact, both, named
 from twinrun.diagnosis.pair import Pair, summary
 
+_ENOUGH_FOR_A_SPREAD = 64  # with so many values, chance does not make one spread three times another
+
 
 def initial_weights(pair: Pair) -> Iterator[Fact]:
     if not (pair.a.weights and pair.b.weights):  # a run without a backward pass does not show its weights
         return
     if not pair.same_start and not pair.same_shapes and pair.sizes[0] != pair.sizes[1]:
         yield _other_shapes(pair)
+        yield from _other_scale(pair)
         return
     partners = [(pair.a.weights[n], pair.b.weights[m]) for n, m in sorted(pair.partners.items())]
     differing = [(a, b) for a, b in partners if a.digest != b.digest]
@@ -72,6 +75,19 @@ def _other_shapes(pair: Pair) -> Fact:
     if len(widths) == 2 and len(lone[0]) == len(lone[1]) == 1:  # the first layer only fits the number of features
         return Fact("architecture", 1, message, places, pair.sizes, names, follows=frozenset({"input_values"}))
     return Fact("architecture", 0, message, places, pair.sizes, names)
+
+
+def _other_scale(pair: Pair) -> Iterator[Fact]:
+    """Another model shifts all draws, so its values differ anyway. Matrices of one shape should keep their scale."""
+    of_a, of_b = (kept[1] if (kept := trace.snapshot(1)) else {} for trace in (pair.a, pair.b))
+    for n, m in pair.partners.items():
+        a, b = of_a.get(f"before{n}", np.zeros(0)), of_b.get(f"before{m}", np.zeros(0))
+        is_matrix = a.ndim > 1 and min(a.size, b.size) >= _ENOUGH_FOR_A_SPREAD
+        if is_matrix and max(a.std(), b.std()) > 3 * min(a.std(), b.std()):
+            message = f"The weights of shape {[*b.shape]} start with {summary(b)} in B, and {summary(a)} in A."
+            places, names = both(pair.a.weights[n].location, pair.b.weights[m].location), (pair.b.weights[m].name,)
+            yield Fact("initial_weights", 0, message, places, (summary(a), summary(b)), names)
+            return
 
 
 def dtype(pair: Pair) -> Iterator[Fact]:
