@@ -29,6 +29,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.measure import scratch_folder
 from tests.diagnosis.forked import quick_diff
+from twinrun import TwinrunError
 
 OPERATORS = {ast.Add: "-", ast.Sub: "+", ast.Mult: "/", ast.Div: "*"}
 FUNCTIONS = {"sum": "mean", "mean": "sum", "relu": "tanh", "tanh": "sigmoid", "sigmoid": "tanh", "sin": "cos"}
@@ -164,7 +165,12 @@ def score(program: Path, count: int, seed: int, tally: Counter[str]) -> None:
             cases(source, count, random.Random(f"{seed} {program.name}"))
         ):
             Path("b.py").write_text(edited)
-            found = quick_diff(Path(f"out-{number}"))
+            try:
+                found = quick_diff(Path(f"out-{number}"))
+            except TwinrunError as error:  # as when the edit leaves the program with nothing to compute
+                tally.update(["edits", "trouble"] + ["respelled"] * respelled)
+                print(f"  {program.name}, {edit.kind} at {edit.node.lineno}: {error}", flush=True)
+                continue
             lines = [line for cause in found.causes[:1] for line in cause.lines if line.where[1:5] == ".py:"]
             named = [int(line.where[5:]) for side in "BA" for line in [x for x in lines if x.side == side][:2]]
             is_named, is_confirmed = (
@@ -195,6 +201,6 @@ if __name__ == "__main__":
     print(
         ", ".join(
             f"{total[name]} {name}"
-            for name in ("edits", "respelled", "named", "cleared", "confirmed", "confirmed at other lines")
+            for name in ("edits", "respelled", "named", "cleared", "trouble", "confirmed", "confirmed at other lines")
         )
     )

@@ -5,9 +5,11 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+import torch
 from blaming.projects import warm_start
 
 from twinrun import TwinrunError
+from twinrun.recording import warm
 from twinrun.recording.command import Command
 from twinrun.recording.launch import cold_start, record
 from twinrun.recording.options import Options
@@ -45,6 +47,7 @@ def run(command, starter, **options):
     ],
 )
 def test_results_are_those_of_a_cold_start(command, prologue, how):
+    how = "cold" if torch.__version__ < "2.5" else how  # its Dynamo imports onnxruntime, which cannot be forked
     Path("t.py").write_text(START + prologue + SEEDS + TRAINING)
     assert run(command, warm_start, seed_shift=3) == (*run(command, cold_start, seed_shift=3)[:2], how)
 
@@ -66,3 +69,10 @@ def test_a_module_of_the_users_is_not_hidden_by_a_loaded_one():
     )
     out, _, how = run("t.py", warm_start)
     assert (out.splitlines()[0], how) == ("my own sympy", "cold")
+
+
+@pytest.mark.exhaustive
+def test_a_library_that_cannot_be_forked_does_not_crash_the_script(monkeypatch):
+    monkeypatch.setattr(warm, "_LIBRARIES", ("onnxruntime",))
+    Path("t.py").write_text(START + "import onnxruntime\n" + SEEDS + TRAINING)
+    assert run("t.py", warm_start)[:2] == run("t.py", cold_start)[:2]

@@ -98,7 +98,7 @@ def measure_rows(block: Tensor, other: Tensor | None) -> Later[list[Sums]]:
     numbers = to_host(torch.stack(columns, 1))
     return lambda: [
         Sums(digest % MODULUS, fingerprint % MODULUS, *rest)
-        for (digest, fingerprint), rest in zip(bits().tolist(), numbers().tolist(), strict=True)
+        for (digest, fingerprint), rest in zip(_as_list(bits()), _as_list(numbers()), strict=True)
     ]
 
 
@@ -220,7 +220,7 @@ def _followed_by(total: Sums, piece: Sums) -> Sums:
 
 def _total(vectors: Iterable[Tensor]) -> Later[float]:
     copies = [to_host(vector) for vector in vectors]
-    return lambda: float(sum(number for copy in copies for number in copy().tolist()))
+    return lambda: float(sum(number for copy in copies for number in _as_list(copy())))
 
 
 def _stored_values(tensor: Tensor) -> Tensor:
@@ -257,3 +257,9 @@ def _signs(device: torch.device) -> Tensor:
 def _directions(width: int, device: torch.device) -> Tensor:
     # RandomState's stream never changes, and a wider row's directions extend a narrower one's.
     return torch.from_numpy(np.ascontiguousarray(RandomState(0).standard_normal((width, 2)).T, np.float32)).to(device)
+
+
+def _as_list(tensor: Tensor) -> list[Any]:
+    """Within a transform of torch.func, torch 2.4 cannot read even a tensor that was made outside it."""
+    with outside_transforms():
+        return tensor.tolist()

@@ -11,6 +11,7 @@ import json
 import os
 import runpy
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
@@ -36,6 +37,8 @@ def serve() -> Request:
     for library in (DYNAMO, *sys.argv[1:], "twinrun.recording.recorder.probes.attach"):
         importlib.import_module(library)
     gc.freeze()  # or each child would copy these objects' pages, and search them on its way out
+    if not _can_end_in_a_fork():
+        raise SystemExit
     for line in requests:
         if not (child := os.fork()):
             os.setsid()
@@ -76,6 +79,14 @@ def run(request: Request, libraries: list[str]) -> None:
         script = sys.modules["__main__"] = type(sys)("__main__")
         script.__file__ = str(Path(arguments[0]).absolute())
         exec(compile(Path(script.__file__).read_bytes(), script.__file__, "exec"), vars(script))
+
+
+def _can_end_in_a_fork() -> bool:
+    """Try it. A library that has started a thread, as onnxruntime does, crashes or hangs as a fork of it exits."""
+    if not (child := os.fork()):
+        signal.alarm(5)
+        raise SystemExit
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _open_logs() -> None:
