@@ -61,6 +61,28 @@ def test_a_change_is_named_and_confirmed(diff, old, new, kind, line):
     assert summary(diff(old, new)) == [(kind, f"b.py:{line}", True)]
 
 
+SAMPLING = """import torch
+from torch import nn
+torch.manual_seed(0)
+embedding, hidden = nn.Embedding(5, 8), nn.Linear(8, 8)
+head = nn.Linear(8, 5, bias=False)
+nn.init.normal_(head.weight)
+tokens = torch.arange(3)
+for _ in range(8):
+    state = hidden(embedding(tokens[-3:]).sum(0))
+    state = state.tanh()
+    logits = head(state) / 0.8
+    tokens = torch.cat([tokens, torch.multinomial(logits.softmax(0), 1)])
+print(tokens.tolist())
+"""
+
+
+@pytest.mark.parametrize(("old", "new", "line"), [("state.tanh()", "state.relu()", 10), ("bias=False", "bias=True", 5)])
+def test_a_sampled_token_that_matches_by_chance_does_not_end_the_walk(diff, old, new, line):
+    found = diff(old, new, "/ 0.8", "* 1.25", a=SAMPLING)
+    assert found["causes"][0]["where"][0] == f"b.py:{line}"
+
+
 def test_two_changes_are_two_causes(diff):
     found = diff("x.std(0)", "x.std(0, correction=0)", "nn.ReLU()", "nn.ELU()")
     assert summary(found) == [("architecture", "b.py:8", True), ("input_values", "b.py:5", True)]

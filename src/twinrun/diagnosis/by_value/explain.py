@@ -149,7 +149,10 @@ class Comparison:
     def _of_results(self) -> Parting | None:
         a, b = self.a, self.b
         roots = next((pair for pair in self._results() if walk.differ(a, b, pair)), None)
-        return self._earlier(walk.locate(a, b, "result", roots)) if roots else self.within_rounding()
+        if roots is None:
+            return self.within_rounding()
+        parting = walk.locate(a, b, "result", roots)
+        return walk.other_draw(a, b, parting) or self._earlier(parting)
 
     def _earlier(self, parting: Parting) -> Parting:
         """Where the walk ends at no reason, a type or a constant may have made a difference that has grown since."""

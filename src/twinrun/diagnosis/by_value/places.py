@@ -120,7 +120,7 @@ def kind_of(run: Run, parting: Parting) -> Kind:
         return "initial_weights"
     if any(run[position].weight and run.original(position) == at for position in lineage):
         return "weight_edit"  # the last update agreed
-    if parting.reason == "random":
+    if parting.reason == "random" or (entry.random and at not in lineage):  # unused numbers only shift later ones
         return "rng_stream"
     if parting.reason == "nothing" and entry.phase != "python" and entry.operation:
         return "unexplained"

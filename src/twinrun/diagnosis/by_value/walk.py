@@ -101,15 +101,16 @@ def lone_cut(a: Run, b: Run, roots: Both) -> Parting | None:
 
 
 def other_draw(a: Run, b: Run, parting: Parting) -> Parting | None:
-    """Where the runs part at a draw, find the first call up to there that asks for other numbers, such as more of them.
+    """Where the runs part at or after a draw of other numbers, find the first call that asks for others, such as more.
 
     That call shifts all later draws, whether or not its own numbers are used.
     """
-    if not (a[parting.at[0]].random and b[parting.at[1]].random):
-        return None
-    draws = ([p for p in range(end + 1) if run[p].random] for run, end in zip((a, b), parting.at, strict=True))
+    draws = []
+    for run, region, at in zip((a, b), parting.regions, parting.at, strict=True):
+        last = max((p for p in region | {at} if run[p].random and p <= at), default=-1)
+        draws.append([p for p in range(last + 1) if run[p].random])
     pair = next(((x, y) for x, y in zip(*draws, strict=False) if not same_call(a, b, (x, y))), None)
-    if pair is None or _name(a[pair[0]]) != _name(b[pair[1]]):
+    if pair is None:
         return None
     return replace(
         parting, at=pair, reason="call", regions=(parting.regions[0] | {pair[0]}, parting.regions[1] | {pair[1]})
@@ -164,7 +165,14 @@ def _walk(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
         at = with_counterpart(b, firsts[1][0]) if firsts[1] else with_counterpart(a, firsts[0][0])
     else:
         at = roots
-    return _past_same_calls(a, b, Parting(stage, roots, at, regions, "call"))
+    parting = _past_same_calls(a, b, Parting(stage, roots, at, regions, "call"))
+    apart_before = (not all(map(run.is_shared, run.inputs(p))) for run, p in zip((a, b), parting.at, strict=True))
+    if parting.at == at or parting.reason != "call" or not all(apart_before):
+        return parting
+    # The same calls have led past a value that matched by chance, as a sampled token may, and on to a respelling.
+    earlier = _walk(a, b, stage, parting.at)
+    joined = parting.regions[0] | earlier.regions[0], parting.regions[1] | earlier.regions[1]
+    return replace(earlier, roots=roots, regions=joined)
 
 
 def _past_same_calls(a: Run, b: Run, parting: Parting) -> Parting:
