@@ -87,18 +87,19 @@ def measure(tensors: Iterable[Tensor], others: Iterable[Tensor] | None = None) -
 
 def measure_rows(block: Tensor, other: Tensor | None) -> Later[list[Sums]]:
     single, wide = block.float(), block.double()
-    terms = single.view(torch.int32).long().square_()
+    terms = single.view(torch.int32).long()
+    terms.mul_(terms)  # on integers, three times as fast as `square_`
     if block.dtype is torch.float64:  # a double that holds a float's value gets that float's digest
         terms += (block - single).float().view(torch.int32).long().square_()
-    bits = to_host(torch.stack([terms.sum(1), terms.mul_(_places(terms.device)[: terms.shape[1]]).sum(1)], 1))
+    bits = _listed(torch.stack([terms.sum(1), terms.mul_(_places(terms.device)[: terms.shape[1]]).sum(1)], 1))
     columns = [vecdot(wide, wide)]
     if other is not None:
         other = other.double()
         columns += [vecdot(wide, other), vecdot(other, other), other.abs().amax(1)]
-    numbers = to_host(torch.stack(columns, 1))
+    numbers = _listed(torch.stack(columns, 1))
     return lambda: [
         Sums(digest % MODULUS, fingerprint % MODULUS, *rest)
-        for (digest, fingerprint), rest in zip(_as_list(bits()), _as_list(numbers()), strict=True)
+        for (digest, fingerprint), rest in zip(bits(), numbers(), strict=True)
     ]
 
 
@@ -219,8 +220,8 @@ def _followed_by(total: Sums, piece: Sums) -> Sums:
 
 
 def _total(vectors: Iterable[Tensor]) -> Later[float]:
-    copies = [to_host(vector) for vector in vectors]
-    return lambda: float(sum(number for copy in copies for number in _as_list(copy())))
+    copies = [_listed(vector) for vector in vectors]
+    return lambda: float(sum(number for copy in copies for number in copy()))
 
 
 def _stored_values(tensor: Tensor) -> Tensor:
@@ -259,7 +260,14 @@ def _directions(width: int, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(RandomState(0).standard_normal((width, 2)).T, np.float32)).to(device)
 
 
-def _as_list(tensor: Tensor) -> list[Any]:
-    """Within a transform of torch.func, torch 2.4 cannot read even a tensor that was made outside it."""
-    with outside_transforms():
-        return tensor.tolist()
+def _listed(tensor: Tensor) -> Later[list[Any]]:
+    """On the CPU, let go of the tensor at once.
+
+    Small tensors that stay between the large temporary ones keep malloc from reusing those. For 100 million weights,
+    that took 4 GB.
+    """
+    if tensor.is_cpu:
+        numbers = tensor.tolist()
+        return lambda: numbers
+    copy = to_host(tensor)
+    return lambda: copy().tolist()
