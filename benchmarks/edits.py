@@ -83,6 +83,7 @@ def run_plainly(source: str) -> Outcome | None:
 
         register_optimizer_step_post_hook(keep_weights)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.argv = ["plain.py"]
         sys.settrace(note_line)
         with redirect_stdout(StringIO()) as output:
             runpy.run_path("plain.py", run_name="__main__")

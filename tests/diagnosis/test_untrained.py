@@ -83,6 +83,19 @@ def test_a_sampled_token_that_matches_by_chance_does_not_end_the_walk(diff, old,
     assert found["causes"][0]["where"][0] == f"b.py:{line}"
 
 
+SPIKES = """import torch
+torch.manual_seed(0)
+x = torch.rand(400, 4) * 0.9
+spikes = (x > 0.5).float()
+print(spikes.mean(0))
+"""
+
+
+def test_rows_of_a_few_bits_do_not_count_as_shared(diff):
+    found = diff("0.9", "0.8", ".float()", ".float() / 3 * 3", a=SPIKES)
+    assert found["causes"][0]["where"][0] == "b.py:3"
+
+
 def test_two_changes_are_two_causes(diff):
     found = diff("x.std(0)", "x.std(0, correction=0)", "nn.ReLU()", "nn.ELU()")
     assert summary(found) == [("architecture", "b.py:8", True), ("input_values", "b.py:5", True)]

@@ -16,6 +16,7 @@ from twinrun.recording.tape import NUMBER, SAMPLE, Array, Entry, Tape, sample_pl
 _MOST_CANDIDATES = 24  # of those with the nearest lengths
 _MOST_LAYOUTS = 120  # all orders of five axes
 _NARROWEST_ROW = 3  # fewer numbers in a row would match by chance
+_FEWEST_BITS = 20  # and so would a row of whole numbers that says less, such as one of spikes
 
 
 def gap(first: Array, second: Array) -> float:
@@ -199,7 +200,7 @@ class Run:
         return [groups[place] for place in order[:_MOST_CANDIDATES]]
 
     def _distance_to_rows(self, entry: Entry) -> float:
-        if (rows := _projected_rows(entry)) is None or not rows.any():
+        if (rows := _projected_rows(entry)) is None or not rows.any() or _has_few_possible_rows(entry):
             return math.inf
         if (width := entry.shape[-1]) not in self._row_trees:
             from scipy.spatial import KDTree
@@ -255,6 +256,12 @@ def _layouts(values: Array, shape: list[int], wanted: list[int]) -> Iterator[Arr
         for axes in islice(permutations(range(len(shape))), 1, _MOST_LAYOUTS):
             if [shape[axis] for axis in axes] == wanted:
                 yield values.reshape(shape).transpose(axes).ravel()
+
+
+def _has_few_possible_rows(entry: Entry) -> bool:
+    values = _sample(entry).astype(np.float64)
+    are_whole = np.isfinite(values).all() and np.array_equal(values, values.round())
+    return bool(are_whole) and entry.shape[-1] * math.log2(np.ptp(values) + 1) < _FEWEST_BITS
 
 
 def _projected_rows(entry: Entry) -> Array | None:
