@@ -134,8 +134,10 @@ def _with_partners(trials: Trials, edits: Change, so_far: Undone, undone: Undone
     # It needs the others just to run. One that diff names in a cause takes that cause; an import is not blamed.
     shares = {edit: [cause for cause in effect.causes if _is_named(edit, [cause])] for edit in without}
     unshared = [cause for cause in effect.causes if not any(cause in share for share in shares.values())]
+    if not unshared:  # no cause would be left for the culprit, so the named lines only supply it with a value
+        return [Suspect(edits, "alone", effect.causes, effect.step, isolated)]
     named = [Suspect((edit,), "together", share, effect.step, undone) for edit, share in shares.items() if share]
-    return [Suspect(edits, "alone", unshared or effect.causes, effect.step, isolated), *named]
+    return [Suspect(edits, "alone", unshared, effect.step, isolated), *named]
 
 
 def _changes_without(trials: Trials, edits: Undone) -> list[Change]:
