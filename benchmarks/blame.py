@@ -14,12 +14,12 @@ from twinrun.recording.launch import Starter, cold_start, record
 from twinrun.recording.options import Options
 from twinrun.recording.warm import WarmStarts
 
-# Every constant is in a hunk of its own, and diff sees only where their product is used.
+# Every constant is in a hunk of its own, and diff cannot follow the lookup, so the search gets no first guess.
 TRAINING = """
 import torch
 torch.manual_seed(0)
 model = torch.nn.Linear(3, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.1 * c{culprit})
+optimizer = torch.optim.SGD(model.parameters(), 0.1 * globals()["c{culprit}"])
 for _ in range(200):
     optimizer.zero_grad()
     model(torch.randn(8, 3)).square().mean().backward()

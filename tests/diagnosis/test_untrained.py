@@ -96,6 +96,11 @@ def test_rows_of_a_few_bits_do_not_count_as_shared(diff):
     assert found["causes"][0]["where"][0] == "b.py:3"
 
 
+def test_a_number_is_followed_to_its_own_variable_and_not_to_a_later_one_of_that_value(diff):
+    script = "import torch\nscale = 1.5\nunused = 1.5\nprint(torch.arange(5.0) * scale)\n"
+    assert diff("1.5", "2.5", a=script)["causes"][0]["where"][:2] == ["b.py:4", "b.py:2"]
+
+
 def test_two_changes_are_two_causes(diff):
     found = diff("x.std(0)", "x.std(0, correction=0)", "nn.ReLU()", "nn.ELU()")
     assert summary(found) == [("architecture", "b.py:8", True), ("input_values", "b.py:5", True)]

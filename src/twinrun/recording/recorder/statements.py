@@ -2,7 +2,7 @@
 
 Each statement is an operation. Its inputs are the variables and the constants that it names, and its results are the
 variables that it sets and the arrays that it changes. A number is linked to its source by its value, so it is followed
-through calls, attributes and containers alike.
+through calls, attributes and containers alike. Of several sources with that value, one of the same name comes first.
 """
 
 import ast
@@ -50,6 +50,7 @@ class Statements:
         self._tape, self._locations, self._guard = tape, journal.locations, Guard(journal, "some lines of Python")
         self._running: dict[int, _Running] = {}  # by the id of their frame
         self._numbers: dict[float, int] = {}  # the latest entry with each value
+        self._variables: dict[tuple[str, object], int] = {}  # and with each name and value
         self._constants: dict[_Statement, list[int]] = {}
         self._arrays: Tags[tuple[int, int]] = Tags()  # an array's entry, and a checksum of its sample
         self._left, self._room, self._indexed = 0, _MOST_BYTES, 0
@@ -115,7 +116,7 @@ class Statements:
                 for number, line in statement.constants
             ]
         caller = self._caller_of(frame)
-        found = (self._find(_look_up(frame, name), location, caller) for name in statement.reads)
+        found = (self._find(name, _look_up(frame, name), location, caller) for name in statement.reads)
         inputs = [*self._constants[statement], *(position for position in found if position is not None)]
         self._tape.numbers_read[location] = inputs
         return _Running(statement, location, inputs)
@@ -126,6 +127,8 @@ class Statements:
             value = _look_up(frame, name)
             if _is_array(value) or name in statement.writes:
                 self._add(value, f"{name} =", running.inputs, location)
+                if _is_number(value):
+                    self._variables[name, value] = self._numbers[float(value)]
         position = self._add(returned, "return", running.inputs, location)
         if position is not None and (caller := self._caller_of(frame)):
             caller.inputs.append(position)
@@ -136,10 +139,10 @@ class Statements:
             outer = outer.f_back
         return self._running[id(outer)] if outer else None
 
-    def _find(self, value: object, location: str, caller: _Running | None) -> int | None:
+    def _find(self, name: str, value: Any, location: str, caller: _Running | None) -> int | None:
         """An array that is new to the tape has been made by the calling statement, as an argument."""
         if _is_number(value):
-            return self._numbers.get(value)  # type: ignore[call-overload, no-any-return]
+            return self._variables.get((name, value), self._numbers.get(value))
         if caller and _is_array(value) and not self._arrays.get(value):
             return self._add(value, "argument", caller.inputs, caller.location)
         return self._add(value, "", [], location)
