@@ -20,7 +20,7 @@ TEST_SIZE = 0.2
 MOST_CHOICES = 100
 Point = dict[str, str | int | float]  # by key: a number from an interval, or a choice as it is typed
 # A recipe is: hidden, activation, dropout, batch size, times the usual epochs, rate, decay, bins, frequencies and
-# scale_inputs. Each task's general recipe did best on most tables; see docs/benchmarks.md.
+# scale_inputs. A task's general recipe is tried first, and is what an estimator trains without a search.
 _GENERAL_RECIPES = {
     "regression": ("[64,64]", "relu", 0.0, 64, 1, 0.01, 0.1, 12, 3, True),
     "classification": ("[64,64]", "relu", 0.1, 64, 1, 0.01, 0.6, 12, 3, True),

@@ -11,7 +11,7 @@ from twinrun.tables.sizes import count_weights, layer_sizes
 from twinrun.tables.table import Table
 from twinrun.training.devices import choose_device
 
-# Past this, a group of lanes outgrows the caches and torch's matrix products win. See docs/benchmarks.md.
+# Past this, a group of lanes outgrows the caches, and torch's matrix products may win. See docs/benchmarks.md.
 MOST_KERNEL_WEIGHTS = 100_000
 # And past this, an update takes so long that Lightning's overhead no longer counts, while idle lanes do.
 _MOST_WEIGHTS_BEFORE_LIGHTNING = 1_000_000
