@@ -6,7 +6,7 @@ from twinrun.recording.recorder.fingerprints import as_array, copy_of, digest, h
 from twinrun.recording.recorder.graph import Forward, Node
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.losses import loss_of
-from twinrun.recording.recorder.transfers import Later, to_host
+from twinrun.recording.recorder.transfers import Later, read_on_host
 from twinrun.recording.recorder.writer import ROW_BYTES
 from twinrun.recording.records import MetricRead, Mode
 
@@ -18,7 +18,7 @@ class Evaluations:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._waiting: list[tuple[Forward, MetricRead, Later[Tensor] | None]] = []
+        self._waiting: list[tuple[Forward, MetricRead, Later[float] | None]] = []
         self._in_training_mode: list[tuple[Forward, Mode]] = []
         self._digests: dict[tuple[int, ...], int] = {}
 
@@ -27,7 +27,8 @@ class Evaluations:
             return
         read = MetricRead(self._journal.step, None, 0, 0, 0, node.discrete, self._journal.here())
         read.loss, read.terms, read.summed = loss_of(node)
-        number = to_host(copy_of(tensor)) if tensor.numel() == 1 else None  # most often a training loss
+        # A single number is most often a training loss.
+        number = read_on_host(copy_of(tensor), _as_number) if tensor.numel() == 1 else None
         if not number:
             sums, projected = measure([tensor]), projection([tensor])
             read.checksum, read.count, read.squares = sums().digest, tensor.numel(), sums().squares
@@ -56,10 +57,14 @@ class Evaluations:
         taken, self._waiting = self._waiting[:count], self._waiting[count:]
         for forward, read, number in taken:
             if not forward.trained:
-                read.value = float(as_array(number()).real.item()) if number else None
+                read.value = number() if number else None
                 if (key := tuple(forward.weights)) not in self._digests:
                     self._digests[key] = digest(forward.weights.values())
                 forward.release()
                 read.weights, read.rows = self._digests[key], len(sketches := forward.sketches()) // ROW_BYTES
                 read.offset = self._journal.writer.write_rows(sketches)
                 self._journal.write(read)
+
+
+def _as_number(tensor: Tensor) -> float:
+    return float(as_array(tensor).real.item())

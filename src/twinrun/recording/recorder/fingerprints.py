@@ -5,7 +5,7 @@ Nothing here calls `numpy()` on a tensor of the script's: that would forbid resi
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from torch.nn.parameter import Parameter, is_lazy
 
 from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.torch_compat import flatten, is_fake, outside_transforms, unwrap
-from twinrun.recording.recorder.transfers import Later, to_host
+from twinrun.recording.recorder.transfers import Later, read_on_host, to_host
 from twinrun.recording.records import MODULUS
 
 PIECE = 2**17  # values. A piece and its temporaries stay in a CPU's cache
@@ -154,6 +154,8 @@ def sketch(inputs: Tensor, targets: Tensor | None) -> Later[bytes]:
             sketches[:, 2] = of_targets()[:, 0]
         return sketches.tobytes()
 
+    if inputs.is_cpu:  # free the small arrays at once, for the reason that `read_on_host` gives
+        return partial(bytes, joined_up())
     return cache(joined_up)
 
 
@@ -261,13 +263,4 @@ def _directions(width: int, device: torch.device) -> Tensor:
 
 
 def _listed(tensor: Tensor) -> Later[list[Any]]:
-    """On the CPU, let go of the tensor at once.
-
-    Small tensors that stay between the large temporary ones keep malloc from reusing those. For 100 million weights,
-    that took 4 GB.
-    """
-    if tensor.is_cpu:
-        numbers = tensor.tolist()
-        return lambda: numbers
-    copy = to_host(tensor)
-    return lambda: copy().tolist()
+    return read_on_host(tensor, Tensor.tolist)

@@ -28,6 +28,18 @@ def to_host(tensor: Tensor) -> Later[Tensor]:
     return arrived
 
 
+def read_on_host(tensor: Tensor, read: Callable[[Tensor], T]) -> Later[T]:
+    """Turn a tensor into Python values. On the CPU this happens at once, so that the tensor can be freed.
+
+    Small tensors that stay between large temporary ones keep malloc from reusing those, which can take gigabytes.
+    """
+    if tensor.is_cpu:
+        values = read(tensor)
+        return lambda: values
+    copy = to_host(tensor)
+    return lambda: read(copy())
+
+
 def wait_for(device: torch.device) -> None:
     """Wait for all of a device's streams."""
     module = torch.get_device_module(device)
