@@ -30,3 +30,4 @@ with torch.no_grad():
     y = layer(x, src_key_padding_mask=padding)
 kept = y[~padding]
 print(f"output mean {kept.mean():.4f} std {kept.std():.4f}")
+print("first token", kept[0].tolist())
