@@ -5,7 +5,7 @@ Nothing here calls `numpy()` on a tensor of the script's: that would forbid resi
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache, partial, reduce
+from functools import cache, lru_cache, reduce
 from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
@@ -155,7 +155,8 @@ def sketch(inputs: Tensor, targets: Tensor | None) -> Later[bytes]:
         return sketches.tobytes()
 
     if inputs.is_cpu:  # free the small arrays at once, for the reason that `read_on_host` gives
-        return partial(bytes, joined_up())
+        finished = joined_up()
+        return lambda: finished
     return cache(joined_up)
 
 
