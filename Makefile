@@ -18,7 +18,7 @@ test-slurm: .venv/.test
 # The oldest, a middle and the newest torch, each as TORCH-PYTHON. They are conda-forge's CPU builds, through micromamba.
 TORCHES ?= 2.4.1-3.11 2.7.1-3.11 2.14.1-3.13
 TORCH_FOLDER ?= .venv/torches
-TORCH_TESTS ?= tests/recording tests/diagnosis tests/blaming/test_sandbox.py tests/blaming/test_warm_starts.py
+TORCH_TESTS ?= tests/recording tests/diagnosis tests/isolation tests/blaming/test_warm_starts.py
 
 test-torch: .venv/.test $(TORCHES:%=$(TORCH_FOLDER)/%/.test)
 	status=0; for torch in $(TORCHES); do \

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 from blaming.projects import commit, git, write
+from isolation.runs import output_of
 
 from twinrun import TwinrunError
+from twinrun.checkout.changes import Changes
 from twinrun.checkout.git import parse_revisions
-from twinrun.checkout.scratch import scratch_copy
+from twinrun.checkout.variant import at_revisions
+from twinrun.common.git import give_repository
 
 
 @pytest.fixture(autouse=True)
@@ -70,11 +73,45 @@ def test_a_submodule_is_compared_or_is_trouble():
         differences()
 
 
-def test_a_file_that_has_become_a_folder_is_laid_out():
-    commit({"tool": "a file"})
-    Path("tool").unlink()
-    commit({"tool/m.py": ""})
-    Path("out").mkdir()
-    with scratch_copy([Path.cwd()], Path("out")) as scratch:
-        scratch.reset(parse_revisions("HEAD~1")[0].differences.overlay)
-        assert scratch.place(Path("tool").absolute()).read_text() == "a file"
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_run_finds_the_files_of_its_revision(sandbox):
+    commit({"tool": "a file", "gone/old.txt": "old", "run.sh": "#!/bin/sh\ncat tool gone/*; echo; ls; echo $0"})
+    git("rm", "-r", "tool", "gone")
+    commit({"tool/m.py": "", "new/deep/m.py": "", "run.sh": "#!/bin/sh\necho new"})
+    Path("run.sh").chmod(0o755)
+    old, _ = at_revisions("./run.sh", "HEAD~1", None)
+    *lines, itself = output_of(old.runnable, sandbox=sandbox)
+    assert lines == [
+        "a fileold",
+        "gone",
+        "run.sh",
+        "tool",
+        "train.py",
+    ]
+    assert (itself == str(Path("run.sh").absolute())) == sandbox
+
+
+def test_a_shallow_blobless_sparse_clone():
+    commit({"in/m.py": "old", "out/changed.py": "old", "out/removed.py": "old", "in/removed.py": "old"})
+    git("rm", "out/removed.py", "in/removed.py")
+    commit({"in/m.py": "new", "out/changed.py": "new", "out/added.py": "new"})
+    git("config", "uploadpack.allowFilter", "true")
+    git("clone", "--depth=2", "--filter=blob:none", "--sparse", Path.cwd().as_uri(), "clone")
+    (copy := Path("copy").absolute()).mkdir()
+    with chdir("clone"):
+        git("sparse-checkout", "set", "in")
+        assert differences("HEAD~1") == {"in/m.py": b"old", "in/removed.py": b"old"}
+        give_repository(Path.cwd(), copy)
+        assert git("-C", copy, "log", "--format=%H%D", "-1") == git("log", "--format=%H%D", "-1")
+
+
+def test_line_ends_that_git_converts_are_no_change():
+    git("config", "core.autocrlf", "input")
+    commit({"t.py": "a = 1\r\nb = 2\r\nc = 3\r\n"})
+    write({"t.py": "a = 1\r\nb = 5\r\nc = 3\r\n"})
+    changes = Changes(*at_revisions("t.py", "HEAD", None))
+    ((edit,),) = changes.all
+    assert (edit.a, edit.b) == ("b = 2\r\n", "b = 5\r\n")
+    Path("undo.patch").write_bytes(changes.patch({edit}).encode())
+    git("apply", "undo.patch")
+    assert git("diff", "HEAD") == ""

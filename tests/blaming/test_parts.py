@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from twinrun.blaming.search import minimise
 from twinrun.checkout.changes import Changes
-from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import of_commands
 
 
@@ -77,24 +76,3 @@ def test_two_folders_and_two_configs_are_compared_by_their_lines():
     Path("b.yaml").write_text("lr: 2\n")
     changes = Changes(*of_commands("old/t.py --config a.yaml", "new/t.py --config b.yaml"))
     assert sorted(changes.name(edit.file) for (edit,) in changes.all) == ["b.yaml", "new/lib/m.py"]
-
-
-def test_a_scratch_copy_is_made_once_and_put_back():
-    for name in ("project/data/big.bin", "project/last.pt", "project/env/pyvenv.cfg", "beside.txt"):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(name)
-    project = Path("project").resolve()
-    (project / "link").symlink_to(project / "last.pt")
-    (out := project / "out").mkdir()
-    with scratch_copy([project], out) as scratch:
-        copy = scratch.place(project)
-        first = (copy / "data/big.bin").stat().st_ctime_ns
-        (copy / "link").write_text("overwritten")
-        (copy / "made/deep").mkdir(parents=True)
-        scratch.reset({project / "new/m.py": b"m"})
-        assert sorted(path.name for path in copy.iterdir()) == ["data", "env", "last.pt", "link", "new"]
-        assert (copy / "last.pt").read_text() == (project / "last.pt").read_text() == "project/last.pt"
-        assert (copy / "data/big.bin").stat().st_ctime_ns == first
-        assert (copy / "env").is_symlink()
-        assert (copy / "../beside.txt").read_text() == "beside.txt"
-    assert not list(out.iterdir())

@@ -59,7 +59,7 @@ def test_revisions_name_the_commits_and_leave_the_checkout_alone(cli, project):
     assert git("diff", "--name-only", project).split() == ["README.md", "notes.py"]
 
 
-def test_paths_that_are_written_out_lead_to_the_copy(cli, project):
+def test_paths_that_are_written_out_lead_to_the_revision(cli, project):
     script = f"import sys; sys.path.insert(0, '{Path.cwd()}/src')\n" + Path("train.py").read_text()
     start = commit({"train.py": script.replace("state_dict(), 'last.pt'", f"state_dict(), '{Path.cwd()}/last.pt'")})
     Path("src/recipe/__init__.py").write_text("rate = 0.2\n\nscale = 1\nscale *= 2\n")
@@ -82,15 +82,14 @@ def test_a_revision_is_never_written_through_a_link(cli, project):
 def test_nor_into_installed_packages(cli, project):
     commit({"node_modules/a.js": "old"})
     Path("node_modules/a.js").write_text("precious")
-    cli("diff", "train.py", "--rev", "HEAD").refused("node_modules/a.js", "not copied")
+    assert cli("diff", "train.py", "--rev", "HEAD").status == 0
+    cli("diff", "train.py", "--rev", "HEAD", "--no-sandbox").refused("node_modules/a.js", "not copied")
     assert Path("node_modules/a.js").read_text() == "precious"
 
 
 @pytest.mark.parametrize("command", ["diff", "blame", "compare"])
-def test_slips_that_would_run_one_revision_twice(cli, project, command):
+def test_a_slip_that_would_run_one_revision_twice(cli, project, command):
     cli(command, "train.py", "--rev", "").refused("Cannot read --rev")
-    for out in (".", ".."):
-        cli(command, "train.py", "--rev", "HEAD", "--out", out).refused("--out")
 
 
 @pytest.mark.exhaustive
@@ -130,15 +129,16 @@ def test_a_signal_leaves_nothing_behind(project, number):
 
 
 @pytest.mark.exhaustive
-def test_the_next_command_removes_the_copy_of_a_killed_one(cli, project):
+def test_the_next_command_removes_the_scratch_files_of_a_killed_one(cli, project):
     process = start("blame", "train.py", "--rev", project, "--out", "outputs/blame")
-    wait_until(Path("outputs/blame/a").exists, process)
+    wait_until(lambda: Path("outputs/blame/a/stdout.log").exists(), process)
+    process.send_signal(signal.SIGSTOP)
     cli("predict", "no-run", "no.csv")
-    assert Path("outputs/blame/twinrun-scratch").exists()  # its process is alive
+    assert list(Path("outputs/blame").glob("twinrun-scratch*"))  # its process is alive
     process.kill()
     finish(process)
     cli("predict", "no-run", "no.csv")
-    assert not Path("outputs/blame/twinrun-scratch").exists()
+    assert not list(Path("outputs/blame").glob("twinrun-scratch*"))
 
 
 @pytest.mark.parametrize("command", ["blame", pytest.param("diff", marks=pytest.mark.exhaustive)])

@@ -58,7 +58,7 @@ def test_a_printed_metric_and_a_script_that_ignores_its_seeds(cli):
     assert [arm["scores"] for arm in found["arms"]] == [[80, 80], [90, 90]]
     assert (found["comparisons"][0]["change"], found["comparisons"][0]["verdict"]) == (10, "inconclusive")
     assert "Reseeding changed nothing" in found["warnings"][0]
-    assert "one at a time" in found["notes"][-1]
+    assert not Path("best.pt").exists()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import random
 import sys
 import traceback
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -15,13 +15,14 @@ import torch._dynamo  # the first optimizer would import it
 
 from twinrun.diagnosis import timing
 from twinrun.diagnosis.api import diagnose
-from twinrun.diagnosis.sources import parse_source
+from twinrun.diagnosis.sources import parse_side, source_of
+from twinrun.isolation.runs import Isolation, Protection
 from twinrun.recording import launch
 from twinrun.recording.options import Assignment, Options
 from twinrun.recording.recorder.locations import _Owner
 from twinrun.recording.recorder.probes import attach  # noqa: F401  (once here, and not in each fork)
 from twinrun.recording.recorder.session import Session
-from twinrun.recording.sandbox.entry import enter_sandbox
+from twinrun.sandbox.entry import enter
 
 cold_run = launch.run
 torch.overrides.resolve_name(torch.add)  # builds a table, which each fork would need
@@ -37,7 +38,9 @@ def quick_diff(folder):
     """Diff a.py and b.py from forks, with no report and no profile."""
     folder.mkdir()
     with warm_starts(), mock.patch.object(timing, "is_plainly_slower", return_value=False):
-        return diagnose(parse_source("a.py"), parse_source("b.py"), folder, Options(), lambda text: None)[0]
+        isolation = Isolation(folder, Protection())
+        a, b = (source_of(parse_side(name), isolation) for name in ("a.py", "b.py"))
+        return diagnose(a, b, folder, Options(), lambda text: None)[0]
 
 
 def run_plainly(script, folder):
@@ -53,14 +56,22 @@ def _run(command, folder, options, cancel=None, starter=launch.cold_start):
 
     def prepare():
         os.environ.update(command.environment)
-        enter_sandbox()
+        if command.sandbox:
+            os.setsid()
+            os.close(held)
+            enter(command.sandbox)
         session = Session(Assignment(str(out), str(home), options))
         session.wait_for_launcher = lambda: os._exit(0)
         for frame, _ in traceback.walk_stack(None):  # the code that has forked is not the script's
             session.journal.locations._owners[frame.f_code.co_filename] = _Owner.PLUMBING
         session.start()
 
-    return _in_fork(lambda: _run_script(command.arguments, folder, prepare))
+    with ExitStack() as stack:
+        if command.sandbox:
+            os.mkfifo(command.sandbox.lifeline)
+            held = os.open(command.sandbox.lifeline, os.O_RDWR)
+            stack.callback(os.close, held)
+        return _in_fork(lambda: _run_script(command.arguments, folder, prepare))
 
 
 def _in_fork(work):

@@ -111,8 +111,8 @@ def test_two_changes_are_two_causes(diff):
 def test_a_transplant_never_reaches_a_saved_file(diff):
     import torch
 
-    diff("nn.ReLU()", "nn.Sigmoid()", a=SCRIPT.replace("print(", "torch.save(y, f'{__file__}.pt'); print("))
-    assert not torch.allclose(torch.load("a.py.pt"), torch.load("b.py.pt"))
+    found = diff("nn.ReLU()", "nn.Sigmoid()", a=SCRIPT.replace("print(", "torch.save(y, 'y.pt'); print("))
+    assert not torch.allclose(*(torch.load(f"{found['folder']}/{side}/files/y.pt") for side in "ab"))
 
 
 @pytest.mark.parametrize(

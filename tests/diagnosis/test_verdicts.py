@@ -208,14 +208,9 @@ def test_reruns_that_stop_early_leave_the_files_of_the_whole_run(cli):
     for name, loss in (("a.py", USUAL["loss"]), ("b.py", "F.l1_loss(model(x), y)")):
         script(name, each=log, loss=loss)
         Path(name).write_text(f"log = open('{name}.log', 'w')" + Path(name).read_text())
-    assert cli("diff", "a.py", "b.py", "--json").json["causes"][0]["confirmed"]
-    assert (Path("b.py.log").read_text().split(), torch.load("b.py.pt")) == ([str(n) for n in range(1, 21)], 20)
-
-
-def test_a_script_that_searches_its_folder_does_not_enter_the_reruns_mirror(cli):
-    search = "assert not [top for top, _, _ in __import__('itertools').islice(os.walk('.'), 999) if 'files' in top]"
-    script("a.py", each=search, steps=2), script("b.py", each=search, steps=2, loss="F.l1_loss(model(x), y)")
-    assert cli("diff", "a.py", "b.py", "--json").json["causes"][0]["confirmed"]
+    assert cli("diff", "a.py", "b.py", "--json", "--out", "out").json["causes"][0]["confirmed"]
+    assert Path("out/b/files/b.py.log").read_text().split() == [str(n) for n in range(1, 21)]
+    assert torch.load("out/b/files/b.py.pt") == 20
 
 
 def test_another_model_does_not_hide_another_scale_of_the_start(cli):

@@ -234,21 +234,21 @@ def test_a_hung_script_and_bad_sides_are_named(cli):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_no_child_outlives_a_signal(number, status):
     Path("parent.py").write_text(
-        "import os, pathlib, subprocess, time\n"
+        "import os, subprocess, time\n"
         "child = subprocess.Popen(['sleep', '600'])\n"
-        "pathlib.Path('draft').write_text(f'{os.getpid()} {child.pid}'); os.rename('draft', 'pids')\n"
+        "print(os.getpid(), child.pid, sep=',', flush=True)\n"
         "time.sleep(600)"
     )
     process = start("diff", "parent.py", "parent.py", "--out", "out")
-    wait_until(Path("pids").exists, process)
+    log = Path("out/a/stdout.log")
+    wait_until(lambda: log.exists() and log.read_text().endswith("\n"), process)
+    pids = log.read_text().strip()
     process.send_signal(number)
     assert finish(process).status == status
     assert Path("out/a").exists() == (number == signal.SIGKILL)  # else the same command can be run again
 
     def running():
-        states = subprocess.run(
-            ["ps", "-o", "stat=", "-p", Path("pids").read_text().replace(" ", ",")], capture_output=True
-        )
+        states = subprocess.run(["ps", "-o", "stat=", "-p", pids], capture_output=True)
         return [state for state in states.stdout.split() if not state.startswith(b"Z")]
 
     for _ in range(100):

@@ -1,4 +1,4 @@
-"""The steps of a blame: copy the files, run the trials, write the patch, and measure each culprit's effect."""
+"""The steps of a blame: run the trials, write the patch, and measure each culprit's effect."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,16 +13,17 @@ from twinrun.checkout.changes import Changes
 from twinrun.checkout.edits import Change
 from twinrun.checkout.evidence import Evidence
 from twinrun.checkout.git import commit_that_removed, commit_that_wrote, read
-from twinrun.checkout.scratch import scratch_copy
 from twinrun.checkout.variant import Variant
 from twinrun.common.files import atomic, discarded_if_interrupted
 from twinrun.common.progress import progress_bar
+from twinrun.common.redaction import shown
 from twinrun.comparing.design import StudyOptions
 from twinrun.comparing.statistics import Comparison
 from twinrun.comparing.variants import compare_variants
 from twinrun.errors import TwinrunError, listing
+from twinrun.isolation.enclosure import describe_kept
+from twinrun.isolation.runs import Isolation
 from twinrun.recording.options import Options
-from twinrun.recording.redaction import shown
 from twinrun.recording.warm import WarmStarts
 
 PATCH = "undo.patch"
@@ -35,19 +36,20 @@ def run_blame(a: Variant, b: Variant, folder: Path, limits: Options, study: Stud
         count = len(changes.all)
         say(f"{count:,} change{'s' * (count != 1)} between {a.command.text} and {b.command.text}")
     with discarded_if_interrupted(folder, "[ab]"):
-        found, suspects = _find_culprits(changes, folder, limits, bool(say))
+        found, suspects = _find_culprits(changes, folder, limits, Isolation(folder, study.protection), bool(say))
     if study.seeds:
         found = _with_effects(found, changes, suspects, study, say)
     return replace(found, seconds=round(time.perf_counter() - started, 3))
 
 
-def _find_culprits(changes: Changes, folder: Path, limits: Options, show_progress: bool) -> tuple[Blame, list[Suspect]]:
+def _find_culprits(
+    changes: Changes, folder: Path, limits: Options, isolation: Isolation, show_progress: bool
+) -> tuple[Blame, list[Suspect]]:
     with (
-        scratch_copy(changes.roots, folder) as scratch,
         closing(WarmStarts()) as starter,
         progress_bar(None, "trial", delay=1, shown=show_progress) as bar,
     ):
-        evidence = Evidence(changes, scratch, starter)
+        evidence = Evidence(changes, isolation, starter)
         trials = Trials(changes, evidence.sides, folder, limits, bar.update)
         verdict: Verdict
         try:
@@ -66,6 +68,7 @@ def _find_culprits(changes: Changes, folder: Path, limits: Options, show_progres
         notes.append(f"The patch is for the files of {changes.b.revision.name}. Check that out before you apply it.")
     order = {edit: place for place, edit in enumerate(edit for change in changes.all for edit in change)}
     suspects.sort(key=lambda own: order[own.edits[0]])
+    kept = [*describe_kept("A", folder / "a"), *describe_kept("B", folder / "b")]
     found = Blame(
         format=FORMAT,
         verdict=verdict,
@@ -79,7 +82,7 @@ def _find_culprits(changes: Changes, folder: Path, limits: Options, show_progres
         complete=trials.limit is None,
         rounding=bool(proof.diagnosis and proof.diagnosis.first_divergent_step is not None),
         undecided=trials.undecided,
-        notes=list(dict.fromkeys([*notes, *changes.b.command.notes])),
+        notes=list(dict.fromkeys([*notes, *changes.b.command.notes, *kept, *isolation.notes])),
         folder=str(folder),
         reruns=trials.reruns,
         patch_root=str(changes.tree) if patch else None,

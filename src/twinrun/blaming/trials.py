@@ -158,6 +158,9 @@ class _Recorded:
             return self.record(self.source, folder, options)
         return deepcopy(first).cut(options.max_steps)  # diff adds to it from reruns, whose files go with this trial
 
+    def profile(self, folder: Path, options: Options) -> None:
+        """Blame says nothing of speed."""
+
     def notes(self, trace: Trace) -> list[str]:
         return []
 

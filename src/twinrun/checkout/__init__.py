@@ -1,1 +1,1 @@
-"""Run a command on another state of the user's files, in a scratch copy, and leave the checkout as it is."""
+"""Other states of the user's files: git revisions, and mixtures of two versions."""

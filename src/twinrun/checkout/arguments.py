@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from twinrun.checkout.edits import Edit, Part
-from twinrun.checkout.variant import SCRIPTS
+from twinrun.recording.command import SCRIPTS
 
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _SETTING = re.compile(r"(--?[A-Za-z][\w.-]*|[+~]*[A-Za-z_][\w./@]*)=.*", re.DOTALL)

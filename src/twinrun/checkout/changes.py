@@ -10,9 +10,9 @@ from pathlib import Path
 
 from twinrun.checkout.arguments import argument_parts
 from twinrun.checkout.edits import Change, Edit, Part, changes_in, line_parts, mixture
-from twinrun.checkout.git import top_level
 from twinrun.checkout.source import CODE, CONFIGURATION, is_source
 from twinrun.checkout.variant import Variant
+from twinrun.common.git import top_level
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,6 @@ class Changes:
     @property
     def all(self) -> list[Change]:
         return [*self.hunks, *changes_in(self._arguments), *((edit,) for edit in self._variables)]
-
-    @property
-    def roots(self) -> set[Path]:
-        """The folders that a run may write to, and that must therefore be copied."""
-        return self.a.roots | self.undoing({edit for change in self.all for edit in change}).roots
 
     def undoing(self, undone: Set[Edit]) -> Variant:
         contents = {path: self.files[path].content(undone) for path in {edit.file for edit in undone if edit.file}}

@@ -17,11 +17,12 @@ from typing import NamedTuple
 from twinrun.checkout.changes import Changes
 from twinrun.checkout.edits import Change, changes_in
 from twinrun.checkout.git import read, tracked_files
-from twinrun.checkout.scratch import Scratch, Watched
 from twinrun.checkout.source import is_source
 from twinrun.checkout.statements import statement_lines
 from twinrun.checkout.variant import VariantSource
 from twinrun.errors import TwinrunError, listing
+from twinrun.isolation.runs import Isolation
+from twinrun.recording.command import Watched
 from twinrun.recording.launch import Starter, cold_start
 
 _MOST_READS = 20
@@ -31,7 +32,7 @@ _ALIKE = 0.5  # the share of words that an installed module has in common with a
 class Import(NamedTuple):
     module: str
     file: str  # the user's path, also if the run had a copy of it
-    from_copy: bool
+    is_runs_version: bool  # false if a run in a plain copy reached past it
     search_path: list[str]
 
 
@@ -59,9 +60,9 @@ class Evidence:
     That run raises TwinrunError if it took a changed module from another file than its own.
     """
 
-    def __init__(self, changes: Changes, scratch: Scratch, starter: Starter = cold_start) -> None:
+    def __init__(self, changes: Changes, isolation: Isolation, starter: Starter = cold_start) -> None:
         self.changes, self._usages = changes, (Usage(), Usage())
-        self._tracked = {file for root in scratch.roots for file in tracked_files(root)}
+        self._tracked = {file for root in {Path.cwd(), changes.tree} for file in tracked_files(root)}
         self._tracked |= changes.a.overlay.keys() | changes.b.overlay.keys()
         self._python = [file for file in changes.files.values() if file.paths[1].suffix == ".py"]
         # For each hunk and side, the lines of which one must run for the hunk to have run.
@@ -74,7 +75,7 @@ class Evidence:
                     for side in (0, 1)
                 ]
         self.sides = [
-            VariantSource(variant, scratch, starter, self._watched(side), partial(self._learn, side))
+            VariantSource(variant, isolation, starter, self._watched(side), partial(self._learn, side))
             for side, variant in enumerate(changes.sides)
         ]
 
@@ -104,7 +105,7 @@ class Evidence:
         for file in self._python:
             own, other = file.paths[side], file.paths[1 - side]
             namesakes = [found for found in usage.imports if _import_folder(own, found.module)]
-            if not any(found.from_copy and Path(found.file) == own for found in namesakes):
+            if not any(found.is_runs_version and Path(found.file) == own for found in namesakes):
                 for found in namesakes:
                     if fix := self._fix_for(found, own, other):
                         raise TwinrunError(
@@ -127,7 +128,7 @@ class Evidence:
             return "Both sides import one folder. Uninstall the package, or give each command its own PYTHONPATH."
         if file == own:
             return "It was loaded from the checkout. Refer to it by a relative path, or by `import`."
-        if found.from_copy:
+        if file.is_relative_to(self.changes.tree) and "site-packages" not in file.parts:
             folders = [*map(Path, found.search_path), _import_folder(file, found.module)]
             if self.changes.a.revision and file not in self._tracked and _import_folder(own, found.module) in folders:
                 return f"That untracked file hides it. Run: {shlex.join(['git', 'add', '-Nf', os.path.relpath(file)])}"

@@ -1,21 +1,18 @@
 """A command on one state of the files. It can be a side of a diff."""
 
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinrun.checkout.git import Overlay, Revision, parse_revisions, read, repository_variables, top_level
-from twinrun.checkout.scratch import Scratch, Watched
+from twinrun.checkout.git import Overlay, Revision, parse_revisions, read
 from twinrun.errors import TwinrunError
-from twinrun.recording.command import Command
-from twinrun.recording.launch import Starter, cold_start, record
-from twinrun.recording.options import Options
-from twinrun.recording.sandbox.settings import VARIABLE
+from twinrun.isolation.enclosure import describe_kept
+from twinrun.isolation.runs import Isolation
+from twinrun.recording.command import Command, Watched
+from twinrun.recording.launch import Starter, cold_start
+from twinrun.recording.options import USAGE, Options
 from twinrun.recording.trace import Trace
-
-SCRIPTS = (".py", ".ipynb", ".sh")
 
 
 @dataclass(frozen=True)
@@ -25,43 +22,22 @@ class Variant:
     revision: Revision | None = None
 
     @property
-    def roots(self) -> set[Path]:
-        """The folders that must be copied for it: the working folder, and those of its scripts and edited files."""
-        words = [word for word in self.command.arguments if word.endswith(SCRIPTS) and os.path.isfile(word)]  # noqa: PTH113
-        files = [] if self.revision else list(map(str, self.overlay))
-        folders = {Path.cwd(), *(Path(file).resolve().parent for file in words + files)}
-        return {
-            top_level(folder) or folder for folder in folders if folder.exists() and "site-packages" not in folder.parts
-        }
+    def runnable(self) -> Command:
+        """The command, with the files that it is to find."""
+        return replace(self.command, files=dict.fromkeys(self._emptied_folders()) | self.overlay)
 
     def read(self, path: Path) -> bytes | None:
         return self.overlay[path] if path in self.overlay else read(path)
 
-    def lay_out(self, scratch: Scratch, watched: Watched | None = None) -> Command:
-        """Put the copy into this state, and return the command that runs there."""
-        scratch.reset(self.overlay, watched)
-        unset = repository_variables()
-        inherited = {name: value for name, value in os.environ.items() if name != "PATH" and name not in unset}
-        variables = {name: moved for name, value in inherited.items() if (moved := _moved(value, scratch)) != value}
-        variables |= {name: _moved(value, scratch) for name, value in self.command.environment.items()}
-        # The copy lies within the user's repository, which git must not find by searching upwards.
-        variables |= {"GIT_CEILING_DIRECTORIES": str(scratch.folder), VARIABLE: str(scratch.settings)}
-        arguments = [_moved(word, scratch) for word in self.command.arguments]
-        folder = scratch.place(Path.cwd())
-        return replace(self.command, arguments=arguments, environment=variables, folder=folder, unset=unset)
-
-
-def _moved(word: str, scratch: Scratch) -> str:
-    """Point the absolute paths in a word such as --out=/home/me/project/last.pt at the copy."""
-
-    def placed(path: str) -> str:
-        real = Path(path).resolve() if len(path) < 4096 else Path(path)
-        return path if (place := scratch.place(real)) == real or scratch.is_shared(Path(path)) else str(place)
-
-    prefix, equals, value = ("", "", word) if word.startswith("/") else word.partition("=")
-    if value.startswith("/") and ":/" not in value and placed(value) != value:  # one path, which may hold spaces
-        return prefix + equals + placed(value)
-    return re.sub(r"(?<![^=:,\s'\"])/[^=:,\s'\"]*", lambda path: placed(path[0]), word)
+    def _emptied_folders(self) -> Iterator[Path]:
+        """git keeps no empty folder, and Python would import one as a package."""
+        gone = {path for path, content in self.overlay.items() if content is None}
+        filled = {folder for path in self.overlay.keys() - gone for folder in path.parents} | {Path.cwd()}
+        for folder in sorted({folder for path in gone for folder in path.parents} - filled, reverse=True):
+            is_readable = folder.is_dir() and os.access(folder, os.R_OK)
+            if is_readable and all(entry in gone or entry.name == "__pycache__" for entry in folder.iterdir()):
+                gone.add(folder)
+                yield folder
 
 
 def of_commands(a: str, b: str, python: str | None = None) -> tuple[Variant, Variant]:
@@ -87,9 +63,9 @@ class VariantSource:
     """A variant as a side of a diff."""
 
     variant: Variant
-    scratch: Scratch
+    isolation: Isolation
     starter: Starter = cold_start
-    watched: Watched | None = None  # with this, the first run logs what it uses, and `on_log` gets the log
+    watched: Watched | None = None  # for the side's first run, which logs what it uses. `on_log` then gets the log
     on_log: Callable[[Path], None] = lambda log: None
 
     @property
@@ -98,18 +74,25 @@ class VariantSource:
 
     @property
     def command(self) -> Command:
-        """Asking for it lays out the copy, so that whoever runs it never runs in the checkout."""
-        return self.variant.lay_out(self.scratch)
+        return self.variant.runnable
 
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
-        watched, self.watched = self.watched, None
-        command = self.variant.lay_out(self.scratch, watched)
+        watched = self.watched
+        self.watched = None
         # All runs hash strings alike, so that the order of a set is never taken for the effect of a change.
-        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")} | command.environment
-        trace = record(replace(command, environment=environment), folder, options, starter=self.starter)
+        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")} | self.variant.command.environment
+        command = replace(self.command, environment=environment, watched=watched)
+        trace = self.isolation.record(command, folder, options, is_first=watched is not None, starter=self.starter)
         if watched is not None:
-            self.on_log(self.scratch.log)
+            log = folder / USAGE
+            log.touch()
+            self.on_log(log)
+            log.unlink()
         return trace
 
+    def profile(self, folder: Path, options: Options) -> None:
+        self.isolation.profile(self.command, folder, options)
+
     def notes(self, trace: Trace) -> list[str]:
-        return [*self.variant.command.notes, *(self.variant.revision.notes() if self.variant.revision else [])]
+        of_revision = self.variant.revision.notes() if self.variant.revision else []
+        return [*self.variant.command.notes, *of_revision, *describe_kept(self.text, trace.folder)]

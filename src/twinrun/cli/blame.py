@@ -1,4 +1,4 @@
-"""Prove which changes make B train otherwise than A, by undoing them in a scratch copy, and write the patch.
+"""Prove which changes make B train otherwise than A, by undoing them in a sandbox, and write the patch.
 
   twinrun blame a.py b.py
   twinrun blame "train.py --lr 0.1" "SEED=1 train.py --lr 0.2 --amp"
@@ -10,7 +10,7 @@ Exit status: 0 if no change alters training, 1 if some do, 2 for trouble, or if 
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, add_python, add_revisions, say
+from twinrun.cli.options import add_isolation, add_limits, add_output, add_python, add_revisions, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser)
     add_limits(parser)
     add_python(parser)
+    add_isolation(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

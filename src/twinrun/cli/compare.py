@@ -10,6 +10,7 @@ import argparse
 
 from twinrun.cli.options import (
     add_configs,
+    add_isolation,
     add_launcher,
     add_output,
     add_python,
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_revisions(parser)
     add_python(parser)
     add_trust(parser)
+    add_isolation(parser)
     add("--resume", metavar="DIR", help="continue a study, with more --seeds if you like")
     add_launcher(parser)
 

@@ -12,7 +12,7 @@ Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
 
 import argparse
 
-from twinrun.cli.options import add_limits, add_output, add_python, add_revisions, add_trust, say
+from twinrun.cli.options import add_isolation, add_limits, add_output, add_python, add_revisions, add_trust, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
     add_python(parser)
     add_trust(parser)
+    add_isolation(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,6 +40,8 @@ def run(arguments: argparse.Namespace) -> int:
         timeout=arguments.timeout,
         python=arguments.python,
         trust=arguments.trust,
+        sandbox=arguments.sandbox,
+        network=arguments.network,
         say=say,
     )
     print(to_json(diagnosis).rstrip() if arguments.json else describe_diff(diagnosis))

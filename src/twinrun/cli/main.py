@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twinrun import __version__
-from twinrun.checkout.leftovers import remove_abandoned
+from twinrun.common.redaction import redact
 from twinrun.common.signals import Terminated, raise_on_signals
 from twinrun.common.streams import ignore_broken_pipes
 from twinrun.common.text import printable
 from twinrun.errors import TwinrunError, shortage
+from twinrun.isolation.scratch import remove_abandoned
 
 COMMANDS = {
     "train": "train one model, or a sweep of them",
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown:
         for_script = any(argument.endswith(".py") for argument in argv)
         advice = 'Quote a script with its arguments: "train.py --lr 0.1".' if for_script else "Settings are KEY=VALUE."
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}. {advice}")
+        parser.error(redact(f"unrecognized arguments: {' '.join(unknown)}. {advice}"))
 
     _prepare_process()
     try:
@@ -78,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print(f"error: {printable(redact(message))}", file=sys.stderr)
     return 2
 
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from twinrun.common.redaction import redact
 from twinrun.common.text import printable
 
 
@@ -37,6 +38,16 @@ def add_python(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--python", metavar="PATH", help="runs a bare script or `python` (default: twinrun's own)")
 
 
+def add_isolation(parser: argparse.ArgumentParser) -> None:
+    add_no_sandbox(parser)
+    parser.add_argument("--network", action="store_true", help="let every run reach the network, not just the first")
+
+
+def add_no_sandbox(parser: argparse.ArgumentParser) -> None:
+    purpose = "run in a plain copy of the project, where the kernel cannot protect your files"
+    parser.add_argument("--no-sandbox", dest="sandbox", action="store_false", help=purpose)
+
+
 def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust", action="store_true", help="let a stored run import the code that it names")
 
@@ -55,4 +66,4 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
 
 def say(text: str) -> None:
     """Progress goes to standard error, so that standard output holds only the answer."""
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(redact(text)), file=sys.stderr, flush=True)

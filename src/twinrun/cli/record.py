@@ -6,7 +6,7 @@ twinrun record "train.py --epochs 2" --out traces/before
 import argparse
 from pathlib import Path
 
-from twinrun.cli.options import add_limits, add_python, add_trust
+from twinrun.cli.options import add_limits, add_no_sandbox, add_python, add_trust
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,19 +15,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
     add_python(parser)
     add_trust(parser)
+    add_no_sandbox(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from twinrun.diagnosis.sources import parse_source
-    from twinrun.errors import TwinrunError
-    from twinrun.recording.command import find_python
+    from twinrun.common.redaction import redact
+    from twinrun.diagnosis.recording import record_side
     from twinrun.recording.options import Options
 
-    side = parse_source(arguments.script, arguments.trust, python=find_python(arguments.python))
-    if not side.command:
-        raise TwinrunError(f"{side.text} is a trace already. Give a script, or copy the folder.")
-    trace = side.trace(arguments.out, Options(arguments.max_steps, arguments.timeout))
+    options = Options(arguments.max_steps, arguments.timeout)
+    trace, notes = record_side(
+        arguments.script,
+        arguments.out,
+        options,
+        python=arguments.python,
+        trust=arguments.trust,
+        sandbox=arguments.sandbox,
+    )
     stopped = "" if trace.complete else f", until {trace.ending.reason}"
     what = f"{len(trace.steps):,} updates" if trace.steps else "the results of a script that never trains"
-    print(f"Recorded {what}{stopped}, in {arguments.out}", *side.notes(trace), sep="\n")
+    print(f"Recorded {what}{stopped}, in {arguments.out}", *map(redact, notes), sep="\n")
     return 0

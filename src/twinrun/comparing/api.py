@@ -40,17 +40,21 @@ def compare(
     rev: str | None = None,
     python: StrPath | None = None,
     trust: bool = False,
+    sandbox: bool = True,
+    network: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Study:
     """Say whether a change matters: compare("data.shuffle=false,true"), or two runs, scripts or commands."""
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import output_folder
     from twinrun.comparing.design import StudyOptions, plan_to_resume
+    from twinrun.comparing.engines.scripts import Scripts
     from twinrun.comparing.page import save_study
     from twinrun.comparing.shards import Cluster
     from twinrun.comparing.store import StudyFolder
     from twinrun.comparing.study import run_study
     from twinrun.comparing.variants import compare_variants
+    from twinrun.isolation.runs import Protection
     from twinrun.recording.command import find_python
     from twinrun.tables.sources import TableCache
 
@@ -58,7 +62,8 @@ def compare(
     if engine == "auto" and out and StudyFolder(Path(out)).began_with_lightning:
         engine = "lightning"
     python, tables = find_python(python), TableCache()
-    options = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust, python)
+    protection = Protection(sandbox=sandbox, network=network)
+    options = StudyOptions(seeds, engine, score, margin, metric, higher_is_better, trust, python, protection)
     if resume is not None and (arguments or out or rev is not None):
         raise TwinrunError("--resume takes the arms and the folder from the stored study. Remove the others.")
     if rev is not None:
@@ -73,8 +78,10 @@ def compare(
         else:
             plan, out = plan_to_resume(Path(resume), options, tables), resume
         require_devices([arm.settings for arm in plan.arms if arm.settings], cluster)
+        texts = [arm.command or "" for arm in plan.arms] if resume else as_texts(arguments)
+        scripts = Scripts.parse(texts if plan.engine == "scripts" else (), plan.python, protection)
         with single_precision():
-            study, scores = run_study(plan, output_folder(out, "compare"), tables, threads, cluster, say)
+            study, scores = run_study(plan, output_folder(out, "compare"), tables, threads, cluster, say, scripts)
     save_study(study, scores)
     return study
 

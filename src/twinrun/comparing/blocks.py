@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.comparing.engines.script_scores import ScriptScore
-from twinrun.comparing.engines.scripts import run_seed
+from twinrun.comparing.engines.scripts import Scripts, run_seed
 from twinrun.comparing.memory import CPU_BUDGET, GROUP
 from twinrun.comparing.plan import Engine, Plan
 from twinrun.comparing.store import BY_ARM_AND_SEED, SEEDS_WITH_CURVES, Scores, stack_curves
+from twinrun.isolation.runs import Isolation
 from twinrun.kernel.problems import Outcomes, Problems, at_best_epoch, stack_problems
 from twinrun.recording.warm import WarmStarts
 from twinrun.settings import DataSettings, Settings
@@ -37,8 +38,12 @@ def fast_engine(name: Engine) -> Callable[[Problems, Settings, NDArray[np.bool_]
 
 
 class Worker:
-    def __init__(self, plan: Plan, folder: Path, tables: TableCache | None = None) -> None:
+    def __init__(
+        self, plan: Plan, folder: Path, tables: TableCache | None = None, scripts: Scripts | None = None
+    ) -> None:
         self.plan, self.folder, self.tables = plan, folder, tables or TableCache()
+        self._scripts = scripts or Scripts()
+        self._isolation = Isolation(self._scripts.out or folder, self._scripts.protection)
         self.first_scores: dict[int, ScriptScore] = {}  # for scripts: by arm
         self.starter = WarmStarts()
         self._stop, self._cancel = np.zeros(1, np.bool_), threading.Event()
@@ -110,8 +115,9 @@ class Worker:
 
     def _run_scripts(self, seed: int) -> Scores:
         arms = []
-        for number, arm in enumerate(self.plan.arms):
-            score, updates = run_seed(self.plan, arm, seed, self.folder / "logs", self.starter, self._cancel)
+        logs = self.folder / "logs"
+        for number, command in enumerate(self._scripts.commands):
+            score, updates = run_seed(self.plan, command, seed, logs, self._isolation, self.starter, self._cancel)
             self.first_scores.setdefault(number, score)
             series = np.array([score.series if np.isfinite(score.series).all() else [np.nan]])
             best = series.max() if self.plan.higher_is_better else series.min()

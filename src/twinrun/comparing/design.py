@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from twinrun.checkout.variant import SCRIPTS
+from twinrun.common.redaction import redact
 from twinrun.comparing.attribution import attribution_arms
 from twinrun.comparing.engines.choice import choose_engine
 from twinrun.comparing.engines.script_scores import compile_metric, names_a_gain
@@ -19,7 +19,8 @@ from twinrun.comparing.migration import same_input
 from twinrun.comparing.plan import Arm, Plan, Score
 from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
-from twinrun.recording.command import Command
+from twinrun.isolation.runs import Protection
+from twinrun.recording.command import SCRIPTS, Command
 from twinrun.settings import MAX_SEED
 from twinrun.tables.partition import partition_rows
 from twinrun.tables.sources import TableCache
@@ -43,6 +44,7 @@ class StudyOptions:
     higher_is_better: bool = False
     trust: bool = False
     python: str | None = None
+    protection: Protection = field(default_factory=Protection)
 
     def __post_init__(self) -> None:
         if self.seeds is not None and not 2 <= self.seeds <= MOST_SEEDS:
@@ -112,7 +114,7 @@ def plan_pair(a: str, b: str, options: StudyOptions, tables: TableCache) -> Plan
         return replace(plan_settings(arms, options, tables, notes), attribution=True)
 
     digests = [_script_digest(text, options.python) for text in (a, b)]
-    return plan_scripts([Arm(a, command=a), Arm(b, command=b)], digests, options)
+    return plan_scripts([Arm(text, command=text) for text in map(redact, (a, b))], digests, options)
 
 
 def plan_scripts(arms: Sequence[Arm], digests: Sequence[str], options: StudyOptions) -> Plan:
@@ -153,9 +155,9 @@ def plan_to_resume(path: Path, options: StudyOptions, tables: TableCache) -> Pla
         raise TwinrunError("A study keeps its interpreter. Remove --python, or start a new one.")
     if options.higher_is_better and not plan.higher_is_better:
         raise TwinrunError("This study counts lower as better. For --higher-is-better, start a new one.")
-    if plan.arms[0].relocated:
+    if not plan.is_resumable:
         raise TwinrunError(
-            f"This study ran on copies of the files. To continue it, repeat its command with --out {path}"
+            f"This study does not store its revisions or secrets. To continue it, repeat its command with --out {path}"
         )
     if plan.directory and Path(plan.directory) != Path.cwd():
         raise TwinrunError(f"This study's scripts run in {plan.directory}. Continue it from there.")

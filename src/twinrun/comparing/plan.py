@@ -1,10 +1,12 @@
 """What a study is to run: its arms and seeds. A study folder keeps it as study.json."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
+from pydantic import BeforeValidator
+
+from twinrun.common.redaction import HIDDEN
 from twinrun.comparing.migration import same_input
-from twinrun.recording.command import Command
 from twinrun.settings import Settings
 
 FORMAT = 1
@@ -16,11 +18,11 @@ Score = Literal["final", "best", "test"]
 class Arm:
     name: str
     settings: Settings | None = None  # or
-    command: str | None = None
+    command: str | None = None  # without its secrets
     keys: tuple[str, ...] = ()  # in an attribution: the differing settings for which this arm stands
     stopped: bool = False  # in an attribution: B, at A's number of updates
-    # `command` in a scratch copy, which lasts only while the study runs
-    relocated: Command | None = field(default=None, compare=False)
+    # Whether it runs on other files than the working tree's, so that `command` is not enough to run it again.
+    relocated: Annotated[bool, BeforeValidator(bool)] = False  # 0.3 stored the command in its scratch copy
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Plan:
     margin: float | None = None
     digests: tuple[str, ...] = ()  # of each arm's table or script, so that a continued study notices a change
     directory: str = ""  # where scripts run
-    one_at_a_time: bool = False  # the scripts write files, which parallel runs would share
+    one_at_a_time: bool = False  # a script has several ranks, whose port two runs would share
     attribution: bool = False
     notes: tuple[str, ...] = ()
     format: int = FORMAT
@@ -45,6 +47,11 @@ class Plan:
     @property
     def seeds(self) -> range:
         return range(self.first_seed, self.first_seed + self.seed_count)
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether the plan alone says what to run."""
+        return not any(arm.relocated or HIDDEN in (arm.command or "") for arm in self.arms)
 
     def continues(self, earlier: "Plan") -> bool:
         """Whether the scores stored for `earlier` hold for this plan too."""

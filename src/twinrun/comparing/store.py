@@ -14,7 +14,6 @@ from twinrun.comparing.migration import upgraded_part
 from twinrun.comparing.plan import FORMAT, Plan
 from twinrun.comparing.resuming import ResumableFolder
 from twinrun.errors import TwinrunError
-from twinrun.recording.sandbox.settings import SCRATCH
 
 SEEDS_WITH_CURVES = 1000  # enough for smooth bands; curves of all seeds would be most of a large study's size
 BY_ARM_AND_SEED = ("final", "best", "test", "updates")
@@ -58,7 +57,7 @@ class StudyFolder(ResumableFolder[Plan]):
     command, noun, unit = "compare", "study", "seeds"
 
     def begin(self, plan: Plan) -> Plan:
-        require_empty(self.path, SCRATCH)
+        require_empty(self.path)
         self.write_plan(plan)
         return plan
 

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator, Set
 from typing import Any
 
+from twinrun.common.redaction import shown
 from twinrun.diagnosis.checks import data, updates
 from twinrun.diagnosis.facts import DATA, MODEL, cause_of
 from twinrun.diagnosis.findings import FORMAT, Diagnosis, Kind
 from twinrun.diagnosis.investigate import Findings
 from twinrun.diagnosis.sources import RunSource, Source, TraceSource
-from twinrun.recording.redaction import shown
 from twinrun.recording.trace import Trace
 
 

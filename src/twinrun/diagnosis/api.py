@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from twinrun.common.arguments import StrPath, as_texts
+from twinrun.common.redaction import redacted
 from twinrun.errors import TwinrunError
 from twinrun.recording.options import limits_of
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from twinrun.recording.options import Options
     from twinrun.training.runs import Run
 
-_WRITTEN = ("a", "b", "diff.json", "report.html")
+_WRITTEN = ("[ab]", "[ab]-*", "diff.json", "report.html", "guide.json", "transplants.npz")
 
 
 def diff(
@@ -35,6 +36,8 @@ def diff(
     timeout: float | None = None,
     python: StrPath | None = None,
     trust: bool = False,
+    sandbox: bool = True,
+    network: bool = False,
     say: Callable[[str], None] | None = None,
 ) -> Diagnosis:
     """Say why two runs differ. Each is a script, a notebook, a command, a run folder or a trace.
@@ -44,11 +47,11 @@ def diff(
     """
     from twinrun.checkout.changes import Changes
     from twinrun.checkout.evidence import Evidence
-    from twinrun.checkout.scratch import scratch_copy
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
     from twinrun.diagnosis.page import save_diff
-    from twinrun.diagnosis.sources import parse_source
+    from twinrun.diagnosis.sources import TraceSource, parse_side, source_of
+    from twinrun.isolation.runs import Isolation, Protection
     from twinrun.recording.command import find_python
     from twinrun.recording.warm import WarmStarts
 
@@ -57,28 +60,33 @@ def diff(
     limits, texts = limits_of(max_steps, timeout), as_texts([a] if b is None else [a, b])
     python = find_python(python)
     variants = () if rev is None else at_revisions(texts[0], rev, python)
-    starter = WarmStarts()
-    sides: list[Source] = [] if variants else [parse_source(text, trust, starter, python) for text in texts]
-    if len(sides) == 1 and not sides[0].command:
+    parsed = [] if variants else [parse_side(text, trust, python) for text in texts]
+    if len(parsed) == 1 and isinstance(parsed[0], TraceSource):
         raise TwinrunError(f"{texts[0]} is a trace, which cannot be run again. Give its script, or a second side.")
+    protection = Protection(sandbox=sandbox, network=network)
     with (
         claim(output_folder(out, "diff"), lambda folder: require_absent(folder, _WRITTEN)) as folder,
         discarded_if_interrupted(folder, "[ab]", "[ab]-*"),
-        ExitStack() as copies,
-        closing(starter),
+        closing(WarmStarts()) as starter,
     ):
+        isolation = Isolation(folder, protection, may_be_users=True)
+        sides: list[Source] = []
         if variants:
-            scratch = copies.enter_context(scratch_copy(variants[0].roots, folder))
-            sides = [*(evidence := Evidence(Changes(*variants), scratch)).sides]
+            evidence = Evidence(Changes(*variants), isolation)
+            sides += evidence.sides
+        for side in parsed:
+            sides.append(source_of(side, isolation, starter, after=folder / "a" if sides else None))
         diagnosis, found = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        diagnosis = replace(diagnosis, notes=[*diagnosis.notes, *isolation.notes])
         if variants:
             diagnosis = _with_changes(diagnosis, evidence)
-        flags = [*(["--rev", rev] if rev else []), *(["--python", python] if python else [])]
+        flags = [*(["--rev", rev] if rev else []), *(["--python", python] if python else []), *protection.flags]
         if flags and diagnosis.next_step:
             start = ["twinrun", "compare", *texts] if rev else shlex.split(diagnosis.next_step)
             diagnosis = replace(diagnosis, next_step=shlex.join([*start, *flags]))
         if len(sides) == 2:
             diagnosis = _with_advice_to_blame(diagnosis, [*texts, *flags])
+        diagnosis = redacted(diagnosis)
         save_diff(diagnosis, found)
     return diagnosis
 

@@ -269,7 +269,7 @@ class _Investigation:
                 self.say(f"running {name} under a profiler")
                 with suppress(TwinrunError):  # the verdict stands without it
                     folder = self.folder / f"{name.lower()}-profile"
-                    times[side] = timing.profiled(times[side], source.command, folder, self.options)
+                    times[side] = timing.profiled(times[side], source, folder, self.options)
         return times[0], times[1]
 
     def _pair(self) -> Pair:

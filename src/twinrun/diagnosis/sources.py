@@ -2,16 +2,20 @@
 
 import os
 import secrets
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from twinrun.checkout.protection import writes_discarded
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, listing
+from twinrun.isolation.enclosure import describe_kept, kept_files
+from twinrun.isolation.runs import Isolation
 from twinrun.recording import storage
 from twinrun.recording.command import Command
-from twinrun.recording.launch import Starter, cold_start, record
+from twinrun.recording.launch import Starter, cold_start
 from twinrun.recording.options import Options
+from twinrun.recording.processes import processes_in
 from twinrun.recording.trace import LOGS, Trace
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
@@ -38,24 +42,11 @@ class Source(Protocol):
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
         """Record it into a new folder. With `same_hashes`, Python hashes strings as in its first run."""
 
+    def profile(self, folder: Path, options: Options) -> None:
+        """Run it under the profiler, into a new folder."""
+
     def notes(self, trace: Trace) -> list[str]:
         """What the user should know about a trace of it."""
-
-
-def parse_source(text: str, trust: bool = False, starter: Starter = cold_start, python: str | None = None) -> Source:
-    if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
-        return CommandSource(Command.parse(text, python), starter=starter)
-    if storage.is_trace(Path(text)):
-        return TraceSource(text, storage.load(Path(text)))
-    run = RunFolder(Path(text))
-    if not run.holds_run:
-        raise TwinrunError(f"{text} is neither a run folder nor a trace. Give a folder that train or record made.")
-    _, settings = open_run(run.path, trust, "add --trust")
-    if not run.read_result().losses:
-        raise TwinrunError(f"The run {text} has not finished an epoch. Continue it with: twinrun train resume={text}")
-    if settings.trainer.devices > 1:
-        raise TwinrunError(f"The run {text} is distributed, and cannot be replayed. Give its train command instead.")
-    return RunSource(Command(text, ["-m", "twinrun.training.replay", text]), run)
 
 
 @dataclass
@@ -63,7 +54,9 @@ class CommandSource:
     """A script, a notebook, or any other command."""
 
     command: Command
+    isolation: Isolation
     starter: Starter = field(default=cold_start, kw_only=True)  # for the reruns
+    after: Path | None = field(default=None, kw_only=True)  # A's trace, if this is B
     _first_hash_seed: str = field(default="", init=False)
 
     @property
@@ -71,18 +64,48 @@ class CommandSource:
         return self.command.text
 
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
-        """Python's string hashes are as random as ever, but we draw their seed, so that it can be repeated."""
-        is_first, self._first_hash_seed = not self._first_hash_seed, self._first_hash_seed or _hash_seed()
-        seed = self._first_hash_seed if is_first or same_hashes else _RERUN_HASH_SEED
-        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", seed)} | self.command.environment
-        command = replace(self.command, environment=environment)
-        if is_first:
-            return record(command, folder, options)
-        with writes_discarded(command, folder.parent) as protected:
-            return record(protected, folder, options, starter=cold_start if same_hashes else self.starter)
+        if not self._first_hash_seed:
+            self._first_hash_seed = _hash_seed()
+            return self._first_trace(folder, options)
+        if same_hashes:
+            return self.isolation.record(self._hashing(self._first_hash_seed), folder, options)
+        return self.isolation.record(self._hashing(_RERUN_HASH_SEED), folder, options, starter=self.starter)
+
+    def profile(self, folder: Path, options: Options) -> None:
+        self.isolation.profile(self.command, folder, options)
 
     def notes(self, trace: Trace) -> list[str]:
-        return [*self.command.notes]
+        notes = [*self.command.notes, *describe_kept(self.text, trace.folder)]
+        if self.command.files:
+            names = listing((path.name for path in self.command.files), 3)
+            notes.append(f"B does not run from your files alone, so it ran on top of what A wrote ({names}).")
+        return notes
+
+    def _first_trace(self, folder: Path, options: Options) -> Trace:
+        """If B fails, and A has written files that you lack, try it with those: B may be there to resume A."""
+        try:
+            return self.isolation.record(self._hashing(self._first_hash_seed), folder, options, is_first=True)
+        except TwinrunError as error:
+            of_a = kept_files(self.after) if self.after else {}
+            if not _may_lack(of_a, folder, error):
+                raise
+        shutil.rmtree(folder)
+        self.command = replace(self.command, files=of_a)
+        return self.isolation.record(self._hashing(self._first_hash_seed), folder, options, is_first=True)
+
+    def _hashing(self, seed: str) -> Command:
+        """Python's string hashes are as random as ever, but we draw their seed, so that it can be repeated."""
+        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", seed)} | self.command.environment
+        return replace(self.command, environment=environment)
+
+
+def _may_lack(files: Iterable[Path], folder: Path, error: TwinrunError) -> bool:
+    """A run that trained before it failed is not repeated, unless its error names one of the files."""
+    absent = [path for path in files if not path.exists()]
+    processes = processes_in(folder).values()
+    has_trained = any(process.steps for process in processes)
+    has_crashed = any(process.status == "crashed" for process in processes) or "exited with" in str(error)
+    return has_crashed and any(not has_trained or path.name in str(error) for path in absent)
 
 
 @dataclass
@@ -104,6 +127,44 @@ class TraceSource:
     def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
         return self.saved.cut(options.max_steps)
 
+    def profile(self, folder: Path, options: Options) -> None:
+        """It cannot be run, and so leaves no profile."""
+
     def notes(self, trace: Trace) -> list[str]:
         absent = [name for name in LOGS if not (trace.folder / name).exists()]
         return [f"The trace {self.text} lacks {name}, so what was printed there is not compared." for name in absent]
+
+
+@dataclass(frozen=True)
+class Replay:
+    command: Command
+    run: RunFolder
+
+
+Side = Command | Replay | TraceSource
+
+
+def parse_side(text: str, trust: bool = False, python: str | None = None) -> Side:
+    """Check what the user gave, before anything is run or written."""
+    if not os.path.isdir(text):  # noqa: PTH112  (Path raises on long text)
+        return Command.parse(text, python)
+    if storage.is_trace(Path(text)):
+        return TraceSource(text, storage.load(Path(text)))
+    run = RunFolder(Path(text))
+    if not run.holds_run:
+        raise TwinrunError(f"{text} is neither a run folder nor a trace. Give a folder that train or record made.")
+    _, settings = open_run(run.path, trust, "add --trust")
+    if not run.read_result().losses:
+        raise TwinrunError(f"The run {text} has not finished an epoch. Continue it with: twinrun train resume={text}")
+    if settings.trainer.devices > 1:
+        raise TwinrunError(f"The run {text} is distributed, and cannot be replayed. Give its train command instead.")
+    return Replay(Command(text, ["-m", "twinrun.training.replay", text]), run)
+
+
+def source_of(side: Side, isolation: Isolation, starter: Starter = cold_start, after: Path | None = None) -> Source:
+    """`after` is the folder of the other side's trace, if that side runs first."""
+    if isinstance(side, Command):
+        return CommandSource(side, isolation, starter=starter, after=after)
+    if isinstance(side, Replay):
+        return RunSource(side.command, isolation, side.run)
+    return side

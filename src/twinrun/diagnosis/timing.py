@@ -8,11 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from twinrun.checkout.protection import writes_discarded
-from twinrun.common.files import claim
 from twinrun.diagnosis.findings import TimedLine, Timing
-from twinrun.recording.command import Command
-from twinrun.recording.launch import run
+from twinrun.diagnosis.sources import Source
 from twinrun.recording.options import PROFILE, Options
 from twinrun.recording.trace import Trace
 
@@ -39,13 +36,12 @@ def is_plainly_slower(of_a: Timing, of_b: Timing) -> bool:
     return own > _SLOWER * other and of_a.seconds * (1 - other / own) > _SECONDS_LOST
 
 
-def profiled(timing: Timing, command: Command, folder: Path, options: Options) -> Timing:
-    """Run a command under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
+def profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:
+    """Run a side under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
     spec = importlib.util.find_spec("pyinstrument")
     assert spec is not None
     profiling = Options(options.max_steps, options.timeout and 2 * options.timeout, profiler=spec.origin)
-    with claim(folder), writes_discarded(command, folder.parent) as protected:
-        run(protected, folder, profiling)
+    source.profile(folder, profiling)
     lines: list[TimedLine] = []
     for path in folder.glob(f"process-*/{PROFILE}"):
         found = json.loads(path.read_text())

@@ -5,26 +5,37 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from twinrun.common.arguments import StrPath
+from twinrun.common.redaction import learn, redact
 from twinrun.errors import TwinrunError
-from twinrun.recording.redaction import is_secret
+from twinrun.sandbox.policy import Policy
 
 _NOTEBOOK_RUNNER = Path(__file__).parent / "recorder" / "notebook.py"
 _SHELL_OPERATORS = {"&&", "||", "|", ";", ">", ">>", "<"}
+SCRIPTS = (".py", ".ipynb", ".sh")
+# Files that a run finds otherwise than they are: with this content, as this other file, or not at all.
+Files = Mapping[Path, bytes | Path | None]
+Watched = dict[str, list[int]]  # Python files, each with some of its lines
 
 
 @dataclass(frozen=True)
 class Command:
-    text: str  # to show. A secret variable's value is replaced by its name
+    text: str  # to show, without its secrets
     arguments: list[str]  # what follows the interpreter; or a program and its arguments
     python: str | None = sys.executable  # None if the program is no Python interpreter
     environment: dict[str, str] = field(default_factory=dict)
-    folder: Path | None = None  # where it runs, if not in the working folder
-    unset: tuple[str, ...] = ()  # the variables that it does not inherit
     notes: tuple[str, ...] = ()  # for the answer
+    files: Files = field(default_factory=dict)
+    watched: Watched | None = None  # with these, the run logs which of them it runs, and the files that it reads
+    # The rest is set by what isolates the run.
+    sandbox: Policy | None = None
+    folder: Path | None = None  # where it runs, if not in the working folder
+    mirror: str = ""  # what the paths of a plain copy have before the user's own
+    unset: tuple[str, ...] = ()  # the variables that it does not inherit
 
     @staticmethod
     def parse(text: str, python: str | None = None) -> "Command":
@@ -40,14 +51,14 @@ class Command:
         while words and (setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0], re.DOTALL)):
             environment[setting[1]] = setting[2]
             del words[0]
-        if any(is_secret(*item) for item in environment.items()):
-            settings = [f'{k}="${k}"' if is_secret(k, v) else f"{k}={shlex.quote(v)}" for k, v in environment.items()]
-            text = " ".join([*settings, shlex.join(words)])
+        learn(environment, words)
         if operator := next((word for word in words if word in _SHELL_OPERATORS), None):
             raise TwinrunError(f"No shell runs a command, so {operator} means nothing in it. Give bash -c 'COMMAND'.")
         interpreter, arguments = _resolve(words or [text], python)
         is_assumed = not python and interpreter == sys.executable and words[0] not in ("twinrun", interpreter)
-        return Command(text, arguments, interpreter, environment, notes=_other_environment() if is_assumed else ())
+        return Command(
+            redact(text), arguments, interpreter, environment, notes=_other_environment() if is_assumed else ()
+        )
 
     @property
     def line(self) -> list[str]:

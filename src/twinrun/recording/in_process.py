@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from twinrun.common.files import claim
+from twinrun.common.redaction import redact_log
 from twinrun.errors import TwinrunError
 from twinrun.recording.launch import conclude
 from twinrun.recording.options import Assignment, Options
 from twinrun.recording.recorder.session import Session
+from twinrun.recording.trace import LOGS
 
 
 @contextmanager
@@ -33,6 +35,8 @@ def recording(folder: Path) -> Iterator[None]:
                 yield
             finally:
                 session.end("finished")
+                for log in LOGS:
+                    redact_log(folder / log)
         conclude("The block under twinrun.record()", folder)
 
 

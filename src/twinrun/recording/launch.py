@@ -1,28 +1,33 @@
 """Run a command under the recorder. Every Python process that it starts records itself."""
 
+import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from twinrun.common.files import claim
+from twinrun.common.redaction import redact_log
 from twinrun.common.signals import child_process
 from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
 from twinrun.recording.disk_space import cannot_write, full_disk_error
-from twinrun.recording.options import Assignment, Options
+from twinrun.recording.options import WATCHED, Assignment, Options
 from twinrun.recording.processes import Process, processes_in, stages
 from twinrun.recording.storage import load, seal
-from twinrun.recording.trace import Trace
+from twinrun.recording.trace import LOGS, Trace
+from twinrun.sandbox import lifeline
 
 SECONDS_OF_SILENCE = 600  # with no update and no output, after which a script counts as hung
 _GRACE_SECONDS = 3
+_SANDBOX = Path(lifeline.__file__).with_name("__main__.py")
 
 
 class Running(Protocol):
@@ -38,8 +43,14 @@ Starter = Callable[[Command, Mapping[str, str], Path], AbstractContextManager[Ru
 def cold_start(command: Command, environment: Mapping[str, str], folder: Path) -> Iterator[Running]:
     with (folder / "stdout.log").open("wb") as out, (folder / "stderr.log").open("wb") as err:
         streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
-        with child_process(command.line, env=environment, cwd=command.folder, **streams) as child:
+        with child_process(_line_of(command), env=environment, cwd=command.folder, **streams) as child:
             yield child
+
+
+def _line_of(command: Command) -> list[str]:
+    if command.sandbox is None:
+        return command.line
+    return [sys.executable, "-I", "-S", str(_SANDBOX), command.sandbox.file, *command.line]
 
 
 def record(
@@ -49,7 +60,7 @@ def record(
     cancel: threading.Event | None = None,
     starter: Starter = cold_start,
 ) -> Trace:
-    """Run the command once, into a new or empty folder."""
+    """Run the command once, into a new or empty folder. It writes as usual, as the user's own run does."""
     with claim(folder):
         status = run(command, folder, options, cancel, starter)
         conclude(command.text, folder, status)
@@ -67,14 +78,27 @@ def run(
     inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
     environment = {**inherited, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
     deadline = time.time() + options.timeout if options.timeout else None
-    with _lifeline() as lifeline:
-        assignment = Assignment(str(folder.absolute()), str(command.folder or Path.cwd()), options, deadline, lifeline)
+    if command.watched is not None:
+        (folder / WATCHED).write_text(json.dumps(command.watched))
+    with _lifeline(command) as pipe:
+        assignment = Assignment(
+            folder=str(folder.resolve()),
+            home=str(command.folder or Path.cwd()),
+            options=options,
+            deadline=deadline,
+            lifeline=pipe,
+            mirror=command.mirror,
+        )
         environment |= assignment.variables(environment.get("PYTHONPATH"))
         try:
             with starter(command, environment, folder) as child:
                 return _wait(child, command, folder, options, cancel or threading.Event())
         except OSError as error:
             raise TwinrunError(f"Cannot run {command.text}: {error.strerror}. Check that it runs alone.") from None
+        finally:
+            (folder / WATCHED).unlink(missing_ok=True)
+            for log in LOGS:
+                redact_log(folder / log)
 
 
 def conclude(command: str, folder: Path, status: int = 0) -> None:
@@ -90,12 +114,13 @@ def conclude(command: str, folder: Path, status: int = 0) -> None:
 
 
 @contextmanager
-def _lifeline() -> Iterator[str]:
-    """Yield a named pipe that stays open for the block. The run's processes end when it closes, even by kill -9."""
-    with tempfile.TemporaryDirectory(prefix="twinrun-") as folder:
-        os.mkfifo(path := str(Path(folder, "lifeline")))
-        with open(path, "r+b", buffering=0):  # noqa: PTH123
-            yield path
+def _lifeline(command: Command) -> Iterator[str]:
+    with ExitStack() as stack:
+        if command.sandbox:
+            path = command.sandbox.lifeline
+        else:
+            path = stack.enter_context(tempfile.TemporaryDirectory(prefix="twinrun-")) + "/lifeline"
+        yield stack.enter_context(lifeline.held(path))
 
 
 def _wait(child: Running, command: Command, folder: Path, options: Options, cancel: threading.Event) -> int:

@@ -9,6 +9,8 @@ from twinrun.errors import TwinrunError
 
 VARIABLE = "TWINRUN_RECORDING"
 PROFILE = "profile.json"  # what a process under the profiler leaves in its own folder
+WATCHED = "watched"  # in a run's folder: the lines to look out for. With it, the run logs what it uses
+USAGE = "usage"  # that log
 STARTUP = Path(__file__).parent / "recorder" / "startup"  # holds the sitecustomize that reads it
 
 
@@ -43,6 +45,7 @@ class Assignment:
     options: Options
     deadline: float | None = None
     lifeline: str | None = None  # a named pipe that the launcher holds open. None if there is no launcher
+    mirror: str = ""  # in a plain copy of the project, what its paths have before the user's own
 
     def variables(self, python_path: str | None) -> dict[str, str]:
         """Return the environment variables under which a new Python process records itself."""
@@ -53,3 +56,7 @@ class Assignment:
     def inherited() -> "Assignment":
         fields = json.loads(os.environ[VARIABLE])
         return Assignment(**fields | {"options": Options(**fields["options"])})
+
+
+def inherited_mirror() -> str:
+    return Assignment.inherited().mirror if VARIABLE in os.environ else ""

@@ -62,7 +62,9 @@ def seal(folder: Path, command: str, stages: list[list[Path]]) -> None:
     for name in LOGS:
         with atomic(folder / name) as draft:  # a process that is still dying goes on writing to the old file
             shutil.copyfile(folder / name, draft)
-    files = [path for path in sorted(folder.rglob("*")) if path.suffix in _SUFFIXES]
+    # A scratch folder lies here too, if this is the output folder of `twinrun record`.
+    own = [file for place in {place for places in names for place in places} for file in (folder / place).iterdir()]
+    files = [path for path in sorted(own) if path.suffix in _SUFFIXES]
     checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
     write_text(folder / "trace.json", to_json(Manifest(FORMAT, command, checksums, names)))
 
@@ -82,7 +84,10 @@ def load(folder: Path) -> Trace:
 def _to_check(folder: Path, manifest: Manifest) -> set[str]:
     """Whatever is listed, and whatever would be read. A log may be absent, as .gitignore files often drop them."""
     patterns = ("events.jsonl", "rows.f32", "sample.npz", "checkpoints.bin", "step-*", "tape.*")
-    found = {path.relative_to(folder).as_posix() for pattern in patterns for path in folder.rglob(pattern)}
+    places = [folder / name for names in manifest.stages for name in names]
+    found = {
+        path.relative_to(folder).as_posix() for pattern in patterns for place in places for path in place.glob(pattern)
+    }
     return found | {name for name in manifest.checksums if name not in LOGS or (folder / name).exists()}
 
 

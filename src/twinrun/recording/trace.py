@@ -26,6 +26,7 @@ from twinrun.recording.records import (
 
 NamedArrays = dict[str, NDArray[Any]]
 LOGS = "stdout.log", "stderr.log"
+FILES = "files"  # the folder for what the script itself wrote
 
 
 class StoredSnapshot(Protocol):

@@ -15,12 +15,12 @@ from pathlib import Path
 from twinrun.common.signals import child_process
 from twinrun.recording.command import Command
 from twinrun.recording.launch import Running, cold_start
+from twinrun.recording.offline import MLFLOW, OFFLINE
 from twinrun.recording.options import VARIABLE
-from twinrun.recording.sandbox.settings import VARIABLE as SANDBOX
 
 # Those that take long to import, and that start no thread and open no device in doing so.
 _LIBRARIES = ("numpy", "scipy", "pandas", "sklearn", "matplotlib", "torchvision", "lightning", "pytorch_lightning")
-_NEW_FOR_EACH_RUN = (VARIABLE, SANDBOX, "GIT_CEILING_DIRECTORIES", "PYTHONPATH", "PWD", "OLDPWD")
+_NEW_FOR_EACH_RUN = (VARIABLE, *OFFLINE, MLFLOW, "GIT_CEILING_DIRECTORIES", "PYTHONPATH", "PWD", "OLDPWD")
 _MOST_IDLE = 4
 Recipe = tuple[tuple[str, ...], tuple[tuple[str, str], ...]]  # a server's libraries and its variables
 
@@ -68,7 +68,7 @@ class _Server:
         self.recipe, self._exit = recipe, ExitStack()
         line = [sys.executable, "-P", "-m", "twinrun.recording.recorder.fork_server", *recipe[0]]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        process = self._exit.enter_context(child_process(line, env=dict(recipe[1]), bufsize=0, **pipes))
+        process = self._exit.enter_context(child_process(line, env=dict(recipe[1]) | OFFLINE, bufsize=0, **pipes))
         assert process.stdin is not None and process.stdout is not None
         self._requests, self._replies = map(self._exit.enter_context, (process.stdin, process.stdout))
         self._child = 0
@@ -76,7 +76,13 @@ class _Server:
 
     def fork(self, command: Command, environment: Mapping[str, str]) -> bool:
         """Return False if the server did not come up, as when a library cannot be imported."""
-        request = {"line": command.line, "environment": dict(environment), "folder": str(command.folder or Path.cwd())}
+        request = {
+            "line": command.line,
+            "environment": dict(environment),
+            "folder": str(command.folder or Path.cwd()),
+            "policy": command.sandbox.file if command.sandbox else None,
+            "changed": [str(path) for path in command.files],
+        }
         self._child, self._status = 0, None
         try:
             with suppress(BrokenPipeError):
@@ -112,7 +118,9 @@ def _can_fork(command: Command) -> bool:
 def _libraries(command: Command) -> tuple[str, ...]:
     """Return the modules of known libraries that a script imports at its top."""
     try:
-        statements = ast.parse(((command.folder or Path()) / command.arguments[0]).read_bytes()).body
+        script = (command.folder or Path.cwd()) / command.arguments[0]
+        given = command.files.get(script.resolve())
+        statements = ast.parse(given if isinstance(given, bytes) else script.read_bytes()).body
     except (OSError, SyntaxError, ValueError):
         return ()
     names = [alias.name for statement in statements if isinstance(statement, ast.Import) for alias in statement.names]

@@ -1,7 +1,6 @@
 """On a real Slurm with no sacct. `make test-slurm` starts one for them."""
 
 import csv
-import json
 import os
 import shlex
 import signal
@@ -28,7 +27,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr={lr})
 model(torch.randn(4, 2)).square().mean().backward()
 optimizer.step()
 print("loss", model.weight.norm().item())
-print(os.environ.get("SLURM_JOB_ID", "login"), file=open("places.txt", "a"), flush=True)
+print(os.environ["SLURM_JOB_ID"], file=open("places.txt", "a"), flush=True)
 """
 
 
@@ -190,10 +189,8 @@ def test_a_shard_that_is_lost_twice_shows_its_own_error(cli):
     outcome.refused("lost twice", "no such module", "--resume out --launcher slurm")
 
 
-def test_scripts_that_write_files_run_on_the_cluster_too(cli):
+def test_scripts_run_in_jobs_and_are_isolated_there(cli):
     for name, lr in (("a.py", 0.1), ("b.py", 0.2)):
         Path(name).write_text(SCRIPT.format(lr=lr))
     assert cli("compare", "a.py", "b.py", "--seeds", "3", "--metric", r"loss (\S+)", *ON_SLURM).status == 0
-    places = Path("places.txt").read_text().split()
-    assert (len(places), len(set(places)), "login" in places) == (6, 2, False)
-    assert json.loads(Path("out/study.json").read_text())["one_at_a_time"]
+    assert not Path("places.txt").exists()

@@ -25,6 +25,7 @@ class ScriptScore:
     loss: str = ""  # the loss function, if it is a recorded loss
     line: str = ""  # and the line that takes it
     on_gpu: bool = False
+    ranks: int = 1
     notes: tuple[str, ...] = ()
 
 

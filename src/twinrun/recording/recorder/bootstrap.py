@@ -1,29 +1,32 @@
 """Record a whole process, from Python's start-up to its exit, however that comes."""
 
 import atexit
-import os
-import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import Any
 
+from twinrun.common.redaction import learn, redact
 from twinrun.recording.disk_space import cannot_write, is_disk_full
-from twinrun.recording.options import Assignment
+from twinrun.recording.options import WATCHED, Assignment
 from twinrun.recording.recorder.locations import is_library
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.session import Session
-from twinrun.recording.sandbox.entry import enter_sandbox
+from twinrun.recording.recorder.usage import UsageLog
+from twinrun.sandbox.lifeline import end_with_launcher
 
 
 def start() -> None:
     if Session.current:
         return
-    enter_sandbox()
     assignment = Assignment.inherited()
-    if assignment.lifeline:
-        threading.Thread(target=_end_with_launcher, args=[assignment.lifeline], daemon=True).start()
+    if assignment.lifeline:  # torchrun puts each rank in a process group of its own, so each must look after itself
+        end_with_launcher(assignment.lifeline)
+    if mirror := assignment.mirror:  # an editable install leads to the user's folder, and not to its copy
+        sys.path[:] = [mirror + own if own.startswith("/") and Path(mirror + own).is_dir() else own for own in sys.path]
+    if Path(assignment.folder, WATCHED).exists():
+        UsageLog(assignment).start()
+    learn({}, sys.orig_argv)
     Session(assignment).start()
     _keep_pip_from_installing()
     atexit.register(_end)  # the first registered, so it runs after the script's own, and after its threads
@@ -55,17 +58,6 @@ def _end() -> None:
             session.end("crashed", _describe(error))
 
 
-def _end_with_launcher(lifeline: str) -> None:
-    """Launchers such as torchrun put each rank in a process group of its own, so each must look after itself."""
-    try:
-        pipe = os.open(lifeline, os.O_RDONLY | os.O_NONBLOCK)
-    except FileNotFoundError:
-        os.killpg(0, signal.SIGKILL)
-    os.set_blocking(pipe, True)
-    os.read(pipe, 1)  # nothing is ever written, so this returns when the launcher lets go
-    os.killpg(0, signal.SIGKILL)
-
-
 def _describe(error: Any) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = next((frame for frame in reversed(frames) if not is_library(frame.filename)), None)
@@ -73,7 +65,7 @@ def _describe(error: Any) -> str:
     if isinstance(error, EOFError) and "reading a line" in str(error):
         return f"waits for input{place}, and gets none here"
     # The error of a spawned process comes with its whole traceback as the message.
-    text = traceback.format_exception_only(error)[-1].strip()
+    text = redact(traceback.format_exception_only(error)[-1].strip())
     text = (text.splitlines()[-1] if "Traceback" in text else text)[:300]
     if "ModuleNotFoundError" in text:
         text += f". It ran under {sys.executable}, and --python PATH gives a bare script another interpreter"

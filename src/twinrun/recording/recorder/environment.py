@@ -6,9 +6,9 @@ import re
 import sys
 from typing import Any
 
+from twinrun.common.redaction import shown
 from twinrun.recording.recorder.locations import is_library
 from twinrun.recording.recorder.patches import Patches
-from twinrun.recording.redaction import shown
 
 # Those that torch and the libraries under it read.
 _NUMERIC = re.compile(r"(OMP|MKL|MKLDNN|ONEDNN|DNNL|OPENBLAS|ATEN|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|PYTORCH)_|TORCH")

@@ -16,15 +16,19 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
 
+from twinrun.recording.offline import OFFLINE
 from twinrun.recording.options import STARTUP, VARIABLE, Assignment
 from twinrun.recording.recorder import bootstrap
-from twinrun.recording.sandbox.entry import has_imported_project
+from twinrun.sandbox.entry import enter
+from twinrun.sandbox.policy import Policy
 
 
 class Request(TypedDict):
     line: list[str]  # the interpreter; a script, or -m and a module; their arguments
     environment: dict[str, str]
     folder: str
+    policy: str | None  # the file that describes its sandbox
+    changed: list[str]  # the files that it finds otherwise than this process did
 
 
 def serve() -> Request:
@@ -57,12 +61,18 @@ def run(request: Request, libraries: list[str]) -> None:
 
     _, *arguments = sys.orig_argv = request["line"]
     os.chdir(request["folder"])
+    for name in OFFLINE:
+        del os.environ[name]
     os.environ.update(request["environment"])
     _open_logs()
+    if request["policy"]:
+        enter(Policy.load(request["policy"]))
     is_module = arguments[0] == "-m"
     search_path = [entry for entry in os.environ["PYTHONPATH"].split(os.pathsep) if entry != str(STARTUP)]
     own = [Path.cwd() if is_module else Path(arguments[0]).resolve().parent, *map(Path, search_path)]
-    if any(map(_hides_a_loaded_module, own)) or has_imported_project():
+    if any(map(_hides_a_loaded_module, own)) or _has_loaded(request["changed"]):
+        _start_cold(request)
+    if "huggingface_hub" in sys.modules and "HF_HUB_OFFLINE" not in os.environ:  # it read that as it was imported
         _start_cold(request)
     sys.path[:0] = [str(folder.absolute()) for folder in own]
     torch.default_generator.seed()  # a new process has new random numbers; `random` sees to that itself
@@ -99,6 +109,18 @@ def _open_logs() -> None:
 def _hides_a_loaded_module(folder: Path) -> bool:
     names = {file.stem for file in folder.glob("*.py")} | {file.parent.name for file in folder.glob("*/__init__.py")}
     return not (names - {"__main__", "twinrun"}).isdisjoint({*sys.modules, "sitecustomize"})
+
+
+def _has_loaded(files: list[str]) -> bool:
+    """Whether one of these files belongs to a package that is loaded, as an editable install of a library may."""
+    packages = [module for name, module in sys.modules.items() if "." not in name and name != "twinrun"]
+    folders = (
+        [folder for package in packages for folder in getattr(package, "__dict__", {}).get("__path__") or ()]
+        if files
+        else []
+    )
+    prefixes = tuple(os.path.realpath(folder) + "/" for folder in folders)
+    return any(file.startswith(prefixes) for file in files)
 
 
 def _watch_variables(request: Request, awaited: set[str]) -> None:

@@ -13,9 +13,10 @@ from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FrameType
 
+from twinrun.common.redaction import redact
+from twinrun.recording.options import inherited_mirror
 from twinrun.recording.recorder.writer import Writer
 from twinrun.recording.records import THROUGH, SourceLine
-from twinrun.recording.sandbox.entry import mirror_top
 
 _TWINRUN = str(Path(__file__).parents[2]) + os.sep
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/")
@@ -41,7 +42,7 @@ def library_is_importing(frame: FrameType | None) -> bool:
 
 class Locations:
     def __init__(self, writer: Writer, home: Path) -> None:
-        self._writer, self._home, self._mirror_top = writer, home, mirror_top()
+        self._writer, self._home, self._mirror_top = writer, home, inherited_mirror()
         self._owners: dict[str, _Owner] = {}
         self.texts: dict[str, str] = {}
         self._names: dict[tuple[str, int], str] = {}
@@ -113,7 +114,7 @@ class Locations:
             real, home = (Path(str(own).removeprefix(self._mirror_top)) for own in (path, self._home))
             shown = real.relative_to(home) if real.is_relative_to(home) else real
             name = self._names[file, line] = f"{_INSTALLED.sub('', str(shown))}:{line}"
-            self.texts[name] = linecache.getline(str(path), line).strip()[:200]
+            self.texts[name] = redact(linecache.getline(str(path), line).strip())[:200]
             self._writer.write(SourceLine(name, self.texts[name]))
         return name
 

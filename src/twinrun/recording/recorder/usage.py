@@ -15,19 +15,23 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from twinrun.recording.sandbox.mirror import Mirror, is_library, is_within
-from twinrun.recording.sandbox.redirects import TWINRUN, is_unredirected, unredirected
-from twinrun.recording.sandbox.settings import Settings
+from twinrun.recording.options import USAGE, WATCHED, Assignment
+from twinrun.recording.recorder.locations import is_library
 
+_TWINRUN = str(Path(__file__).parents[2])
+_OWN = (f"{_TWINRUN}/recording/", f"{_TWINRUN}/sandbox/", f"{_TWINRUN}/common/")
 _MOST_READS = 10_000  # for each process. A folder of images would fill the log
-_SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
+_SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
 _COMPILER = "torch/_dynamo/symbolic_convert.py"  # runs the user's lines in an interpreter of its own
 
 
 class UsageLog:
-    def __init__(self, settings: Settings, mirror: Mirror) -> None:
-        self._settings, self._mirror = settings, mirror
-        self._unseen = {settings.top + file: set(lines) for file, lines in (settings.watched or {}).items()}
+    def __init__(self, assignment: Assignment) -> None:
+        self._folder = assignment.folder
+        self._mirror = assignment.mirror
+        watched = Path(assignment.folder, WATCHED)
+        self._began = watched.stat().st_mtime_ns
+        self._unseen = {self._mirror + file: set(lines) for file, lines in json.loads(watched.read_text()).items()}
         self._names = set(map(_short_name, self._unseen))
         self._traced: dict[object, str] = {}  # the watched files that have been loaded, by the name that they run under
         self._read: set[str] = set()
@@ -58,19 +62,18 @@ class UsageLog:
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":
             self._on_code(getattr(arguments[0], "co_filename", ""))
-        elif event == "open" and not is_unredirected() and not isinstance(arguments[0], int):
+        elif event == "open" and not isinstance(arguments[0], int):
             self._on_open(os.fsdecode(arguments[0]), arguments[2])
 
     def _on_code(self, name: str) -> None:
         """A module or a script is about to run."""
         if name.endswith(_COMPILER):
             self._traced[name] = _COMPILER
-        if _short_name(name) not in self._names or is_within(name, f"{TWINRUN}/recording"):
+        if _short_name(name) not in self._names or name.startswith(_OWN):
             return
-        with unredirected():
-            file, folders = os.path.realpath(name), [self._mirror.real(os.path.realpath(own)) for own in sys.path]
-            module = _module_name(Path(file))
-        self._write("module", module, self._mirror.real(file), is_within(file, self._mirror.top), folders)
+        file = os.path.realpath(name)
+        folders = [self._users_path(os.path.realpath(folder)) for folder in sys.path]
+        self._write("module", _module_name(Path(file)), self._users_path(file), file.startswith(self._mirror), folders)
         if file in self._unseen:
             # `__file__` is absolute, also where the code has the path as it was typed.
             self._traced |= dict.fromkeys((name, os.path.join(os.getcwd(), name)), file)
@@ -97,26 +100,27 @@ class UsageLog:
     def _ran(self, file: str, line: int) -> None:
         if line in self._unseen[file]:
             self._unseen[file].discard(line)
-            self._write("line", self._mirror.real(file), line)
+            self._write("line", self._users_path(file), line)
 
     def _on_open(self, name: str, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_TRUNC) or name.endswith(".pyc") or len(self._read) > _MOST_READS:
             return
-        with unredirected():
-            opened = name if is_library(name) else os.path.realpath(name)
-            if (file := self._mirror.real(opened)) in self._read or is_library(file):
-                return
-            if any(is_within(file, folder) for folder in (*_SYSTEM, TWINRUN, self._settings.out)):
-                return
-            # A copy that is newer than the user's file is the run's own work, such as a checkpoint.
-            if not all(map(os.path.isfile, (opened, file))) or os.path.getmtime(opened) > os.path.getmtime(file):
-                return
+        opened = name if is_library(name) else os.path.realpath(name)
+        file = self._users_path(opened)
+        if file in self._read or is_library(file) or file.startswith((*_SYSTEM, f"{self._folder}/")):
+            return
+        # A file that is newer than the run is its own work, such as a checkpoint.
+        if not os.path.isfile(opened) or os.stat(opened).st_mtime_ns > self._began:
+            return
         if not _is_library_starting(sys._getframe()):
             self._read.add(file)
             self._write("read", file)
 
+    def _users_path(self, file: str) -> str:
+        return file.removeprefix(self._mirror)
+
     def _write(self, *entry: object) -> None:
-        with unredirected(), open(self._settings.log, "a") as log:
+        with open(os.path.join(self._folder, USAGE), "a") as log:
             log.write(json.dumps(entry) + "\n")
 
 
