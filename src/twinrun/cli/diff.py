@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from twinrun.common.files import to_json
     from twinrun.diagnosis.api import diff
     from twinrun.diagnosis.report import describe_diff
+    from twinrun.stored.findings import StoredDiagnosis
 
     diagnosis = diff(
         arguments.a,
@@ -44,5 +45,12 @@ def run(arguments: argparse.Namespace) -> int:
         network=arguments.network,
         say=say,
     )
-    print(to_json(diagnosis).rstrip() if arguments.json else describe_diff(diagnosis))
+    if arguments.json:
+        print(to_json(diagnosis).rstrip())
+    elif isinstance(diagnosis, StoredDiagnosis):
+        from twinrun.stored.report import describe_stored
+
+        print(describe_stored(diagnosis))
+    else:
+        print(describe_diff(diagnosis))
     return int(diagnosis.verdict == "different")

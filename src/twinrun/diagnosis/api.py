@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from twinrun.diagnosis.investigate import Findings
     from twinrun.diagnosis.sources import Source
     from twinrun.recording.options import Options
+    from twinrun.stored.findings import StoredDiagnosis
     from twinrun.training.runs import Run
 
 _WRITTEN = ("[ab]", "[ab]-*", "diff.json", "report.html", "guide.json", "transplants.npz")
@@ -39,7 +40,7 @@ def diff(
     sandbox: bool = True,
     network: bool = False,
     say: Callable[[str], None] | None = None,
-) -> Diagnosis:
+) -> Diagnosis | StoredDiagnosis:
     """Say why two runs differ. Each is a script, a notebook, a command, a run folder or a trace.
 
     With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
@@ -54,10 +55,15 @@ def diff(
     from twinrun.isolation.runs import Isolation, Protection
     from twinrun.recording.command import find_python
     from twinrun.recording.warm import WarmStarts
+    from twinrun.stored.sides import stored_pair
 
     if b is not None and rev is not None:
         raise TwinrunError("Give two sides, or one script or command with --rev.")
     limits, texts = limits_of(max_steps, timeout), as_texts([a] if b is None else [a, b])
+    if rev is None and (stored := stored_pair(texts)):
+        from twinrun.stored.api import diff_stored
+
+        return diff_stored(*stored, out)
     python = find_python(python)
     variants = () if rev is None else at_revisions(texts[0], rev, python)
     parsed = [] if variants else [parse_side(text, trust, python) for text in texts]
