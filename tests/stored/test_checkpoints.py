@@ -5,6 +5,7 @@ import json
 import os
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -156,6 +157,20 @@ def test_plain_values_are_read_from_any_class_and_leave_the_verdict_alone(diff_o
         "activation": ("torch.nn.modules.activation.ReLU", "torch.nn.modules.activation.Tanh"),
     }
     assert not any("swordfish" in path.read_text() for path in Path(found.folder).iterdir())
+
+
+def test_long_settings_are_shown_where_they_differ(diff_of):
+    a, b = ({"w": torch.ones(1), "path": "/some" * 30 + end} for end in ("/first", "/second"))
+    assert "...some/some/first ...some/some/second" in " ".join(describe_stored(diff_of(a, b)).split())
+
+
+def test_an_old_file_is_not_read_anew_for_each_tensor(diff, monkeypatch):
+    torch.save(weights(), "a.pt", _use_new_zipfile_serialization=False)
+    load = Mock(wraps=torch.load)
+    monkeypatch.setattr("torch.load", load)
+    monkeypatch.setattr("twinrun.stored.checkpoint._MOST_MAPPED", 1)
+    assert diff("a.pt", "a.pt").verdict == "identical"
+    assert load.call_count == 4  # on each side, once for the names and once for the values
 
 
 class Calls:

@@ -146,6 +146,10 @@ def test_a_folder_of_several_runs_is_refused(diff):
     write_events("a/version_1", range(5))
     with pytest.raises(TwinrunError, match="two runs"):
         diff("a", "a/version_0")
+    write_state("b/version_0", 20)
+    write_state("b/version_1", 20)
+    with pytest.raises(TwinrunError, match="two runs"):
+        diff("b", "b/version_0")
 
 
 def test_subfolders_keep_their_curves_apart(diff):
@@ -181,6 +185,8 @@ def test_a_run_that_goes_on_or_turns_to_nan_is_different(diff):
     write_events("b", range(20))
     write_events("c", range(10), {"loss": lambda step: loss(step) if step < 7 else math.nan})
     assert diff("a", "b").summary[0].endswith("but B logs loss on past step 9.")
+    write_events("crashed", [0])
+    assert partings(diff("crashed", "a")) == [("loss", 1)]
     found = diff("a", "c")
     assert partings(found) == [("loss", 7)]
     assert "B first logs NaN or infinity at step 7, in loss." in found.notes
@@ -202,6 +208,13 @@ def test_what_cannot_be_compared_is_no_all_clear(diff):
     with pytest.raises(TwinrunError, match="no curve of results in common"):
         diff("a", "empty")
     assert [own.tags for own in diff("a", "other").curves] == [("loss", None), (None, "error")]
+
+
+def test_a_side_may_log_more_and_a_loggers_own_curves_do_not_count(diff):
+    write_events("a", range(3), {"loss": loss, "hp_metric": lambda step: -1})
+    write_events("b", range(3), {"loss": loss, "accuracy": math.tanh})
+    found = diff("a", "b")
+    assert (found.verdict, found.summary[1:]) == ("identical", ["Only B logs accuracy."])
 
 
 def test_a_renamed_curve_is_paired_by_its_start(diff):

@@ -91,6 +91,7 @@ def test_times_logs_and_configs_do_not_count():
             "notes.txt": f"took {n} s",
             "elapsed.txt": f"{n}.5",
             "config.json": f'{{"ids": [{n}]}}',
+            "rng_state.pth": f"{n}",
             "plot.png": f"{n}",
         }
 

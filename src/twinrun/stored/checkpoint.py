@@ -46,7 +46,8 @@ class Checkpoint:
             self._mapped = 0
         with reading(entry.path):
             tensor = as_tensor(self._open[1].tensors[entry.key]())
-        self._mapped += tensor.nbytes
+        if not self._open[1].is_read_whole:
+            self._mapped += tensor.nbytes
         return tensor
 
     def tied_to(self, name: str) -> list[str]:

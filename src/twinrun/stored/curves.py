@@ -70,7 +70,11 @@ def _pair(a: Log, b: Log) -> tuple[list[Tags], list[str], list[str]]:
                 pairs.append((tag, partner))
                 only_a.remove(tag)
                 only_b.remove(partner)
-    return pairs, only_a, only_b
+    return pairs, list(filter(_is_result, only_a)), list(filter(_is_result, only_b))
+
+
+def _is_result(tag: str) -> bool:
+    return bare_tag(tag) not in _BOOKKEEPING
 
 
 def _is_renamed(a: Curve, b: Curve) -> bool:
@@ -122,7 +126,7 @@ def _require_evidence(partings: dict[Tags, Parting], disjoint: list[str]) -> Non
             f"The logs have no step in common for {listing(disjoint, 5)}, and no other curve parts. "
             "Log both runs at the same interval, or diff their scripts."
         )
-    if all(bare_tag(tags[0]) in _BOOKKEEPING for tags in partings):
+    if not any(_is_result(tags[0]) for tags in partings):
         raise TwinrunError("The logs have no curve of results in common. Check that both runs have logged one.")
 
 
@@ -143,7 +147,7 @@ def _summary(differences: list[CurveDifference], partings: dict[Tags, Parting]) 
     clauses = [f"{first.tag} parts at step {first.parts_at:,}", *(f"{own.tag} at {own.parts_at:,}" for own in rest)]
     if rest:
         clauses[-1] = f"and {clauses[-1]}"
-    return [f"{', '.join(clauses)}.", f"In all, {len(parted):,} of the {scope} part."]
+    return [f"{', '.join(clauses)}.", f"The runs part in {len(parted):,} of the {scope}."]
 
 
 def _notes_on_pairs(
@@ -172,7 +176,7 @@ def _notes_on_pairs(
 def _notes_on_logs(a: Log, b: Log) -> list[str]:
     notes = []
     for side, log in (("A", a), ("B", b)):
-        results = {tag: curve for tag, curve in log.curves.items() if bare_tag(tag) not in _BOOKKEEPING}
+        results = {tag: curve for tag, curve in log.curves.items() if _is_result(tag)}
         for tag, curve in results.items():
             repeated = curve.steps[1:][np.diff(curve.steps) == 0]
             if len(repeated):

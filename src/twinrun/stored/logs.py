@@ -65,7 +65,7 @@ def source_name(path: Path) -> str:
 def _read_format(files: list[Path], log: Log) -> dict[str, Curve]:
     labels = _labels(files)
     if files and log_format(files[0]) == "trainer_state":
-        files = _latest_states(files, labels)
+        files = _latest_states(files)
     read = {path: read_log(path) for path in files}
     pieces: dict[str, list[tuple[Path, Points]]] = defaultdict(list)
     for path in sorted(files, key=lambda path: (read[path].started, in_order(path))):
@@ -100,10 +100,12 @@ def _labels(files: list[Path]) -> dict[Path, str]:
     return labels
 
 
-def _latest_states(files: list[Path], labels: dict[Path, str]) -> list[Path]:
+def _latest_states(files: list[Path]) -> list[Path]:
     """Each of a Trainer's states holds the history up to it, and the one outside the checkpoints is the last."""
-    oldest_first = sorted(files, key=lambda path: (not path.parent.name.startswith("checkpoint-"), in_order(path)))
-    return list({labels[path]: path for path in oldest_first}.values())
+    in_checkpoints = [path for path in files if path.parent.name.startswith("checkpoint-")]
+    latest = {path.parent.parent / path.name: path for path in sorted(in_checkpoints, key=in_order)}
+    latest |= {path: path for path in files if path not in in_checkpoints}
+    return list(latest.values())
 
 
 def _joined(tag: str, pieces: list[tuple[Path, Points]]) -> Curve:

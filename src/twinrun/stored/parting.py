@@ -48,9 +48,8 @@ def find_parting(a: Curve, b: Curve) -> Parting | None:
 
 def step_past_end(short: Curve, long: Curve, is_cut_short: bool) -> int | None:
     """Return the first step of `long` by which `short` would have logged again, if its run had gone on."""
-    if len(short.steps) < 2:
-        return None
-    interval = max(int(np.diff(short.steps).max()), 1)
+    intervals = np.diff(short.steps) if len(short.steps) > 1 else short.steps
+    interval = max(int(intervals.max()), 1)
     due = short.steps[-1] + interval
     if is_cut_short:  # then it did log again
         due += interval

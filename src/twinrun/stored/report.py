@@ -1,5 +1,6 @@
 """What `twinrun diff` says of two checkpoints or two logs."""
 
+import os
 import re
 from collections import defaultdict
 
@@ -11,6 +12,7 @@ Rows = list[list[str]]  # the first is the header
 
 _MOST_ROWS = 15  # of each table in a terminal
 _MOST_MODULES = 40
+_CELL_WIDTH = 40
 _OPTIMIZER_SLOT = re.compile(r"(^|.*\.)state\.\d+\.(\w+)")
 
 
@@ -48,7 +50,7 @@ def tables(diagnosis: StoredDiagnosis) -> dict[str, Rows]:
 
 
 def _curve_rows(diagnosis: StoredDiagnosis) -> Rows:
-    rows = [["", "agrees until", "parts at", "A there", "B there", "relative gap"]]
+    rows = [["", "agrees until", "parts at", "A there", "B there", "widest gap, relative"]]
     for curve in diagnosis.curves:
         if None in curve.tags:  # the summary names those
             continue
@@ -105,8 +107,16 @@ def _remark(tensor: TensorDifference) -> str:
 def _setting_rows(diagnosis: StoredDiagnosis) -> Rows:
     rows = [["", "A", "B"]]
     for key, values in diagnosis.settings.items():
-        rows.append([key, *(shortened(" ".join(spell(value).split()), 40) for value in values)])
+        rows.append([key, *_where_they_differ([" ".join(spell(value).split()) for value in values])])
     return rows
+
+
+def _where_they_differ(texts: list[str]) -> list[str]:
+    """Shorten two texts, and keep the place at which they part in view."""
+    shared = len(os.path.commonprefix(texts))
+    if max(map(len, texts)) > _CELL_WIDTH and shared > _CELL_WIDTH // 2:
+        texts = ["..." + text[shared - _CELL_WIDTH // 4 :] for text in texts]
+    return [shortened(text, _CELL_WIDTH) for text in texts]
 
 
 def _number(value: float | None, form: str) -> str:

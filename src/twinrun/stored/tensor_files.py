@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import re
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class TensorFile:
     tensors: dict[str, Callable[[], Values]] = field(default_factory=dict)
     plain: dict[str, Any] = field(default_factory=dict)  # such as the epoch
     ties: dict[str, int] = field(default_factory=dict)  # names with the same number are one tensor in memory
+    is_read_whole: bool = False  # as in torch's format from before 1.6
 
 
 def open_tensors(path: Path) -> TensorFile:
@@ -97,7 +99,7 @@ def _open_safetensors(path: Path) -> TensorFile:
 
 
 def _open_torch(path: Path) -> TensorFile:
-    file = TensorFile()
+    file = TensorFile(is_read_whole=not zipfile.is_zipfile(path))
     first_at: dict[object, int] = {}
     for name, value in _dense_leaves(path):
         while name in file.tensors or name in file.plain:  # as the keys 1 and "1" have one name

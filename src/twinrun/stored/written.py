@@ -119,6 +119,8 @@ def _is_bookkeeping(path: Path) -> bool:
     """A CSV with a `step` column may be a script's own table. Lightning's lies in a folder version_N."""
     if log_format(path) == "csv":
         return path.name == "metrics.csv" and path.parent.name.startswith("version_")
+    if path.match("rng_state*.pth"):  # the Trainer's generators, which a script may never have seeded or used
+        return True
     return log_format(path) is not None or is_config(path) or bool(_TEXT_LOG.fullmatch(path.name))
 
 
