@@ -1,6 +1,7 @@
 """The files that two scripts wrote."""
 
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -122,6 +123,14 @@ def test_files_pair_by_path_and_else_by_kind_and_order():
         (("same.csv", "same.csv"), "identical"),
     ]
     assert found.only == (["debug.csv"], [])
+
+
+def test_a_file_that_is_rewritten_within_a_tick_of_the_clock_is_read_again():
+    assert compare_texts({"x.csv": "1"}, {"x.csv": "1"}).pairs[0].verdict == "identical"
+    before = Path("b/x.csv").stat()
+    Path("b/x.csv").write_text("2")
+    os.utime("b/x.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert compare_written(FOLDERS, (["x.csv"], ["x.csv"])).pairs[0].verdict == "different"
 
 
 def test_a_result_that_the_other_side_replaces_with_words_differs():

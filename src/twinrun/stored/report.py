@@ -113,7 +113,7 @@ def _setting_rows(diagnosis: StoredDiagnosis) -> Rows:
 
 def _where_they_differ(texts: list[str]) -> list[str]:
     """Shorten two texts, and keep the place at which they part in view."""
-    shared = len(os.path.commonprefix(texts))
+    shared = len(os.path.commonprefix(texts))  # noqa: RUF071  (these are texts, not paths)
     if max(map(len, texts)) > _CELL_WIDTH and shared > _CELL_WIDTH // 2:
         texts = ["..." + text[shared - _CELL_WIDTH // 4 :] for text in texts]
     return [shortened(text, _CELL_WIDTH) for text in texts]

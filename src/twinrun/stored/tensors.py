@@ -112,10 +112,12 @@ def _finding(unequal: list[TensorDifference], pairs: int) -> str:
     if not unequal:
         return f"Every value is equal in the {scope}."
     first = unequal[0]
+    if pairs == 1:
+        return _describe(first)
     beyond = sum(own.verdict == "different" for own in unequal)
     if not beyond:
-        return f"Rounding alone parts {len(unequal):,} of the {scope}. {_describe(first)}"
-    return f"The values differ in {beyond:,} of the {scope}. {_describe(first)}"
+        return f"Rounding alone parts {len(unequal):,} of the {scope}. Most of all, {_describe(first)}"
+    return f"The values differ in {beyond:,} of the {scope}. Most of all, {_describe(first)}"
 
 
 def _describe(difference: TensorDifference) -> str:
@@ -126,7 +128,7 @@ def _describe(difference: TensorDifference) -> str:
     if not difference.max_abs:
         return f"{name} differs in {places}."
     return (
-        f"The widest gap is in {name}, which differs in {places}: by up to {difference.max_abs:.2g}, "
+        f"{name} differs in {places}, by up to {difference.max_abs:.2g}, "
         f"or {difference.max_rel:.2g} of its largest value."
     )
 

@@ -1,6 +1,6 @@
 """Compare the results that two scripts wrote: their tensors, arrays and tables."""
 
-import filecmp
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from twinrun.stored.configs import is_config
 from twinrun.stored.findings import Verdict
 from twinrun.stored.formats import holds_tensors, log_format, tensor_format
 from twinrun.stored.table_files import Table, read_table
-from twinrun.stored.tensor_files import UNNAMED
+from twinrun.stored.tensor_files import UNNAMED, reading
 from twinrun.stored.tensors import compare_tensors
 
 Kind = Literal["tensors", "array", "table", "unreadable", "other"]
@@ -152,7 +152,7 @@ def _partners(a: dict[str, _Result], b: dict[str, _Result]) -> dict[str, str]:
 
 
 def _compare(a: _Result, b: _Result, rounding: float) -> Finding | None:
-    if filecmp.cmp(a.path, b.path, shallow=False):
+    if _digest(a.path) == _digest(b.path):
         return Finding("identical", "The files are equal byte for byte.")
     if reason := a.reason or b.reason:
         raise TwinrunError(reason)
@@ -161,6 +161,12 @@ def _compare(a: _Result, b: _Result, rounding: float) -> Finding | None:
     if {a.kind, b.kind} <= {"tensors", "array"}:
         return _compare_checkpoints(Checkpoint([a.path]), Checkpoint([b.path]), rounding)
     return Finding("different", f"A's file holds {_HOLDS[a.kind]}, and B's {_HOLDS[b.kind]}.")
+
+
+def _digest(path: Path) -> bytes:
+    """Not filecmp, which remembers its answer for as long as a file's size and time stay the same."""
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _compare_checkpoints(a: Checkpoint, b: Checkpoint, rounding: float) -> Finding | None:
