@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from twinrun.common.redaction import shown
 from twinrun.errors import TwinrunError
-from twinrun.recording.redaction import shown
 from twinrun.stored.pickles import leaves
 from twinrun.stored.tensor_files import open_tensors
 
