@@ -11,7 +11,6 @@ docs/python.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from twinrun import moved
 from twinrun.errors import TwinrunError
 
 if TYPE_CHECKING:
@@ -93,8 +92,6 @@ _HOMES = {
     "train": "training.api",
     "tune": "tuning.api",
 }
-
-moved.install()
 
 
 def __getattr__(name: str) -> object:
