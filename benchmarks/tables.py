@@ -36,7 +36,7 @@ def measure(kind: str) -> None:
     )
     show(f"{kind}: read and encode / pandas.read_csv", ours, bare)
     show(f"{kind}: 1,000,000 rows / 100,000 rows", ours, small)
-    imports = "from benchmarks.tables import *; import sklearn.model_selection, twinrun.tables.roles"
+    imports = "from benchmarks.tables import *; import sklearn.model_selection, twinrun.tables.building"
     added = peak_megabytes(f"{imports}; read_and_encode('large.csv')") - peak_megabytes(imports)
     show(
         f"{kind}: peak memory / the frame's",

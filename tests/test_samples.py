@@ -34,7 +34,7 @@ def test_a_run_resumes_with_its_history_and_optimizer(cli, train):
     after = result_of("run")["history"]["val/log_loss"]
     assert after[:3] == before
 
-    table = ("data=table", "data.path=table.csv", "data.target=kind", "data.batch_size=5")
+    table = ("data=table", "data.path=table.csv", "data.target=kind", "data.batch_size=5", "data.test_size=0")
     model = ("model.hidden=[3]", "model.activation=leaky_relu", "optimizer.lr=0.05", "trainer.max_epochs=5")
     assert after == pytest.approx(train(*table, *model, folder="fresh")["history"]["val/log_loss"], rel=1e-4)
 

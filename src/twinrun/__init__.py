@@ -1,7 +1,7 @@
 """Train small PyTorch models, learn why two runs differ, and whether the difference is real.
 
     models for tables    tables/  training/  kernel/  tuning/
-    why runs differ      recording/  checkout/  diagnosis/  blaming/
+    why runs differ      sandbox/  isolation/  recording/  checkout/  stored/  diagnosis/  blaming/
     both                 comparing/  common/  cli/
 
 Each command's public function is in its package's `api.py`. The names in `__all__` are the public API;

@@ -7,6 +7,7 @@ from dataclasses import field, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -53,7 +54,7 @@ class DataSettings:
     loader: Literal["dataloader", "slices"] = "dataloader"
     passes_per_epoch: Count = 1
     train_size: Annotated[float, Field(gt=0, lt=1)] = 0.8  # of the rows that are not test rows
-    test_size: Fraction = 0.0
+    test_size: Fraction = 0.0  # data=table has 0.2
 
     # The rest is for data=table; conf/data/table.yaml explains it.
     path: str | None = None
@@ -62,6 +63,7 @@ class DataSettings:
     class_weight: Literal["balanced"] | None = None
     group: str | None = None
     order_by: str | None = None
+    copies: Literal["together", "anywhere"] = "together"
     ignore: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -75,10 +77,13 @@ class DataSettings:
     decimal: Literal["auto", "point", "comma"] = "auto"
     date_order: Literal["auto"] | DateOrder = "auto"
     missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
+    labels: Literal["auto", "exact", "fold"] = "auto"
     bad_lines: Literal["error", "skip", "pad"] = "error"
     totals: Literal["auto", "keep"] = "auto"
     max_cells: Count = 200_000_000
     max_categories: Count = 1000
+    rules: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         if self.loader == "slices" and self.num_workers:
@@ -94,10 +99,17 @@ class DataSettings:
             raise TwinrunError("data=table needs a file. Add data.path=FILE and data.target=COLUMN.")
         if len(self.delimiter) != 1 and self.delimiter not in ("auto", "tab", "space"):
             raise TwinrunError(f"data.delimiter={self.delimiter} is not possible. Give one character, tab or space.")
+        if both := set(self.missing) & set(self.not_missing):
+            raise TwinrunError(f"{min(both)!r} is in both data.missing and data.not_missing. Remove it from one.")
         try:
             codecs.lookup("utf-8" if self.encoding == "auto" else self.encoding)
         except LookupError:
             raise TwinrunError(f"data.encoding={self.encoding} is unknown. Try utf-8 or cp1252.") from None
+
+    @property
+    def legacy(self) -> bool:
+        """Whether the table is read and split as up to twinrun 0.3, as it must be for what those releases stored."""
+        return self.rules == 1
 
     def updates_per_pass(self, rows: int) -> int:
         return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
@@ -274,6 +286,17 @@ class Settings:
 
 
 _SETTINGS = TypeAdapter(Settings)
+
+
+def as_stored(tree: Any) -> Any:
+    """Complete settings that were read from a file. Those of a table that name no data.rules are from before them."""
+    data = tree.get("data") if isinstance(tree, Mapping) else None
+    if isinstance(data, Mapping) and data.get("name") == "table":
+        return {**tree, "data": {"rules": 1, **data}}
+    return tree
+
+
+StoredSettings = Annotated[Settings, BeforeValidator(as_stored)]  # the type of any file's field that holds settings
 
 
 def spell(value: object) -> str:

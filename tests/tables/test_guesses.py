@@ -125,19 +125,6 @@ def test_a_comment_in_prose_is_no_header(comments):
     assert read(comments + "# x y\n" + lines(X, Y, pattern="{} {}"), "1").conventions.columns == ("x", "y")
 
 
-@pytest.mark.parametrize("code", ["-99.99", "-9", "9999"])
-def test_a_number_that_may_stand_for_no_value_is_warned_of(code):
-    content = "x,y\n" + lines(X, [*Y[:5], code, *Y[6:]])
-    assert f"data.missing=[{code}]" in read(content).warnings[0]
-    table = read(content, missing=(code,))
-    assert (table.rows, table.warnings) == (11, [])
-    assert read("x,y\n" + lines(X, [*Y[:10], 99, 30])).warnings == []
-
-
-def test_also_among_classes():
-    assert "data.missing=[-99]" in read("x,y\n" + lines(X, [0, 1, 0, -99] * 3)).warnings[0]
-
-
 @pytest.mark.parametrize("pattern", ["{}.5", "6/{}/19"])
 def test_all_stray_words_are_named_at_once(pattern):
     words = ("old owner", "not yet", "see file")

@@ -53,14 +53,14 @@ def test_regression_scores_are_in_the_targets_units_and_a_moved_run_predicts(cli
     assert result["best"]["rmse"] < 0.2 * result["baseline"]["rmse"]
 
     table = load_table(DataSettings(name="table", path=FILE, target="prix €"))
-    held_out = frame.iloc[partition_rows(table, DataSettings(), 12345).val]
+    held_out = frame.iloc[partition_rows(table, DataSettings(test_size=0.2), 12345).test]
     held_out[["verdict", "côté", "floor area"]].rename(columns=str.upper).to_csv(
         "new.csv", index=False, sep=";", decimal=","
     )
     shutil.move("run", "elsewhere")
     Path(FILE).unlink()
     predicted = [float(row["prediction"]) for row in predictions(cli("predict", "elsewhere", "new.csv"))]
-    assert np.sqrt(np.mean((predicted - held_out["prix €"]) ** 2)) == pytest.approx(result["best"]["rmse"], rel=1e-4)
+    assert np.sqrt(np.mean((predicted - held_out["prix €"]) ** 2)) == pytest.approx(result["test"]["rmse"], rel=1e-4)
 
 
 def test_classification_gives_labels_and_probabilities_that_stay_text(cli, train, frame):
@@ -169,7 +169,8 @@ def test_preprocessing_sees_only_the_training_rows(frame):
     settings = Settings(data=DataSettings(name="table", path=FILE, target="prix €", bins=4))
     before = make_split(load_table(settings.data), settings)
     held_out = before.rows.val
-    frame.loc[held_out, ["floor area", "côté", "prix €"]] = [1e6, "west", 0.5]
+    frame.loc[held_out, ["floor area", "prix €"]] *= 1000
+    frame.loc[held_out, "côté"] = "west"
     frame.to_csv(FILE, index=False)
     after = make_split(load_table(settings.data), settings)
     assert after.encoder == before.encoder

@@ -68,20 +68,21 @@ def test_every_row_has_one_place_and_no_group_or_time_has_two(values, by, test_s
         assert [key for own in keys for key in own] == sorted(set(values))
 
 
-@pytest.mark.parametrize("split", quick(1, ["data.shuffle=true", "data.group=patient", "data.order_by=day"]))
+@pytest.mark.parametrize("split", quick(1, ["data.ignore=patient", "data.group=patient", "data.order_by=day"]))
 def test_the_test_rows_change_nothing_but_the_test_score(cli, train, visits, split):
     before = train(*TABLE, "data.test_size=0.25", split, folder="a")
     assert sum(before["split"].values()) == 200
     assert before["split"]["test"] == pytest.approx(50, abs=5)
-    assert ("patient" in before["data"]["ignored"]) == ("group" in split)
+    assert ("patient" in before["data"]["ignored"]) == ("patient" in split)
 
     key, value = split.removeprefix("data.").split("=")
+    value = (value,) if key == "ignore" else value
     settings = DataSettings(name="table", path="visits.csv", target="cost", test_size=0.25, **{key: value})
     rows = partition_rows(load_table(settings), settings, 12345).test
     visits.iloc[rows].to_csv("test.csv", index=False)
     assert f"RMSE {before['test']['rmse']:.2f} on {len(rows)} rows" in cli("predict", "a", "test.csv").err
 
-    visits.loc[rows, ["dose", "cost"]] = 1000.5
+    visits.loc[rows, ["dose", "cost"]] = np.random.default_rng(0).normal(1000, 1, (len(rows), 2))
     visits.to_csv("visits.csv", index=False)
     after = train(*TABLE, "data.test_size=0.25", split, folder="b")
     assert (after["history"], after["baseline"]) == (before["history"], before["baseline"])

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
-from twinrun.tables.roles import read_table
+from twinrun.tables.building import read_table
 from twinrun.tables.sources import load_table
 
 HEADER = ["Größe", "town", "sold", "price"]
@@ -88,7 +88,6 @@ TWINS = {
     "all quoted": text(quoting=csv.QUOTE_ALL),
     "bom": text().encode("utf-8-sig"),
     "utf-16": text(delimiter="\t").encode("utf-16"),
-    "utf-16 without bom": text().encode("utf-16-be"),
     "utf-16, big-endian": ("\ufeff" + text()).encode("utf-16-be"),
     "utf-32": text().encode("utf-32"),
     "space after the comma": "\n".join(", ".join(f'"{cell}"' for cell in row) for row in [HEADER, *ROWS]),
@@ -281,7 +280,7 @@ def test_decimals_are_numbers():
 @given(st.lists(st.sampled_from(["€5", "½", "m²", "Ærø", "ÄÖÜ", "naïve", "q"]), min_size=4, max_size=4, unique=True))
 @settings(max_examples=20)
 def test_short_files_keep_their_accents(labels):
-    for encoding in ("utf-8", "cp1252", "utf-16-le"):
+    for encoding in ("utf-8", "cp1252", "utf-16"):
         table = read(text([[label, n + 0.5] for n, label in enumerate(labels)], ["x", "price"]).encode(encoding))
         assert sorted(table.features[0].labels) == sorted(labels)
 
@@ -292,6 +291,13 @@ def test_another_encoding_is_asked_for_and_nothing_else_is_said(caplog):
         read(content)
     assert not caplog.records
     assert read(content, encoding="shift_jis").features[0].name == "面積、平米"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_must_be_named(encoding):
+    with pytest.raises(TwinrunError, match=r"Set data\.encoding"):
+        read(text().encode(encoding))
+    assert read(None, encoding=encoding).digest == read(text()).digest
 
 
 @given(st.lists(st.floats(-1e100, 1e100), min_size=10, max_size=10, unique=True))
@@ -338,10 +344,8 @@ def test_leaks_and_lone_classes_are_warned_of():
     content = text(rows, ["a", "b", "sum", "class"])
     assert "follows exactly from 'a', 'b'" in read(content, "sum").warnings[0]
     assert "only one row has the class 'c'" in read(content, "class").warnings[0]
-    assert (
-        "'cents' all but equals"
-        in read(text([[r[0], r[3] * 100, r[3]] for r in ROWS], ["a", "cents", "price"])).warnings[0]
-    )
+    estimates = [[row[0], row[3] + n * 37 % 11 * 20, row[3]] for n, row in enumerate(ROWS)]
+    assert "'estimate' all but equals" in read(text(estimates, ["a", "estimate", "price"])).warnings[0]
 
 
 @pytest.mark.parametrize("labels", [["007", "08", "9"], ["FALSE", "TRUE"], ["+", "-"], ["Mild", "None"], ["A", "a"]])
@@ -353,8 +357,8 @@ def test_class_labels_stay_as_written(labels):
 def test_limits_are_stated():
     with pytest.raises(TwinrunError, match=r"cells.*data\.max_cells"):
         read(text(), max_cells=100)
-    with pytest.raises(TwinrunError, match=r"'town' has 3 categories.*data\.max_categories"):
-        read(text(), max_categories=2)
+    with pytest.raises(TwinrunError, match=r"'town' has 3 different labels.*data\.max_categories"):
+        read(text(), "town", max_categories=2)
     with pytest.raises(TwinrunError, match="300,001 fields, and the limit is 200,000"):
         read("1," * 300_000)
     for content in ("1," * 25_000_000, text() + "x" * 5_000_000):

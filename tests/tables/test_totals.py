@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from twinrun import TwinrunError
 from twinrun.settings import DataSettings
+from twinrun.tables.building import read_table
 from twinrun.tables.reader import read_sheet
 from twinrun.tables.sheet import Hints
 
@@ -91,8 +93,10 @@ def test_a_grand_total_at_the_other_end_and_a_mean_beside_it():
 
 
 @pytest.mark.parametrize(("groups", "size", "cut"), [(3, 10, -1), (50, 500, None)])
-def test_subtotals_that_stay_are_named(groups, size, cut):
-    assert f"line {size + 2} looks like a sum" in sheet_of(with_subtotals(groups, size)[0][:cut]).notes[-1]
+def test_subtotals_that_may_have_stayed_stop_training(groups, size, cut):
+    path = sheet_of(with_subtotals(groups, size)[0][:cut]).path
+    with pytest.raises(TwinrunError, match=rf"Line {size + 2} .* is the sum .*data\.totals=keep"):
+        read_table(path, DataSettings(name="table", path="t", target="-1"))
 
 
 @pytest.mark.parametrize("rows", [30, 25_000])

@@ -22,8 +22,8 @@ from twinrun.tables.encoder import ColumnEncoder, Encoder
 from twinrun.tables.table import Column, Conventions
 from twinrun.training.onnx_encoding import Nodes, encode
 
-LABELS = ["New York", "Straße", "a", "A", "7", "1.5", "c++ (old)", "St. Louis"]
-CELLS = [*LABELS, " new  york.", "STRASSE", "straße", "7.0", "70", "1x5", "C++ (Old) ", "st. louis", "unseen", ""]
+LABELS = ["New York", "Straße", "a", "A", "7", "1.5", "c++ (old)", "St. Louis", "AA", "Aa"]
+CELLS = [*LABELS, " new  york.", "STRASSE", "straße", "7.0", "70", "1x5", "C++ (Old) ", "st. louis", "unseen", "", "aa"]
 
 
 @settings(max_examples=25)
@@ -52,6 +52,22 @@ def test_the_encoding_is_the_encoders(numbers, kind, bins, frequencies):
     )
     expected = Encoder(features, features[0], Conventions()).encode([number, label])
     np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.exhaustive
+def test_the_manuals_recipe_gives_predicts_values_for_every_spelling_in_the_training_file():
+    folded = ["m2", "m2", "m²", "HAUPTSTRASSE", "HAUPTSTRASSE", "Hauptstraße", "Köln", "Ko\u0308ln", "ﬁne", "fine."]
+    labels = np.resize([*folded, "AA", "Aa", "aa", "None", "NA", "007", "n/a", ""], 180)
+    x = np.random.default_rng(0).normal(size=180)
+    Path("examples").mkdir()
+    pd.DataFrame({"kind": labels, "x": np.where(x > 1.5, None, x), "y": x + np.arange(180) % 18}).to_csv(
+        "examples/flats.csv", index=False
+    )
+    run = twinrun.train("data=table", "data.path=examples/flats.csv", "data.target=y", "trainer.max_epochs=5")
+    twinrun.export(run, "rents.onnx")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1], names)
+    np.testing.assert_allclose(names["rents"], twinrun.predict(run, "examples/flats.csv").values, atol=1e-4)
 
 
 @pytest.fixture

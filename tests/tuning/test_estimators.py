@@ -4,10 +4,12 @@ import pickle
 import re
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from conftest import ROOT
 from mapie.regression import SplitConformalRegressor
@@ -103,6 +105,51 @@ def test_a_table_that_would_grow_too_wide_gets_a_plain_recipe():
     X = np.random.default_rng(0).normal(size=(50, 60))
     models = [TabularRegressor(overrides=SMALL).fit(own, X[:, 0]).model_ for own in (X[:, :3], X)]
     assert [model.encoder.inputs for model in models] == [3 * 19, 60]
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_the_columns_of_other_libraries_go_by_name_and_keep_their_types(shops, library):
+    convert = pytest.importorskip("polars").from_pandas if library == "polars" else pa.Table.from_pandas
+    X, y = shops[0].drop(columns="size"), shops[1]
+    expected = TabularRegressor(overrides=SMALL, random_state=0).fit(X, y).predict(X)
+    model = TabularRegressor(overrides=SMALL, random_state=0).fit(convert(X), y)
+    np.testing.assert_array_equal(model.predict(convert(X.iloc[:, ::-1])), expected)
+
+
+def test_what_the_commands_print_is_a_warning(shops):
+    X, y = shops
+    model = TabularRegressor(overrides=SMALL, random_state=0)
+    with warnings.catch_warnings(action="error"):
+        model.fit(X, y).predict(X)
+    with pytest.warns(UserWarning, match="'shop' has categories that training did not see.*'d'"):
+        model.predict(X.assign(shop="d"))
+    with pytest.warns(UserWarning, match="'price' is 1000 in row 1, far from"):
+        model.predict(X.assign(price=1000))
+    with pytest.warns(UserWarning, match="'cents' is the target in disguise"):
+        assert "cents" in model.fit(X.assign(cents=100 * y), y).ignored_
+    with pytest.warns(UserWarning, match="'1' all but equals the target"):
+        model.fit(np.column_stack([X.price, np.exp(y)]), y)
+    with pytest.warns(UserWarning, match="'user_id' looks like an id"):
+        model.fit(X.assign(user_id=np.arange(300) % 50), y)
+
+
+def test_rows_whose_target_is_declared_missing_are_left_out(shops):
+    X, y = shops
+    known = np.arange(300) % 6 > 0
+    weights = np.arange(300) % 4
+    for kind, target, gap in ((TabularRegressor, y, -200), (TabularClassifier, y.gt(5).astype(str), "unknown")):
+        model = kind(overrides=[*SMALL, f"data.missing=[{gap}]"], random_state=0)
+        expected = clone(model).fit(X[known], target[known], weights[known]).predict(X)
+        np.testing.assert_array_equal(model.fit(X, target.where(known, gap), weights).predict(X), expected)
+    assert model.classes_.tolist() == ["False", "True"]
+    with pytest.raises(TwinrunError, match=r"data\.missing=\[-200\]"):
+        TabularRegressor().fit(X, y.where(known, -200))
+
+
+def test_threads_count_as_n_jobs_do(shops):
+    assert TabularRegressor(overrides=SMALL, trials=1, threads=-1, random_state=0).fit(*shops).score(*shops) > 0.8
+    with pytest.raises(ValueError, match="-1 for all cores"):
+        TabularRegressor(threads=0).fit(*shops)
 
 
 def test_equal_weights_change_nothing(shops):

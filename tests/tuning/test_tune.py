@@ -276,6 +276,19 @@ def test_a_folder_takes_no_other_search_or_table(cli, tune, frame):
     cli("tune", "--resume", "out").refused("has changed")
 
 
+@pytest.mark.parametrize("order", [(), pytest.param(("data.order_by=day",), marks=pytest.mark.exhaustive)])
+def test_the_starting_settings_are_saved_if_the_winner_is_worse(cli, order):
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    pd.DataFrame({"x": x, "day": np.arange(200) // 4, "y": 3 * x + noise}).to_csv("t.csv", index=False)
+    table = ("data=table", "data.path=t.csv", "data.target=y", "trainer.max_epochs=10", *order)
+    tuning = twinrun.tune(*table, "optimizer.lr=1e-7,1e-6", trials=2, threads=1, out="search")
+    assert (tuning.verdict, tuning.saved) == ("worse", "start")
+    assert tuning.test["mse"] < 0.4 * tuning.test_baseline["mse"]
+    assert "optimizer.lr" not in tuning.command
+    assert twinrun.predict("search", "t.csv").score["mse"] < 0.4 * tuning.test_baseline["mse"]
+    assert "runs of the starting settings" in " ".join(cli("tune", "--resume", "search").out.split())
+
+
 def test_the_stored_sample_predicts_and_goes_on(cli, tune):
     shutil.copytree(ROOT / "tests/samples/v2/search", "search")
     flower = pd.DataFrame(

@@ -20,16 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from twinrun.common.files import make_folder, save_csv, write_csv
     from twinrun.common.text import paragraph
-    from twinrun.errors import TwinrunError
-    from twinrun.training.api import predict
+    from twinrun.training.config.compose import read_values
+    from twinrun.training.outputs import check_predictions_file
+    from twinrun.training.predict import open_model, predict_table
     from twinrun.training.report import describe_scores
 
     output = arguments.output
-    if output and output.exists() and arguments.file.exists() and output.samefile(arguments.file):
-        raise TwinrunError(f"--output would overwrite the input, {output}. Choose another name.")
-    if output and (output.is_dir() or output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".json")):
-        raise TwinrunError(f"--output is a CSV file, and {output} cannot be one. Give a name such as predictions.csv.")
-    predictions = predict(arguments.run, arguments.file, *arguments.overrides, keep=arguments.keep)
+    model, reading = open_model(arguments.run, read_values(arguments.overrides))
+    if output:
+        check_predictions_file(output, arguments.file, model.settings.data, model.encoder)
+    predictions = predict_table(model, arguments.file, reading, arguments.keep)
     for note in predictions.notes:
         print(paragraph(note, "note: "), file=sys.stderr)
     if predictions.score:

@@ -7,9 +7,9 @@ from pydantic import BeforeValidator
 
 from twinrun.common.redaction import HIDDEN
 from twinrun.comparing.migration import same_input
-from twinrun.settings import Settings
+from twinrun.settings import StoredSettings
 
-FORMAT = 1
+FORMAT = 2
 Engine = Literal["kernel", "batched", "lightning", "scripts"]
 Score = Literal["final", "best", "test"]
 
@@ -17,7 +17,7 @@ Score = Literal["final", "best", "test"]
 @dataclass(frozen=True)
 class Arm:
     name: str
-    settings: Settings | None = None  # or
+    settings: StoredSettings | None = None  # or
     command: str | None = None  # without its secrets
     keys: tuple[str, ...] = ()  # in an attribution: the differing settings for which this arm stands
     stopped: bool = False  # in an attribution: B, at A's number of updates
@@ -55,6 +55,6 @@ class Plan:
 
     def continues(self, earlier: "Plan") -> bool:
         """Whether the scores stored for `earlier` hold for this plan too."""
-        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu", "digests")
+        free = ("seed_count", "score", "margin", "notes", "one_at_a_time", "on_gpu", "digests", "format")
         aligned = replace(earlier, **{name: getattr(self, name) for name in free})
         return aligned == self and all(map(same_input, earlier.digests, self.digests))

@@ -11,10 +11,10 @@ from twinrun.comparing.statistics import Comparison, Floats, Scale, compare_scor
 from twinrun.comparing.store import Scores
 from twinrun.errors import listing
 from twinrun.settings import DataSettings, Settings
+from twinrun.tables.ids import split_hints
 from twinrun.tables.partition import partition_rows
 from twinrun.tables.sources import TableCache
 from twinrun.tables.split import encode_split
-from twinrun.tables.warnings import split_hints
 from twinrun.training.result import METRICS
 
 _SEEDS_FOR_BASELINE = 20  # each costs the encoding of a split

@@ -45,7 +45,9 @@ def read_workbook(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
         votes = decimal_votes(clean(cell) for _, row in rows[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
         decimal = "point" if "point" in votes else "comma" if "comma" in votes else None
         decimal = decimal or (None if hints.delimiter else hints.decimal)
-    return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes)
+    return Sheet(
+        path, layout.names, columns, lines, layout.header is not None, decimal, notes, gap_words=layout.gap_words
+    )
 
 
 def sheet_names(path: Path) -> list[str]:

@@ -1,8 +1,10 @@
 """What one cell's text means: a missing value, a number or a word."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import Literal
 
 Decimal = Literal["point", "comma"]
@@ -16,6 +18,8 @@ MISSING_NUMBER = MISSING | DASHES | {"none", "nil", "unknown", "n.d.", "nd", "..
 
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff\u200b]")
 _CURRENCY = "[$€£¥₹]"
+_SIGN = re.compile(f"%|{_CURRENCY}")
+SIGN_OF_CURRENCY = {"EUR": "€", "USD": "$", "GBP": "£", "CHF": "CHF"}
 _WITH_SYMBOLS = re.compile(
     rf"(\()?([-+]?) ?{_CURRENCY}? ?([-+]?[\d.,' ’]*\d[.,]?(?:[eE][-+]?\d+)?) ?(?:%|{_CURRENCY})?(?(1)\))"
 )
@@ -52,7 +56,7 @@ def clean(text: str) -> str:
 
 
 def to_number(text: str, decimal: Decimal) -> float | None:
-    """Read a cleaned cell, with any grouping, currency sign or percent sign. 12% is 12."""
+    """Read a cleaned cell, with any grouping. A currency sign or a percent sign is passed over: see `sign_of`."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if not _NUMBER[decimal].fullmatch(text):
@@ -65,6 +69,17 @@ def to_number(text: str, decimal: Decimal) -> float | None:
         if not _NUMBER[decimal].fullmatch(text):
             return None
     return float(text.translate(_TO_PYTHON[decimal]))
+
+
+def sign_of(text: str) -> str:
+    """Return the currency sign or the percent sign of a number, if it has one."""
+    found = _SIGN.search(unicodedata.normalize("NFKC", text))
+    return found[0] if found else ""
+
+
+def from_percent(number: float) -> float:
+    """Return what a spreadsheet stores for this percentage, to the last bit, which `number / 100` can miss."""
+    return float(Fraction(repr(number)) / 100) if math.isfinite(number) else number
 
 
 def is_number(text: str) -> bool:

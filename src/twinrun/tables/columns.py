@@ -1,6 +1,7 @@
 """Turn a Sheet's raw column into numbers, dates or categories. Each distinct cell is parsed once."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from twinrun.errors import TwinrunError, list_setting, listing
 from twinrun.settings import DataSettings, DateOrder
 from twinrun.tables import cells, dates
-from twinrun.tables.encoder import label_key
+from twinrun.tables.labels import by_key, case_may_matter, gaps_or_labels, label_key
+from twinrun.tables.refusals import StrayCells
 from twinrun.tables.sheet import Cells, Sheet
 from twinrun.tables.table import Column, Kind
 
@@ -28,6 +30,8 @@ class RawColumn:
     settings: DataSettings
     date_order: DateOrder | None = None  # the default for ambiguous dates; `read` sets it to what it used
     unit: str = ""  # such as kg, to strip from its numbers; `guess_kind` sets it
+    sign: str = ""  # the currency or percent sign of its numbers; `read` sets it
+    known_labels: frozenset[str] | None = None  # a trained model's, which then decide what is a label
 
     @property
     def name(self) -> str:
@@ -37,6 +41,11 @@ class RawColumn:
     def raw(self) -> Cells:
         return self.sheet.columns[self.index]
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether a DataFrame declares it categorical. Its labels are then as their author wants them."""
+        return self.name in self.sheet.categorical
+
     def read(self, kind: Kind) -> Column:
         if kind == "categorical":
             return self._categories()
@@ -44,11 +53,11 @@ class RawColumn:
 
     def guess_kind(self) -> Kind:
         """Guess from a sample of the distinct cells. Numbers with a few typos are numeric, so `read` reports those."""
-        if self.name in self.sheet.categorical:
+        if self.is_declared:
             return "categorical"
         if self.raw.dtype.kind != "O":
             return "date" if self.raw.dtype.kind == "M" else "numeric"
-        counts = np.bincount(self._codes + 1)[1:]
+        counts = self._counts
         sample = np.unique(np.linspace(0, len(counts) - 1, min(len(counts), _SAMPLE)).astype(int))
         texts = [(_text(self._distinct[code]), int(counts[code])) for code in sample]
         texts = [(text, count) for text, count in texts if not self._is_missing(text, cells.MISSING_NUMBER)]
@@ -73,9 +82,24 @@ class RawColumn:
     def distinct_count(self) -> int:
         return len(self._distinct)
 
-    def clock_forms(self) -> set[int]:
+    def repeats(self) -> NDArray[np.intp]:
+        """Return a code for each row whose cell occurs again, and -1 for the other rows and for gaps."""
+        repeated = [code for code in np.flatnonzero(self._counts > 1) if not self._is_gap(_text(self._distinct[code]))]
+        return np.where(np.isin(self._codes, repeated), self._codes, -1)
+
+    def doubtful_gaps(self) -> list[str]:
+        """Return the cells that could be a gap or a label, and that no setting decides."""
+        gaps = [text for text in self._texts if self._is_gap(text)]
+        undecided = [text for text in gaps if not self._is_missing(text, frozenset())]
+        return gaps_or_labels(undecided, [text for text in self._texts if text not in gaps]) if undecided else []
+
+    def some_texts(self) -> list[str]:
+        """Return the first distinct cells that are no gaps."""
         texts = [_text(cell) for cell in self._distinct[:_SAMPLE]]
-        return dates.clock_forms([text for text in texts if not self._is_missing(text, cells.MISSING_NUMBER)])
+        return [text for text in texts if not self._is_missing(text, cells.MISSING_NUMBER)]
+
+    def clock_forms(self) -> set[int]:
+        return dates.clock_forms(self.some_texts())
 
     def words_per_cell(self) -> float:
         return float(np.mean([len(_text(cell).split()) for cell in self._distinct[:_SAMPLE]]))
@@ -95,6 +119,20 @@ class RawColumn:
         return self._factorized[1]
 
     @cached_property
+    def _counts(self) -> NDArray[np.intp]:
+        return np.bincount(self._codes + 1, minlength=len(self._distinct) + 1)[1:]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [_text(cell) for cell in self._distinct]
+
+    @cached_property
+    def _declared_real(self) -> set[str]:
+        if self.settings.legacy:
+            return set(self.settings.not_missing)
+        return {*self.settings.not_missing, *(self.known_labels or ())} - set(self.settings.missing)
+
+    @cached_property
     def _declared_missing(self) -> set[str]:
         return set(map(label_key, self.settings.missing))
 
@@ -102,6 +140,17 @@ class RawColumn:
         return text.casefold() in spellings or (
             bool(self._declared_missing) and label_key(text) in self._declared_missing
         )
+
+    def _is_gap(self, text: str) -> bool:
+        """Whether a cell among labels stands for no value."""
+        return text not in self._declared_real and self._is_missing(text, self._gap_words)
+
+    @cached_property
+    def _gap_words(self) -> frozenset[str]:
+        if self.is_declared and not self.settings.legacy:
+            return frozenset({""})
+        has_plus = any(_text(cell) == "+" for cell in self._distinct if isinstance(cell, str) and "+" in cell)
+        return cells.MISSING if has_plus else cells.MISSING | cells.DASHES
 
     def _kind_of_cell(self, text: str) -> str:
         if cells.DATE.fullmatch(text):
@@ -126,14 +175,36 @@ class RawColumn:
             unread = (code for code, number in enumerate(parsed) if number is None)
             if unreadable := [code for code in unread if not self._is_missing(cleaned[code], cells.MISSING_NUMBER)]:
                 raise self._unreadable(unreadable, f"a number in {self.unit}" if self.unit else "a number")
+            if not self.settings.legacy:
+                parsed = self._with_one_sign(cleaned, parsed)
             values = np.array([*parsed, None], np.float64)[self._codes]  # the last entry is for the code -1
-        if markers := [n for text in self.settings.missing if (n := cells.to_number(text, "point")) is not None]:
+        if markers := missing_numbers(self.settings):
             values = np.where(np.isin(values, markers), np.nan, values)
         if (infinite := np.isinf(values)).any():
             line = self.sheet.lines[infinite.argmax()]
             self.sheet.notes.append(f"took infinity in {self.name!r} as missing (first in line {line})")
             values = np.where(infinite, np.nan, values)
         return values
+
+    def _with_one_sign(self, cleaned: list[Any], parsed: list[float | None]) -> list[float | None]:
+        """Refuse numbers in several currencies, and make fractions of percentages, as a spreadsheet does."""
+        signs = [cells.sign_of(cell) if isinstance(cell, str) else "" for cell in cleaned]
+        examples: dict[str, int] = {}  # sign -> the first distinct cell that has it
+        markers = missing_numbers(self.settings)
+        for code, (sign, number) in enumerate(zip(signs, parsed, strict=True)):
+            if number and number not in markers:  # zero is the same in any unit
+                examples.setdefault(sign or cells.SIGN_OF_CURRENCY.get(self.unit, ""), code)
+        if "%" not in examples:
+            examples.pop("", None)  # $5 and 5 are the same, while beside 10%, 5 could be 5% or 500%
+        if len(examples) > 1:
+            first, second, *_ = (f"{self._texts[code]!r} in line {self._line_of(code)}" for code in examples.values())
+            raise TwinrunError(
+                f"The column {self.name!r} has {first} and {second}. Write its numbers in one unit, or leave it out "
+                f"with {list_setting('data.ignore', self.name)}."
+            )
+        self.sign = next(iter(examples), "")
+        pairs = zip(signs, parsed, strict=True)
+        return [cells.from_percent(number) if number and sign == "%" else number for sign, number in pairs]
 
     def _decimal(self, texts: list[str]) -> cells.Decimal:
         if self.settings.decimal != "auto":
@@ -155,7 +226,7 @@ class RawColumn:
             numbers = self._numbers()
             if 3000 < np.nanmin(numbers, initial=np.inf) < 1e5:
                 return numbers - dates.SERIAL_OF_1970
-        texts = [_text(cell) for cell in self._distinct]  # numbers that get here are like 2024 or 20240131
+        texts = self._texts  # numbers that get here are like 2024 or 20240131
         days = dates.parse_dates(texts, self._order(texts))
         gaps = cells.MISSING_NUMBER | {"0000-00-00", "0"}
         if unreadable := [code for code in np.flatnonzero(np.isnan(days)) if not self._is_missing(texts[code], gaps)]:
@@ -192,31 +263,60 @@ class RawColumn:
         return self.date_order
 
     def _categories(self) -> Column:
-        """Spellings that differ only in case or padding are one label, shown as the commonest of them."""
-        texts = [_text(cell) for cell in self._distinct]
+        texts = self._texts
         if self.sheet.decimal == "comma":
             texts = [text.replace(",", ".") if text.replace(",", "", 1).isdecimal() else text for text in texts]
-        missing = cells.MISSING if "+" in texts else cells.MISSING | cells.DASHES
-        counts = np.bincount(self._codes + 1, minlength=len(texts) + 1)[1:]
-        keys = [None if self._is_missing(text, missing) else label_key(text) for text in texts]
-        spelling: dict[str, str] = {}
-        for code in np.argsort(-counts, kind="stable"):
-            if (key := keys[code]) is not None:
-                spelling.setdefault(key, texts[code])
-        places = {key: place for place, key in enumerate(sorted(spelling, key=_numbers_first))}
-        codes = np.array([*(-1 if key is None else places[key] for key in keys), -1], np.int32)[self._codes]
-        return Column(self.name, "categorical", codes, tuple(spelling[key] for key in places))
-
-    def _unreadable(self, codes: list[Any], expected: str) -> TwinrunError:
-        texts = list(dict.fromkeys(_text(self._distinct[code])[:40] for code in codes))
-        line = self.sheet.lines[np.argmax(self._codes == codes[0])]
-        others = f" Nor {'are' if texts[2:] else 'is'} {listing(map(repr, texts[1:]), 9)}." if texts[1:] else ""
-        missing, them = list_setting("data.missing", *self.settings.missing, *texts[:10]), "them" if others else "it"
-        return TwinrunError(
-            f"Line {line} of {self.sheet.path.name} has {texts[0]!r} in the column {self.name!r}, which is not "
-            f"{expected}.{others} Mend {them}, or take {them} as missing with {missing}. "
-            "When training, data.categorical or data.ignore can also name the column."
+        real: set[str] = set()
+        if self.known_labels is None and not self.settings.legacy:
+            real = set(self.doubtful_gaps()) - self.sheet.gap_words
+        by_frequency = (texts[code] for code in np.argsort(-self._counts, kind="stable"))
+        label_of = self._fold(text for text in by_frequency if text in real or not self._is_gap(text))
+        labels = sorted(set(label_of.values()), key=_numbers_first)
+        place_of = {label: place for place, label in enumerate(labels)}
+        places = [place_of[label_of[text]] if text in label_of else -1 for text in texts]
+        written = ((cell, label_of.get(text)) for cell, text in zip(self._texts, texts, strict=True))
+        spellings = {cell: label for cell, label in written if label is not None and cell != label}
+        return Column(
+            self.name, "categorical", np.array([*places, -1], np.int32)[self._codes], tuple(labels), spellings
         )
+
+    def _fold(self, spellings: Iterable[str]) -> dict[str, str]:
+        """Map each spelling to its label. Of those that are one label, the first gives it its name."""
+        mode = self.settings.labels
+        if self.known_labels is not None:
+            mode = "exact"  # the encoder matches them to its categories
+        elif mode == "auto" and self.settings.legacy:
+            mode = "fold"
+        elif mode == "auto" and self.is_declared:
+            mode = "exact"
+        label_of = {}
+        for alike in by_key(spellings).values():
+            apart = mode == "exact" or (mode == "auto" and case_may_matter(alike))
+            for spelling in alike:
+                label_of[spelling] = spelling if apart else alike[0]
+        return label_of
+
+    def _line_of(self, code: int) -> int:
+        return int(self.sheet.lines[np.argmax(self._codes == code)])
+
+    def _unreadable(self, codes: list[Any], expected: str) -> StrayCells:
+        texts = list(dict.fromkeys(_text(self._distinct[code])[:40] for code in codes))
+        others = f" Nor {'are' if texts[2:] else 'is'} {listing(map(repr, texts[1:]), 9)}." if texts[1:] else ""
+        return StrayCells(
+            f"Line {self._line_of(codes[0])} of {self.sheet.path.name} has {texts[0]!r} in the column {self.name!r}, "
+            f"which is not {expected}.{others}",
+            texts[:10],
+        )
+
+
+def missing_numbers(settings: DataSettings) -> list[float]:
+    """Return the numbers that data.missing names."""
+    numbers = []
+    for text in settings.missing:
+        if (number := cells.to_number(text, "point")) is not None:
+            is_percentage = cells.sign_of(text) == "%" and not settings.legacy
+            numbers.append(cells.from_percent(number) if is_percentage else number)
+    return numbers
 
 
 def _text(cell: object) -> str:
@@ -232,6 +332,7 @@ def _usual_unit(texts: list[str]) -> str:
     return next((unit for unit, count in units.items() if count > len(texts) / 2), "")
 
 
-def _numbers_first(key: str) -> tuple[bool, float, str]:
+def _numbers_first(label: str) -> tuple[bool, float, str, str]:
+    key = label_key(label)
     number = cells.to_number(key, "point")
-    return number is None, number or 0, key
+    return number is None, number or 0, key, label

@@ -1,31 +1,20 @@
-"""How a text file is written: its encoding and its delimiter."""
+"""Find a text file's delimiter, and split its lines at it."""
 
 import csv
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
-from bs4 import UnicodeDammit
-
+from twinrun.settings import DataSettings
 from twinrun.tables.cells import clean, is_value, split_unit, to_number
 
 SPACE = " "  # stands for any run of spaces and tabs
 ALIGNED = "  "  # a tab, or two spaces and more: single spaces then belong to the cells
+_MARKS = ("\t", ";", "|", ",")
 LONGEST_LINE = 4_000_000  # bytes
 _SPACED_CELL = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\n]+)')
-
-
-def to_utf8(data: bytes, chosen: str) -> tuple[bytes, str]:
-    """Return the text as UTF-8, and the encoding that it had. Statistical detectors would misread short files."""
-    if chosen != "auto":
-        return data.decode(chosen).encode(), chosen
-    # The first is UTF-8, 16 or 32. The last takes any bytes at all, so it stands for none.
-    found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
-    if (encoding := str(found.original_encoding)) == "latin-1":
-        raise UnicodeError
-    return found.markup if encoding == "utf-8" else str(found.unicode_markup).encode(), encoding
 
 
 def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -37,9 +26,9 @@ def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def find_delimiter(lines: Sequence[str], chosen: str) -> str:
-    if chosen != "auto":
-        return {"tab": "\t", "space": SPACE}.get(chosen, chosen)
+def find_delimiter(lines: Sequence[str], settings: DataSettings) -> str:
+    if settings.delimiter != "auto":
+        return {"tab": "\t", "space": SPACE}.get(settings.delimiter, settings.delimiter)
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else ""):  # Excel's hint
         return declared[1]
     lines = [line for line in lines if line.strip()]
@@ -47,7 +36,9 @@ def find_delimiter(lines: Sequence[str], chosen: str) -> str:
     if _is_one_column(lines):
         return ";"
     # On a tie the first wins: decimal commas and spaces within cells can be as regular as a delimiter.
-    fits = {delimiter: _fit(lines, delimiter) for delimiter in ("\t", ";", "|", ",", SPACE, ALIGNED)}
+    fits = {delimiter: _fit(lines, delimiter) for delimiter in (*_MARKS, SPACE, ALIGNED)}
+    if not settings.legacy and any(_outranks_spaces(lines, mark) for mark in _MARKS if fits[mark]):
+        del fits[SPACE]
     best = max(fits, key=lambda delimiter: fits[delimiter])
     return best if fits[best] else ","
 
@@ -59,6 +50,22 @@ def _is_one_column(lines: Sequence[str]) -> bool:
     lone_name = not re.search(r"[,;\t|]", name) and not is_value(name)
     splittable = "," in "".join(cells) or numbers != cells
     return lone_name and splittable and all(to_number(cell, "comma") is not None for cell in numbers)
+
+
+def _outranks_spaces(lines: Sequence[str], mark: str) -> bool:
+    """Whether a mark splits most lines evenly, and is left over within a cell if they are split at their spaces.
+
+    Between spaces, only a number or a quoted cell has a reason to hold it. In `+1 555 0100,0.5` it has none.
+    """
+    runs = (list(run) for count, run in groupby(lines, key=lambda line: _count_marks(line, mark)) if count)
+    even = max(runs, key=len, default=[])
+    bare_cells = (bare for line in even[:20] for _, bare in _SPACED_CELL.findall(line[:2000]))
+    return 2 * len(even) > len(lines) and any(mark in cell and not is_value(clean(cell)) for cell in bare_cells)
+
+
+def _count_marks(line: str, mark: str) -> int:
+    """Count those outside quotes."""
+    return "".join(line.split('"')[::2]).count(mark)
 
 
 def _fit(lines: Sequence[str], delimiter: str) -> float:

@@ -1,31 +1,22 @@
 """Imputing, scaling and one-hot encoding: fitted on training rows, stored as plain data."""
 
-import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.common.cores import available_cores
+from twinrun.tables.labels import find_places
 from twinrun.tables.table import Column, Conventions, Kind, Table
 
-FORMAT = 1
+FORMAT = 2
 Rows = NDArray[np.intp] | slice
 _BLOCK_CELLS = 500_000
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
-
-
-@lru_cache(maxsize=20_000)  # each prediction looks up all of a model's categories
-def label_key(label: str) -> str:
-    """Normalise a label, so that ' Café.' equals 'café' and '7.0' equals '7'. A single letter keeps its case."""
-    key = " ".join(unicodedata.normalize("NFKC", label).split())
-    key = key.casefold().removesuffix(".") if len(key) > 1 else key
-    whole, point, fraction = key.partition(".")
-    return whole if point and whole.lstrip("-").isdigit() and not fraction.strip("0") else key
 
 
 @dataclass(frozen=True)
@@ -36,16 +27,29 @@ class ColumnEncoder:
     shift: float = 0.0
     scale: float = 1.0
     periods: tuple[float, ...] = ()  # of a date's cycles, in days
-    categories: tuple[str, ...] = ()  # a missing or unseen one is all zeros
+    categories: tuple[str, ...] = ()  # a missing, pooled or unseen one is all zeros
     edges: tuple[float, ...] = ()  # of a number's bins
     frequencies: tuple[float, ...] = ()  # of a number's Fourier features, in radians per standard deviation
+    spellings: dict[str, str] = field(default_factory=dict)  # each other spelling in the file -> its category
+    pooled: int = 0  # the number of categories that were too rare for an input of their own
 
     @staticmethod
-    def fit(column: Column, rows: Rows, scaled: bool, bins: int = 0, frequencies: int = 0) -> "ColumnEncoder":
+    def of_categories(column: Column, codes: Sequence[int], pooled: int = 0) -> "ColumnEncoder":
+        categories = tuple(column.labels[code] for code in codes)
+        kept = set(categories)
+        spellings = {spelling: label for spelling, label in column.spellings.items() if label in kept}
+        return ColumnEncoder(column.name, column.kind, categories=categories, spellings=spellings, pooled=pooled)
+
+    @staticmethod
+    def fit(
+        column: Column, rows: Rows, scaled: bool, bins: int = 0, frequencies: int = 0, max_categories: int | None = None
+    ) -> "ColumnEncoder":
         values = column.values[rows]
         if column.kind == "categorical":
-            seen = np.flatnonzero(np.bincount(values + 1)[1:])
-            return ColumnEncoder(column.name, column.kind, categories=tuple(column.labels[code] for code in seen))
+            counts = np.bincount(values + 1)[1:]
+            seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+            frequent = sorted(seen[:max_categories].tolist())
+            return ColumnEncoder.of_categories(column, frequent, pooled=len(seen) - len(frequent))
         if (missing := np.isnan(values)).any():
             values = values[~missing]
         if not len(values):
@@ -75,8 +79,7 @@ class ColumnEncoder:
         """Map each of a column's codes to its index in `categories`, or to -1. The last entry is for the code -1."""
         if column.labels == self.categories:
             return np.array([*range(len(column.labels)), -1])
-        known = {label_key(label): place for place, label in enumerate(self.categories)}
-        return np.array([*(known.get(label_key(label), -1) for label in column.labels), -1])
+        return np.array([*find_places(column.labels, self.categories, self.spellings), -1])
 
     def write(self, values: NDArray[Any], places: NDArray[np.intp], out: NDArray[np.float32]) -> None:
         """Fill `out`, of shape (width, rows)."""
@@ -111,11 +114,16 @@ class Encoder:
         with ThreadPoolExecutor(available_cores()) as pool:
             run = pool.map if table.rows > 100_000 else map
             fit = partial(
-                ColumnEncoder.fit, rows=rows, scaled=table.scaled, bins=table.bins, frequencies=table.frequencies
+                ColumnEncoder.fit,
+                rows=rows,
+                scaled=table.scaled,
+                bins=table.bins,
+                frequencies=table.frequencies,
+                max_categories=table.max_categories,
             )
             features = tuple(run(fit, table.features))
         if table.task == "classification":  # every class needs an output, or its rows could not be scored
-            target = ColumnEncoder(table.target.name, "categorical", categories=table.target.labels)
+            target = ColumnEncoder.of_categories(table.target, range(len(table.target.labels)))
         else:
             target = ColumnEncoder.fit(table.target, rows, table.scaled)
         return Encoder(features, target, table.conventions)

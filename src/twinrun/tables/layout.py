@@ -11,7 +11,7 @@ from itertools import pairwise, takewhile
 from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 from twinrun.tables.cells import MISSING_NUMBER, is_value
-from twinrun.tables.encoder import label_key
+from twinrun.tables.labels import label_key
 from twinrun.tables.sheet import Hints, name_key, unique_names
 
 Row = tuple[int, list[str]]  # a line number, and its cleaned cells
@@ -26,6 +26,7 @@ class Layout:
     width: int
     first_line: int
     notes: list[str] = field(default_factory=list)
+    gap_words: frozenset[str] = frozenset()  # those that stand among its numbers, such as NA
 
     @cached_property
     def names(self) -> list[str]:
@@ -135,8 +136,10 @@ class _Shape:
         if above := (data_at if header_at is None else header_at):
             notes.append(f"skipped {above} title or comment line{'s' * (above > 1)} above the table")
         first_line = rows[data_at][0] if data_at < len(rows) else rows[-1][0] + 1
+        among_numbers = {cells[at] for _, cells in rows[data_at:] for at in self.typed if at < len(cells)}
+        gap_words = frozenset(cell for cell in among_numbers if cell.casefold() in MISSING_NUMBER)
         if header_at is None:
-            return Layout(None, self.width, first_line, [*notes, "no header: columns are named by position"])
+            return Layout(None, self.width, first_line, [*notes, "no header: columns are named by position"], gap_words)
         header = list(rows[header_at][1])
         notes += [f"skipped line {line}, taken for units" for line, _ in rows[header_at + 1 : data_at]]
         if header[0] == "#" and len(header) > self.width:  # as NumPy writes it
@@ -147,7 +150,7 @@ class _Shape:
         if len(header) == self.width - 1 and self.filled == self.width and _names_rows(rows[data_at:]):
             header.insert(0, "")  # as R writes it: the row names have no heading
             notes.append("the header is one name short, so the first column is taken for row names")
-        return Layout(header, max(len(header), self.filled, self.width), first_line, notes)
+        return Layout(header, max(len(header), self.filled, self.width), first_line, notes, gap_words)
 
 
 def _find_header(rows: Sequence[Row], shape: _Shape, hints: Hints) -> tuple[int, int] | None:

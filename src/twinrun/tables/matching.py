@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 from twinrun.tables.columns import RawColumn
-from twinrun.tables.encoder import ColumnEncoder, Encoder, label_key
+from twinrun.tables.encoder import ColumnEncoder, Encoder
+from twinrun.tables.labels import label_key
 from twinrun.tables.reader import read_sheet
+from twinrun.tables.refusals import Refusals
 from twinrun.tables.sheet import Hints, Sheet
 from twinrun.tables.table import Column
 
@@ -43,18 +46,64 @@ class MatchedSheet:
                 f"needs. Add or rename {'them' if len(missing) > 1 else 'it'}; "
                 f"it has {listing(map(repr, sheet.names), 20)}."
             )
-        return list(map(self._read, self.encoder.features))
+        return self._read_all(self.encoder.features)
 
     def target(self) -> Column | None:
-        return None if self.sheet.find(self.encoder.target.name) is None else self._read(self.encoder.target)
+        if self.sheet.find(self.encoder.target.name) is None:
+            return None
+        return self._read_all([self.encoder.target])[0]
 
     def as_written(self, index: int) -> list[str]:
         return RawColumn(self.sheet, index, self.settings).as_written()
 
-    def _read(self, column: ColumnEncoder) -> Column:
-        known, index = self.encoder.conventions, self.sheet.require(column.name, "the run")
-        order = None if known.date_order == "auto" else known.date_order
-        return RawColumn(self.sheet, index, self.settings, order, known.units.get(column.name, "")).read(column.kind)
+    def _read_all(self, trained: Sequence[ColumnEncoder]) -> list[Column]:
+        refusals = Refusals(self.sheet.path.name, self.settings)
+        columns = []
+        for own in trained:
+            with refusals.gathering():
+                columns.append(self._read(own))
+        refusals.raise_any()
+        return columns
+
+    def _read(self, trained: ColumnEncoder) -> Column:
+        known = self.encoder.conventions
+        raw = RawColumn(
+            self.sheet,
+            self.sheet.require(trained.name, "the run"),
+            self.settings,
+            date_order=None if known.date_order == "auto" else known.date_order,
+            unit=known.units.get(trained.name, ""),
+            known_labels=frozenset([*trained.categories, *trained.spellings]),
+        )
+        column = raw.read(trained.kind)
+        if trained.kind == "numeric" and not self.settings.legacy:
+            _check_sign(column, raw.sign, trained, known.signs.get(trained.name, ""))
+        return column
+
+
+def _check_sign(column: Column, sign: str, trained: ColumnEncoder, trained_sign: str) -> None:
+    """Refuse another currency than in training, and percentages that one of the files writes as 10 for 10%."""
+    if sign == trained_sign:
+        return
+    if sign and trained_sign:
+        raise TwinrunError(
+            f"The column {column.name!r} is in {sign}, and in training it was in {trained_sign}. Convert it."
+        )
+    if "%" not in (sign, trained_sign) or not column.present.any():
+        return
+    # Bare numbers are fractions, as from a spreadsheet, unless they are too large for that beside the percentages.
+    size = float(np.sqrt(np.nanmean(column.values**2)))
+    trained_size = float(np.hypot(trained.fill, trained.scale))
+    if sign and trained_size > max(1, 10 * size):
+        raise TwinrunError(
+            f"The column {column.name!r} has percent signs, so 10% is 0.1, but in training it had bare numbers of "
+            f"about {trained_size:.3g}. Remove the signs."
+        )
+    if trained_sign and size > max(1, 10 * trained_size):
+        raise TwinrunError(
+            f"The column {column.name!r} has bare numbers of about {size:.3g}, and in training it had percent signs. "
+            "Write ten percent as 10% or as 0.1."
+        )
 
 
 def _name_by_position(sheet: Sheet, encoder: Encoder) -> None:

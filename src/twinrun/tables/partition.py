@@ -50,8 +50,14 @@ def _divide(
             f"data.{share}={getattr(settings, share)} of {len(rows)} rows leaves none to train or to score on. "
             "Choose a value nearer to 0.5."
         )
-    if column := table.times or table.groups:
-        return _between_values(column.values[rows], settings, rows, size, seed)
+    if table.times:
+        return _between_values(table.times.values[rows], settings, rows, size, seed)
+    if table.groups:
+        groups = table.groups.values if table.clusters is None else table.clusters
+        return _between_values(groups[rows], settings, rows, size, seed)
+    if table.clusters is not None:
+        classes = table.target.values[rows] if table.task == "classification" else np.zeros(len(rows), np.int32)
+        return _by_clusters(table.clusters[rows], classes, rows, size, seed)
     if table.task == "classification":
         return _stratified(table.target.values[rows], rows, size, seed)
     return _at_random(rows, size, seed)
@@ -74,6 +80,44 @@ def _stratified(classes: NDArray[np.int32], rows: Indices, size: int, seed: int)
         return _at_random(rows, size, seed)
     first, second = train_test_split(rows[~alone], train_size=wanted, random_state=seed, stratify=classes[~alone])
     return np.concatenate([first, rows[alone]]), second
+
+
+def _by_clusters(
+    clusters: Indices, classes: NDArray[np.int32], rows: Indices, size: int, seed: int
+) -> tuple[Indices, Indices]:
+    """Split at random and stratified, with each cluster whole.
+
+    It meets `size` exactly wherever the clusters allow, as the fast engines train only seeds of one size together.
+    """
+    generator = _generator(seed)
+    _, first_rows, cluster_of, sizes = np.unique(clusters, return_index=True, return_inverse=True, return_counts=True)
+    order = _evenly_shuffled(classes[first_rows], sizes, generator)
+    taken = np.zeros(len(sizes), np.bool_)
+    room = size
+    while len(order := order[sizes[order] <= room]):
+        fitting = order[sizes[order].cumsum() <= room]
+        taken[fitting] = True
+        room -= int(sizes[fitting].sum())
+        order = order[len(fitting) :]
+    if not taken.any():
+        raise TwinrunError(
+            "The rows are copies of too few different ones to give training, validation and any test rows their own. "
+            "Add rows, or set data.copies=anywhere."
+        )
+    shuffled = generator.permutation(len(rows))
+    is_first = taken[cluster_of[shuffled]]
+    return rows[shuffled[is_first]], rows[shuffled[~is_first]]
+
+
+def _evenly_shuffled(classes: NDArray[np.int32], sizes: Indices, generator: np.random.RandomState) -> Indices:
+    """Return the clusters in a random order, in which each class's rows are spread evenly from first to last."""
+    order = generator.permutation(len(sizes))
+    positions = np.empty(len(order))
+    for label in np.unique(classes):
+        own = classes[order] == label
+        own_sizes = sizes[order[own]]
+        positions[own] = (own_sizes.cumsum() - own_sizes / 2) / own_sizes.sum()
+    return order[np.argsort(positions, kind="stable")]
 
 
 def _between_values(

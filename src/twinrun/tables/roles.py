@@ -1,92 +1,25 @@
-"""Decide which column of a Sheet is the target, which are features of what kind, and which are ignored."""
+"""Decide which columns of a Sheet are features, of what kind, and which are ignored."""
 
 import re
-from dataclasses import replace
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from twinrun.errors import TwinrunError, list_setting, listing
+from twinrun.errors import TwinrunError
 from twinrun.settings import DataSettings
 from twinrun.tables.columns import RawColumn
-from twinrun.tables.reader import read_sheet
-from twinrun.tables.sheet import Hints, Sheet
-from twinrun.tables.table import Column, Conventions, Kind, Table
-from twinrun.tables.warnings import find_warnings
+from twinrun.tables.sheet import Sheet
+from twinrun.tables.table import Column, Kind
 
-FEWEST_ROWS = 4
-MOST_NUMBERED_CLASSES = 10
+Role = Kind | Literal["ignore"]
+AN_ID = "an id"  # how each reason to ignore an id begins
 _ID_NAME = re.compile(r"(?i:(.*[\s_.-])?(id|uuid|guid|idx|key|no\.?|nr\.?)|row|(row.?)?index)|.*[a-z](Id|ID)")
 _NAMELESS = re.compile(r"column 0|(?i:unnamed: \d+)|__index_level_\d+__")
 _DATE_NAME = re.compile(r"(?i:(?<!up)(?<!candi)date(?![a-z])|datum|fecha|^(birth)?day$)|Date")
 
 
-def read_table(source: Path | pd.DataFrame, settings: DataSettings) -> Table:
-    named = (settings.target,) if settings.target else ()
-    text = settings.categorical + (named if settings.task == "classification" else ())
-    sheet = read_sheet(source, settings, Hints(named, text))
-    sheet.trim()
-    if settings.target is None:
-        raise TwinrunError(f"Which column is to be predicted? Add data.target=COLUMN, from: {listing(sheet.names, 30)}")
-    target_index = sheet.require(settings.target, "data.target")
-    chosen = _chosen_roles(sheet, settings, target_index)
-
-    target = _read_target(RawColumn(sheet, target_index, settings))
-    if dropped := int((~target.present).sum()):
-        sheet.notes.append(f"dropped {dropped:,} row{'s' * (dropped > 1)} with no target")
-        sheet.keep(target.present)
-        target = replace(target, values=target.values[target.present])
-    _check_target(target, sheet)
-    groups = _read_split_column(sheet, settings, "data.group", settings.group, target_index)
-    times = _read_split_column(sheet, settings, "data.order_by", settings.order_by, target_index)
-
-    features, ignored, date_order = [], {}, None
-    units: dict[str, str] = {}
-    for index, name in enumerate(sheet.names):
-        if index == target_index:
-            continue
-        raw, role = RawColumn(sheet, index, settings, date_order), chosen.get(index)
-        if role is None and groups and name == groups.name:
-            if not times:
-                ignored[name] = "data.group"  # the groups that are scored are new to the model
-                continue
-            role = "categorical"
-        if role is None and name in sheet.index:
-            ignored[name] = "the stored index"
-            continue
-        found = "data.ignore" if role == "ignore" else _read_feature(raw, role)
-        if isinstance(found, Column):
-            features.append(found)
-            date_order = raw.date_order or date_order
-            units |= {name: raw.unit} if raw.unit and found.kind == "numeric" else {}
-        elif found != "empty" or (sheet.header and name != f"column {index}"):  # else it is a stray delimiter
-            ignored[name] = found
-    if not features:
-        reasons = listing(f"{name} is {reason}" for name, reason in ignored.items()) or "it has only the target"
-        raise TwinrunError(
-            f"{sheet.path.name} has no column to learn from: {reasons}. "
-            "Name one in data.numeric or data.categorical, or set data.delimiter."
-        )
-    sheet.notes += [f"{name!r} is in {unit}" for name, unit in units.items()]
-    conventions = Conventions(
-        tuple(sheet.names),
-        sheet.header,
-        sheet.decimal or "auto",
-        date_order or "auto",
-        sheet.delimiter,
-        units,
-        sheet.dtypes.get(target.name, ""),
-    )
-    warnings = find_warnings(features, target, settings.missing)
-    name = sheet.path.name
-    table = Table(name, features, target, conventions, True, ignored, sheet.notes, warnings, groups, times)
-    return table.encoded_as(settings)
-
-
-def _read_split_column(
+def read_split_column(
     sheet: Sheet, settings: DataSettings, setting: str, name: str | None, target_index: int
 ) -> Column | None:
     if name is None:
@@ -108,14 +41,14 @@ def _read_split_column(
     return column
 
 
-def _chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> dict[int, Kind | Literal["ignore"]]:
-    lists: dict[Kind | Literal["ignore"], tuple[str, tuple[str, ...]]] = {
+def chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> dict[int, Role]:
+    lists: dict[Role, tuple[str, tuple[str, ...]]] = {
         "ignore": ("data.ignore", settings.ignore),
         "numeric": ("data.numeric", settings.numeric),
         "categorical": ("data.categorical", settings.categorical),
         "date": ("data.dates", settings.dates),
     }
-    roles: dict[int, Kind | Literal["ignore"]] = {}
+    roles: dict[int, Role] = {}
     for role, (setting, names) in lists.items():
         for name in names:
             index = sheet.require(name, setting)
@@ -128,44 +61,7 @@ def _chosen_roles(sheet: Sheet, settings: DataSettings, target_index: int) -> di
     return roles
 
 
-def _read_target(raw: RawColumn) -> Column:
-    task = raw.settings.task
-    guess = raw.guess_kind()
-    kind = guess if task == "auto" else "numeric" if task == "regression" else "categorical"
-    if kind == "date":
-        raise TwinrunError(
-            f"The target {raw.name!r} holds dates. Choose a column of numbers or classes in data.target."
-        )
-    target = raw.read(kind)
-    if task == "auto" and kind == "numeric":
-        values = target.values[target.present]
-        distinct = len(pd.unique(values))
-        most = max(3 if len(values) >= 6 else 2, min(MOST_NUMBERED_CLASSES, len(values) // 5))
-        if 1 < distinct <= most and not (values % 1).any():
-            # Classes are numbered from 0 or 1. Grades such as 3 to 8 are a measurement.
-            classes = distinct <= 3 or values.min() in (0, 1)
-            other = "regression" if classes else "classification"
-            raw.sheet.notes.append(f"the target has only {distinct} whole values; data.task={other} is possible too")
-            target = raw.read("categorical") if classes else target
-    if len(target.labels) > min(raw.settings.max_categories, max(10, 0.9 * target.present.sum())):
-        raise TwinrunError(
-            f"The target {raw.name!r} has {len(target.labels):,} different labels in {len(target.values):,} rows, "
-            "too many for classes. Check data.target and data.task; data.max_categories is the limit."
-        )
-    return target
-
-
-def _check_target(target: Column, sheet: Sheet) -> None:
-    if len(target.values) < FEWEST_ROWS:
-        raise TwinrunError(
-            f"{sheet.path.name} has {len(target.values)} rows with a value for {target.name!r}, "
-            f"and training needs {FEWEST_ROWS}. Check data.target, or add rows."
-        )
-    if np.ptp(target.values) == 0:
-        raise TwinrunError(f"The target {target.name!r} is the same in every row. Choose another data.target.")
-
-
-def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
+def read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
     """Return the column, or the reason to ignore it."""
     guess = raw.guess_kind()
     kind = chosen or guess
@@ -177,16 +73,10 @@ def _read_feature(raw: RawColumn, chosen: Kind | None) -> Column | str:
         kind = "date"
     elif kind == "categorical" and not chosen:
         if distinct > max(20, rows / 2) or distinct == rows > 5:
-            return "free text" if raw.words_per_cell() >= 2 else "an id: nearly every row differs"
+            return "free text" if raw.words_per_cell() >= 2 else f"{AN_ID}: nearly every row differs"
         if distinct > 50 and raw.words_per_cell() >= 6:
             return "free text"
     column = raw.read(kind)
-    if len(column.labels) > raw.settings.max_categories:
-        raise TwinrunError(
-            f"The column {raw.name!r} has {len(column.labels):,} categories, and the limit is "
-            f"{raw.settings.max_categories:,}. Add {list_setting('data.ignore', raw.name)}, "
-            "or raise data.max_categories."
-        )
     if chosen:
         return column
     present = column.present
@@ -225,4 +115,4 @@ def _counts_rows(name: str, values: NDArray[np.float64], alone: bool) -> str | N
     distinct = len(np.unique(values))
     if distinct == rows and span < 1.25 * rows:
         return "a row counter"
-    return "an id" if named and distinct > rows / 2 else None
+    return AN_ID if named and distinct > rows / 2 else None

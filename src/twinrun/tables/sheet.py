@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from twinrun.errors import TwinrunError, suggest
 from twinrun.settings import DataSettings
 from twinrun.tables.cells import Decimal, is_value
-from twinrun.tables.encoder import label_key
+from twinrun.tables.labels import label_key
 
 # An array of numbers or datetime64; or, with dtype.kind "O", pandas' array of text, or a mix of text and numbers.
 Cells: TypeAlias = Any
@@ -42,6 +42,8 @@ class Sheet:
     dtypes: dict[str, str] = field(default_factory=dict)  # by name, where the source has typed columns
     categorical: set[str] = field(default_factory=set)  # the columns that a DataFrame declares so
     index: set[str] = field(default_factory=set)  # the columns in which pandas stored its index
+    gap_words: frozenset[str] = frozenset()  # those that stand among its numbers, such as NA
+    suspected_total: int | None = None  # a line that seems to be a total, in a table whose totals cannot all be found
 
     def find(self, name: str) -> int | None:
         """Match a name exactly, then in any letter case, then by its letters and digits alone."""

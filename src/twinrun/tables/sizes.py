@@ -33,7 +33,7 @@ def check_cells(table: Table, settings: Settings) -> None:
     data = settings.data
     if (cells := table.rows * table.width) > data.max_cells:
         widest = max(table.features, key=lambda column: len(column.labels))
-        fewer = f"Leave out a column with many categories, as with {list_setting('data.ignore', widest.name)}"
+        fewer = f"Lower data.max_categories, to pool more categories; or add {list_setting('data.ignore', widest.name)}"
         advice = "Lower data.bins or data.frequencies" if table.bins or table.frequencies else fewer
         raise TwinrunError(
             f"Encoded, the table has {cells:,} cells, and the limit is {data.max_cells:,}. "

@@ -16,8 +16,8 @@ _BATCHING = ("shuffle", "batch_size", "drop_last", "num_workers", "loader", "pas
 def load_table(settings: DataSettings) -> Table:
     if settings.path is None:
         return _iris()
+    from twinrun.tables.building import read_table
     from twinrun.tables.frames import load_frame
-    from twinrun.tables.roles import read_table
 
     path = Path(settings.path)
     return read_table(load_frame(path) if path.name == STORED_FRAME else path, settings)

@@ -27,9 +27,9 @@ class Split:
     train: Examples
     val: Examples
     test: Examples
-    groups: NDArray[np.int32] | None = None  # of data.group, for each of the table's rows
+    groups: NDArray[np.integer] | None = None  # for each of the table's rows: its cluster, or its value of data.group
 
-    def groups_of(self, rows: Indices) -> NDArray[np.int32] | None:
+    def groups_of(self, rows: Indices) -> NDArray[np.integer] | None:
         return None if self.groups is None else self.groups[rows]
 
     def class_counts(self) -> NDArray[np.intp]:
@@ -87,4 +87,5 @@ def encode_split(table: Table, rows: Partition) -> Split:
     order, cuts = np.concatenate(rows), np.cumsum([len(rows.train), len(rows.val)])
     x, y = encoder.encode(table.features, order), encoder.encode_target(table.target, order)
     train, val, test = map(Examples, np.split(x, cuts), np.split(y, cuts))
-    return Split(encoder, rows, train, val, test, table.groups.values if table.groups else None)
+    groups = table.groups.values if table.groups and table.clusters is None else table.clusters
+    return Split(encoder, rows, train, val, test, groups)

@@ -41,7 +41,12 @@ def find_sums(numbers: Numbers) -> list[int]:
 def first_sum(numbers: Numbers) -> int | None:
     """Return a row that is very likely the sum of all rows above it, wherever it stands."""
     steps = _in_steps(numbers)
-    return int(odds.argmax()) if steps.size and (odds := _log_odds(steps, steps)).max() > 2 * _CERTAIN else None
+    if not steps.size:
+        return None
+    sizes = np.abs(steps)
+    stands_out = np.append((sizes[:-1] >= sizes[1:]).mean(axis=1) > 0.5, True)  # unlike 3 in 0, 1, 2, 3, 4
+    odds = np.where(stands_out, _log_odds(steps, steps), 0)
+    return int(odds.argmax()) if odds.max() > 2 * _CERTAIN else None
 
 
 def _in_steps(numbers: Numbers) -> Numbers:

@@ -21,6 +21,7 @@ class Column:
     kind: Kind
     values: NDArray[Any]
     labels: tuple[str, ...] = ()
+    spellings: dict[str, str] = field(default_factory=dict)  # each other spelling in the file -> its label
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -42,6 +43,7 @@ class Conventions:
     delimiter: str = ""
     units: dict[str, str] = field(default_factory=dict)  # column -> what stood beside its numbers
     target_dtype: str = ""  # pandas' name for it, where the table had typed columns
+    signs: dict[str, str] = field(default_factory=dict)  # column -> the currency or percent sign of its numbers
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Table:
     bins: int = 0  # data.bins
     frequencies: int = 0  # data.frequencies
     weights: NDArray[np.float64] | None = None  # an estimator's sample_weight, all above zero
+    max_categories: int = DataSettings().max_categories
+    # A number for each row. Rows that share it, as copies do, stay on one side of a split. It takes in `groups`.
+    clusters: NDArray[np.intp] | None = None
 
     @property
     def rows(self) -> int:
@@ -67,7 +72,7 @@ class Table:
     @property
     def width(self) -> int:
         """The most inputs that its features can become."""
-        plain = sum(len(column.labels) or (7 if column.kind == "date" else 1) for column in self.features)
+        plain = sum(map(self._plain_width, self.features))
         binned = (column.distinct for column in self.features if self.bins > 1 and column.kind != "categorical")
         waved = sum(column.distinct > 2 for column in self.features if self.frequencies and column.kind == "numeric")
         bins = sum(min(self.bins, distinct - 1) for distinct in binned if distinct > 2)
@@ -86,9 +91,15 @@ class Table:
         def part(column: Column) -> Column:
             return replace(column, values=column.values[rows])
 
-        groups, times = (column and part(column) for column in (self.groups, self.times))
-        features, weights = list(map(part, self.features)), None if self.weights is None else self.weights[rows]
-        return replace(self, features=features, target=part(self.target), groups=groups, times=times, weights=weights)
+        return replace(
+            self,
+            features=list(map(part, self.features)),
+            target=part(self.target),
+            groups=self.groups and part(self.groups),
+            times=self.times and part(self.times),
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+        )
 
     @cached_property
     def digest(self) -> str:
@@ -98,3 +109,8 @@ class Table:
             digest.update(repr((column.kind, column.labels)).encode())
             digest.update(np.where(column.present, column.values, np.inf).tobytes())
         return digest.hexdigest()
+
+    def _plain_width(self, column: Column) -> int:
+        if column.kind == "date":
+            return 7  # the days, and a sine and a cosine for each of three cycles
+        return min(len(column.labels), self.max_categories) or 1

@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from bs4 import UnicodeDammit
 
 from twinrun.common.cores import available_cores
 from twinrun.errors import TwinrunError, listing
 from twinrun.settings import DataSettings
 from twinrun.tables.cells import Decimal, clean, decimal_votes
-from twinrun.tables.dialect import LONGEST_LINE, find_delimiter, split_lines, to_utf8
+from twinrun.tables.dialect import LONGEST_LINE, find_delimiter, split_lines
 from twinrun.tables.layout import SAMPLE_ROWS, Row, find_layout
 from twinrun.tables.records import NULL_SPELLINGS, Records
 from twinrun.tables.sheet import Cells, Hints, Sheet, check_size, name_key
@@ -37,7 +38,7 @@ def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
             "Give a table with one row on each line, or save it as Parquet."
         )
     head = [line.decode() for line in islice(io.BytesIO(data), SAMPLE_ROWS)]
-    delimiter = find_delimiter(head, settings.delimiter)
+    delimiter = find_delimiter(head, settings)
     sample = list(_sample(head, delimiter, path))
     is_excel_hint = head[0].lstrip('"').startswith("sep=")
     layout = find_layout(sample[is_excel_hint:], path.name, settings, hints)
@@ -54,15 +55,17 @@ def read_text(path: Path, settings: DataSettings, hints: Hints) -> Sheet:
     parsed, lines = records.read([kind or pa.string() for kind in types], mark)
     check_size(path, len(lines) * layout.width, settings)
     skipped = records.skipped
+    gaps = NULL_SPELLINGS if settings.legacy else [""]  # among words, NA may be one
     with ThreadPoolExecutor(available_cores()) as pool:
-        converted = pool.map(partial(_to_cells, mark=mark), parsed, types)
+        converted = pool.map(partial(_to_cells, mark=mark, gaps=gaps), parsed, types)
         del data, records, parsed  # each is as large as the table
         columns = list(converted)
     notes = layout.notes + [f"skipped {what} (line {listing(map(str, at), 3)})" for what, at in skipped.items()]
     notes += [decimal_note] if decimal_note else []
     if encoding == "cp1252" != settings.encoding:
         notes.append("not UTF-8, so read as cp1252; set data.encoding if names look wrong")
-    return Sheet(path, layout.names, columns, lines, layout.header is not None, decimal, notes, delimiter)
+    has_header = layout.header is not None
+    return Sheet(path, layout.names, columns, lines, has_header, decimal, notes, delimiter, gap_words=layout.gap_words)
 
 
 def fewest_cells(text: bytes) -> int:
@@ -76,12 +79,23 @@ def _load(path: Path, settings: DataSettings) -> tuple[bytes, str]:
         start = file.read(LONGEST_LINE)
     if len(start) == LONGEST_LINE and b"\n" in start:
         check_size(path, fewest_cells(start) * path.stat().st_size // len(start), settings)
-    try:
-        data, encoding = to_utf8(path.read_bytes(), settings.encoding)
-    except UnicodeError:
-        tried = "UTF-8 or cp1252" if settings.encoding == "auto" else settings.encoding
-        raise TwinrunError(f"{path.name} is not {tried} text. Set data.encoding, or save it as UTF-8.") from None
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data, encoding
+    text, encoding = _decode(path, settings.encoding)
+    return text.replace("\r\n", "\n").replace("\r", "\n").encode(), encoding
+
+
+def _decode(path: Path, chosen: str) -> tuple[str, str]:
+    """Return the text and its encoding. A byte-order mark, as UTF-16 has, comes before the listed encodings."""
+    encodings = ["utf-8", "cp1252"] if chosen == "auto" else [chosen.lower()]
+    # Latin-1 takes any bytes at all, so here it means "none of these", where the library would go on to guess.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=[*encodings, "latin-1"])
+    text = str(decoded.unicode_markup)
+    encoding = str(decoded.original_encoding)
+    if (encoding == "latin-1" and encoding not in encodings) or "\0" in text[:2]:
+        raise TwinrunError(
+            f"{path.name} is not {' or '.join(encodings)} text. Set data.encoding, as to shift_jis or utf-16-le, "
+            "or save it as UTF-8."
+        )
+    return text, encoding
 
 
 def _sample(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
@@ -96,22 +110,23 @@ def _sample(lines: list[str], delimiter: str, path: Path) -> Iterator[Row]:
         number += "".join(cells).count("\n") + 1
 
 
-def _to_cells(column: pa.ChunkedArray, kind: pa.DataType | None, mark: str) -> Cells:
+def _to_cells(column: pa.ChunkedArray, kind: pa.DataType | None, mark: str, gaps: list[str]) -> Cells:
     """`kind` is what the first rows suggest. A column of numbers arrives as text if the parser met trouble."""
+    if column.type == pa.string() and kind not in (None, pa.string()):
+        column = _narrow(column, mark)
     if column.type == pa.string():
-        column = _without_gaps(column) if kind in (None, pa.string()) else _narrow(column, mark)
-    return column.to_pandas().array if column.type == pa.string() else column.to_numpy()
+        return _without(column, gaps).to_pandas().array
+    return column.to_numpy()
 
 
-def _without_gaps(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _without(text: pa.ChunkedArray, gaps: list[str]) -> pa.ChunkedArray:
     text = pc.ascii_ltrim(text, " ")
-    return pc.if_else(pc.is_in(text, pa.array(NULL_SPELLINGS)), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
 
 
 def _narrow(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-    """Return numbers if every cell is a plain number or a gap, and else text."""
-    text = _without_gaps(text)
-    bare = pc.ascii_rtrim(text, " ")
+    """Return numbers if every cell is a plain number or a gap, and else the text as it is."""
+    bare = pc.ascii_rtrim(_without(text, NULL_SPELLINGS), " ")
     if mark == ",":  # a point then groups thousands, which is no plain number
         bare = pc.replace_substring(pc.replace_substring(bare, ".", "_"), ",", ".")
     for kind in (pa.int64(), pa.uint64(), pa.float64()):

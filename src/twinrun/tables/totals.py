@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from twinrun.errors import listing
 from twinrun.tables.cells import clean, is_value, to_number
-from twinrun.tables.encoder import label_key
+from twinrun.tables.labels import label_key
 from twinrun.tables.sheet import Cells, Hints, Sheet
 from twinrun.tables.sums import REPORT_ROWS, find_sums, first_sum
 
@@ -47,7 +47,7 @@ def drop_totals(sheet: Sheet, hints: Hints) -> None:
     _drop(sheet, [start + row for row in found], "totals and other summaries", "; data.totals=keep keeps them")
     head = np.column_stack([_numbers(column[:REPORT_ROWS], 0, sheet) for column in sheet.columns])
     if (row := first_sum(head)) is not None:
-        sheet.notes.append(f"line {sheet.lines[row]} looks like a sum of the rows above it; if so, remove all totals")
+        sheet.suspected_total = int(sheet.lines[row])
 
 
 def _drop(sheet: Sheet, rows: list[int], what: str, advice: str = "") -> None:

@@ -79,20 +79,20 @@ def predict(
     from pandas import DataFrame
 
     from twinrun.training.config.compose import read_values
-    from twinrun.training.config.request import is_trusted
-    from twinrun.training.predict import predict_table
+    from twinrun.training.predict import open_model, predict_table
 
     folder, *texts = as_texts([run, *overrides])
-    source, reading = file if isinstance(file, DataFrame) else Path(*as_texts([file])), read_values(texts)
-    trust = is_trusted(reading.pop("trust", trust))
+    source = file if isinstance(file, DataFrame) else Path(*as_texts([file]))
     with single_precision():
-        return predict_table(Path(folder), source, reading, [keep] if isinstance(keep, str) else keep, trust)
+        model, reading = open_model(Path(folder), {"trust": trust} | read_values(texts))
+        return predict_table(model, source, reading, [keep] if isinstance(keep, str) else keep)
 
 
 def export(run: Run | StrPath, output: StrPath, *, trust: bool = False) -> None:
     """Write a run's best weights, or a search's ensemble, with the encoding of its columns, as one ONNX file."""
     folder, path = map(Path, as_texts([run, output]))
-    if path.suffix.lower() != ".onnx" or (path.exists() and not path.is_file()):
+    # A link is written through, so what it points to counts as well.
+    if {path.suffix.lower(), path.resolve().suffix.lower()} != {".onnx"} or (path.exists() and not path.is_file()):
         raise TwinrunError(f"The output is an ONNX file, and {path} cannot be one. Give a name such as model.onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise TwinrunError('Export needs the onnx extra. Install it: pip install "twinrun[onnx]"')

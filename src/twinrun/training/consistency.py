@@ -13,7 +13,7 @@ from typing import Any
 from twinrun.common import trees
 from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings, spell
+from twinrun.settings import Settings, as_stored, spell
 from twinrun.tables.encoder import Encoder
 from twinrun.tables.sources import load_table
 from twinrun.tables.table import Table
@@ -43,7 +43,8 @@ def open_run(path: Path, trust: bool, how: str) -> tuple[RunFolder, Settings]:
         if "hyper_parameters" not in checkpoint:
             raise TwinrunError(f"{file} is no run's checkpoint. Restore it from a copy, or train again.")
         origin = recorded_origin(checkpoint)
-        if "settings" in origin and (change := first_change(Settings.parse(origin["settings"]), settings)):
+        recorded = Settings.parse(as_stored(origin["settings"])) if "settings" in origin else settings
+        if change := first_change(recorded, settings):
             raise contradiction(path / "settings.yaml", file, change)
         if encoder and not made_with(encoder, origin, checkpoint["hyper_parameters"]):
             raise contradiction(path / "encoder.json", file, "The columns are encoded differently")
@@ -81,9 +82,9 @@ def origin_of(settings: Settings, encoder: Encoder) -> dict[str, Any]:
 
 
 def encoding_of(encoder: Encoder) -> list[dict[str, Any]]:
-    """Describe each column's encoding. Names are left out, as a copy of the table may spell them differently."""
+    """Describe each column's encoding. Names and spellings are left out, as a copy of the table may have others."""
     columns = map(plain, (*encoder.features, encoder.target))
-    return [{key: value for key, value in column.items() if key != "name"} for column in columns]
+    return [{key: value for key, value in column.items() if key not in ("name", "spellings")} for column in columns]
 
 
 def same_encoding(encoder: Encoder, recorded: list[dict[str, Any]]) -> bool:

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from twinrun.common.files import plain
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
-from twinrun.tables.roles import read_table
+from twinrun.tables.building import read_table
 from twinrun.tables.sources import STORED_FRAME, load_table
 from twinrun.tables.split import Examples, Split, make_split
 from twinrun.training.loaders import Batch, BatchedTensors, EpochLoader, PassSampler, SliceLoader, already_collated

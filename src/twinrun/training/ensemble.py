@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from twinrun.common.files import from_json, read_document, to_json, write_text
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings
+from twinrun.settings import Settings, StoredSettings
 from twinrun.tables.encoder import Encoder
 from twinrun.training.checkpoints import read_checkpoint, write_checkpoint
 from twinrun.training.components import build_network
 from twinrun.training.model import InputScale
 
-FORMAT = 1
+FORMAT = 2
 Members = dict[int, Mapping[str, Tensor]]  # each seed's state_dict
 
 
@@ -73,7 +73,7 @@ def _average(outputs: Tensor) -> Tensor:
 class StoredEnsemble:
     """The content of ensemble.json. The weights are in ensemble.ckpt."""
 
-    settings: Settings
+    settings: StoredSettings
     encoder: Encoder
     format: int = FORMAT
 

@@ -15,7 +15,7 @@ from onnx import TensorProto, compose, helper
 
 from twinrun.common.files import make_folder, write_bytes
 from twinrun.errors import TwinrunError
-from twinrun.tables.cells import to_number
+from twinrun.tables.columns import missing_numbers
 from twinrun.training.components import as_bad_input
 from twinrun.training.onnx_encoding import Nodes, encode
 from twinrun.training.trained import TrainedModel
@@ -30,8 +30,7 @@ def export_model(model: TrainedModel, path: Path) -> None:
     exported = compose.add_prefix(_export_network(model), f"{prefix}network.")
     network, op = exported.graph, Nodes(prefix)
 
-    markers = [number for text in model.settings.data.missing if (number := to_number(text, "point")) is not None]
-    x = encode(op, encoder.features, markers)
+    x = encode(op, encoder.features, missing_numbers(model.settings.data))
     op.protos += [helper.make_node("Identity", [x], [network.input[0].name]), *network.node]
     output = op("Cast", op("Reshape", network.output[0].name, [-1, encoder.outputs]), to=TensorProto.DOUBLE)
     results: dict[str, tuple[str, int, list[str | int]]]  # each output's source, type and shape

@@ -10,14 +10,15 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator
 
-from twinrun.common.files import atomic, plain, read_document, to_json, write_text
+from twinrun.common.files import atomic, plain, read_document, require_absent, to_json, write_text
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings
+from twinrun.settings import Settings, StoredSettings
 from twinrun.tables import encoder
 from twinrun.tables.sources import STORED_FRAME
 from twinrun.training import result
 
-FORMAT = 1
+SETTINGS_FORMAT = 2
+ENVIRONMENT_FORMAT = 1
 LOGS = ("events.out.tfevents.*", "hparams.yaml")  # what TensorBoard's logger writes
 _PACKAGES = ("twinrun", "torch", "lightning", "torchmetrics", "numpy", "scikit-learn", "pandas", "hydra-core")
 
@@ -30,9 +31,9 @@ def _whole(settings: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _StoredSettings:
-    settings: Annotated[Settings, BeforeValidator(_whole)]
-    format: int = FORMAT
+class _SettingsFile:
+    settings: Annotated[StoredSettings, BeforeValidator(_whole)]
+    format: int = SETTINGS_FORMAT
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Environment:
     versions: dict[str, str] = field(
         default_factory=lambda: {"python": platform.python_version()} | {p: metadata.version(p) for p in _PACKAGES}
     )
-    format: int = FORMAT
+    format: int = ENVIRONMENT_FORMAT
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class RunFolder:
         return self.path / "last.ckpt"
 
     def read_settings(self) -> Settings:
-        settings = read_document(self.path / "settings.yaml", _StoredSettings, FORMAT).settings
+        settings = read_document(self.path / "settings.yaml", _SettingsFile, SETTINGS_FORMAT).settings
         return self.with_own_frame(settings) if (self.path / STORED_FRAME).exists() else settings
 
     def keep_frame(self, settings: Settings) -> Settings:
@@ -89,6 +90,11 @@ class RunFolder:
             with atomic(self.path / STORED_FRAME) as draft:
                 shutil.copyfile(str(settings.data.path), draft)
         return own
+
+    def refuse_other_frame(self, settings: Settings, option: str) -> None:
+        """Refuse a folder in which `keep_frame` would replace a file. `option` is how to choose another."""
+        if self.with_own_frame(settings) != settings:
+            require_absent(self.path, [STORED_FRAME], option)
 
     def with_own_frame(self, settings: Settings) -> Settings:
         if Path(settings.data.path or "").name != STORED_FRAME:
@@ -100,7 +106,7 @@ class RunFolder:
             file.unlink()
 
     def write_settings(self, settings: Settings) -> None:
-        text = yaml.safe_dump(plain(_StoredSettings(settings)), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(plain(_SettingsFile(settings)), sort_keys=False, allow_unicode=True)
         write_text(self.path / "settings.yaml", text)
 
     def read_result(self) -> result.Result:
@@ -122,7 +128,7 @@ class RunFolder:
     def read_environment(self) -> Environment | None:
         """Return None for a run that was stopped before it trained."""
         path = self.path / "environment.json"
-        return read_document(path, Environment, FORMAT) if path.exists() else None
+        return read_document(path, Environment, ENVIRONMENT_FORMAT) if path.exists() else None
 
     def write_environment(self, environment: Environment) -> None:
         write_text(self.path / "environment.json", to_json(environment))

@@ -1,17 +1,27 @@
-"""Open the runs of twinrun 0.1, whose checkpoints have format 1 and whose table reader made other guesses."""
+"""Open what earlier releases stored: 0.1 wrote checkpoints of format 1, and up to 0.3 tables had other defaults."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from twinrun.settings import Settings
 from twinrun.tables.encoder import Encoder
+from twinrun.training.config.overrides import key_of
 
 _SETTING_OF_KIND = {"numeric": "data.numeric", "categorical": "data.categorical", "date": "data.dates"}
 # The settings that `older_readings` changes. Resuming stores them, so settings.yaml may differ from a checkpoint there.
 REREADING = ("data.totals", "data.sheet", *_SETTING_OF_KIND.values())
+
+
+def keeping_rules(overrides: Sequence[str], stored: Settings) -> list[str]:
+    """Complete a stored command, so that today's configs give it the rules and the test rows that it had."""
+    if not stored.data.legacy:
+        return list(overrides)
+    former = {"data.rules": stored.data.rules, "data.test_size": stored.data.test_size}
+    typed = set(map(key_of, overrides))
+    return [*overrides, *(f"++{key}={value}" for key, value in former.items() if key not in typed)]
 
 
 def older_readings(settings: Settings, encoder: Encoder) -> Iterator[Settings]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from twinrun.tables.encoder import ColumnEncoder, label_key
+from twinrun.tables.encoder import ColumnEncoder
+from twinrun.tables.labels import by_key, label_key
 
 _SECONDS_PER_DAY = 86400.0
+_SPACE = r"[\s\pZ\x{feff}\x{200b}]"  # in the syntax of RE2, which ONNX uses
 
 
 @dataclass
@@ -37,7 +40,7 @@ def encode(op: Nodes, features: Sequence[ColumnEncoder], markers: Sequence[float
     parts = []
     for feature in features:
         if feature.kind == "categorical":
-            parts += [op("RegexFullMatch", feature.name, pattern=_spellings(label)) for label in feature.categories]
+            parts += [op("RegexFullMatch", feature.name, pattern=pattern) for pattern in _patterns(feature)]
         elif feature.kind == "date":
             parts += _number(op, feature, op("Div", feature.name, _SECONDS_PER_DAY), ())
         else:
@@ -64,10 +67,36 @@ def _number(op: Nodes, feature: ColumnEncoder, values: str, markers: Sequence[fl
     return parts
 
 
-def _spellings(label: str) -> str:
-    """Return a pattern for the spellings that `label_key` takes for this label: in any padding and letter case."""
-    key = label_key(label)
-    words = "|".join(r"[\s\pZ]+".join(map(re.escape, own.split())) for own in dict.fromkeys([label, key]))
-    case = "" if len(key) == 1 else "i"
-    ending = r"(\.0*)?" if key.lstrip("-").isdigit() else r"\.?" if case else ""
-    return rf"[\s\pZ]*(?{case}:{words}){ending}[\s\pZ]*"
+def _patterns(feature: ColumnEncoder) -> list[str]:
+    """Return, for each category, a pattern for the cells that `labels.find_places` takes for it.
+
+    No pattern can normalise Unicode as `label_key` does, so each spelling that training saw is listed.
+    """
+    seen = {category: [category] for category in feature.categories}
+    for spelling, category in feature.spellings.items():
+        seen[category].append(spelling)
+    alike = by_key(feature.categories)
+    patterns = []
+    for category, spellings in seen.items():
+        key = label_key(category)
+        words = _any_of(spellings)
+        if len(alike[key]) == 1:
+            words += "|" + _folded(key, spellings)
+        patterns.append(f"{_SPACE}*({words}){_SPACE}*")
+    return patterns
+
+
+def _folded(key: str, spellings: list[str]) -> str:
+    """Return a pattern for a label in any letter case, with a final period, or as 7.0 for 7."""
+    words = _any_of([*spellings, key])
+    if key.lstrip("-").isdigit():
+        return rf"({words})(\.0*)?"
+    if len(key) == 1:
+        return words
+    return rf"(?i:{words})\.?"
+
+
+def _any_of(spellings: list[str]) -> str:
+    """Return a pattern for these, with their accents composed or not, and with any space between their words."""
+    forms = dict.fromkeys(unicodedata.normalize(form, own) for own in spellings for form in ("NFC", "NFD"))
+    return "|".join(f"{_SPACE}+".join(map(re.escape, own.split())) for own in forms)

@@ -11,15 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from twinrun.errors import TwinrunError, listing
-from twinrun.settings import FILE_SETTINGS, Settings
-from twinrun.tables.encoder import ColumnEncoder, label_key
+from twinrun.errors import TwinrunError
+from twinrun.settings import FILE_SETTINGS, DataSettings, Settings
 from twinrun.tables.frames import typed_labels
 from twinrun.tables.matching import MatchedSheet
-from twinrun.tables.table import Column
+from twinrun.tables.surprises import find_gaps, find_surprises
+from twinrun.training.config.request import is_trusted
 from twinrun.training.trained import TrainedModel
-
-_OUTLIER = 30  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -56,21 +54,26 @@ class Predictions:
         return own if self.kept is None else pd.concat([self.kept, own.set_axis(self.kept.index)], axis="columns")
 
 
-def predict_table(
-    run: Path, source: Path | pd.DataFrame, reading: Mapping[str, Any], keep: Sequence[str], trust: bool
-) -> Predictions:
-    """`reading` holds overrides for how to read the file, such as data.delimiter."""
-    model = TrainedModel.open(run, trust, "add trust=true")
-    settings, encoder = model.settings, model.encoder
+def open_model(run: Path, overrides: Mapping[str, Any]) -> tuple[TrainedModel, DataSettings]:
+    """Return the model, and the settings with which to read a new file. `overrides` are predict's."""
+    reading = dict(overrides)
+    model = TrainedModel.open(run, is_trusted(reading.pop("trust", False)), "add trust=true")
     if wrong := [key for key in reading if key not in [f"data.{name}" for name in FILE_SETTINGS]]:
         raise TwinrunError(
             f"predict does not take {wrong[0]}. It takes trust and data.{', data.'.join(FILE_SETTINGS)}."
         )
     # The new file may come from elsewhere, so its dialect is found afresh.
-    inherited = {"data.missing": settings.data.missing, "data.max_cells": settings.data.max_cells}
-    table = MatchedSheet(source, encoder, Settings().changed({**inherited, **reading}).data, keep)
+    inherited = {f"data.{name}": getattr(model.settings.data, name) for name in ("missing", "max_cells", "rules")}
+    return model, Settings().changed(inherited | reading).data
+
+
+def predict_table(
+    model: TrainedModel, source: Path | pd.DataFrame, reading: DataSettings, keep: Sequence[str]
+) -> Predictions:
+    encoder = model.encoder
+    table = MatchedSheet(source, encoder, reading, keep)
     columns, notes = table.features(), table.sheet.notes
-    notes += [note for pair in zip(encoder.features, columns, strict=True) if (note := _input_note(*pair))]
+    notes += find_surprises(encoder, columns) + find_gaps(columns)
 
     output = model.outputs(columns, table.sheet.path.name)
     score, scored_rows = _score(table, output, notes)
@@ -105,18 +108,3 @@ def _score(table: MatchedSheet, output: Tensor, notes: list[str]) -> tuple[dict[
     from twinrun.training.metrics import score_outputs
 
     return score_outputs(output[rows], torch.from_numpy(encoder.encode_target(target, rows)), encoder), len(rows)
-
-
-def _input_note(feature: ColumnEncoder, column: Column) -> str | None:
-    """Describe what is odd about a column to predict from: new categories, an outlier or missing values."""
-    known = set(map(label_key, feature.categories))
-    if unseen := [repr(label) for label in column.labels if label_key(label) not in known]:
-        return f"{feature.name!r} has categories that training did not see, taken as missing: {listing(unseen, 3)}"
-    if feature.kind == "numeric" and (far := np.abs(column.values - feature.fill) > _OUTLIER * feature.scale).any():
-        return (
-            f"{feature.name!r} is {column.values[far][0]:g} in row {far.argmax() + 1:,}, far from the training mean "
-            f"of {feature.fill:.4g}: check its unit and data.decimal"
-        )
-    if gaps := int((~column.present).sum()):
-        return f"{feature.name!r} is missing in {gaps:,} of {len(column.values):,} rows, and was filled in"
-    return None

@@ -41,19 +41,24 @@ def describe_table(table: Table) -> str:
 
 def summarise_run(run: Run) -> str:
     result = run.result
+    guess = "always the mean" if result.task == "regression" else "always the majority class"
     rows = []
-    if result.best_epoch is not None:
-        guess = "always the mean" if result.task == "regression" else "always the majority class"
+    if result.test:
+        rows = [
+            (
+                "test",
+                describe_scores(result.test),
+                f"epoch {result.best_epoch}, on {result.split['test']:,} unseen rows",
+            ),
+            ("baseline", describe_scores(result.test_baseline), f"{guess}, on those rows"),
+            ("val", describe_scores(result.best), f"on the {result.split['val']:,} rows that chose the epoch"),
+        ]
+    elif result.best_epoch is not None:
         exact = f" ({result.best['mse']:.6g}, {result.best['rmse']:.6g})" if result.task == "regression" else ""
-        rows += [
+        rows = [
             ("best", describe_scores(result.best), f"epoch {result.best_epoch}{exact}"),
             ("final", describe_scores(result.final), f"epoch {result.epochs[-1]}"),
             ("baseline", describe_scores(result.baseline), guess),
-        ]
-    if result.test:
-        rows += [
-            ("test", describe_scores(result.test), f"{result.split['test']:,} unseen rows"),
-            ("baseline", describe_scores(result.test_baseline), "on those rows"),
         ]
     facts = [paragraph(text, f"{kind:<10}") for kind, text in _remarks(run)]
     facts += [f"{'updates':<10}{result.updates:,} in {result.seconds:.1f} s", f"{'folder':<10}{run.folder}"]
@@ -81,6 +86,10 @@ def _remarks(run: Run) -> list[tuple[str, str]]:
     elif "accuracy" in scores and not settings.data.class_weight and scores["accuracy"] < baseline["accuracy"] + 1e-6:
         advice = "if a rare class matters, try data.class_weight=balanced"
         remarks.append(("warning", f"its accuracy is no better than the baseline's; {advice}"))
+    if result.best and settings.data.name == "table" and not settings.data.test_size:
+        remarks.append(
+            ("note", "these rows chose the best epoch, so its score flatters; data.test_size gives a fair one")
+        )
     if result.losses and result.losses[-1] > _MUCH_WORSE * min(result.losses):
         remarks.append(("note", "the loss rose well above its best, as in overfitting; predict uses the best epoch"))
     schedule = settings.scheduler or {}

@@ -1,5 +1,6 @@
 """Start a run, or resume one. Everything that can be checked is checked before any training."""
 
+import glob
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -94,9 +95,10 @@ def resume_run(
 
         copy = RunFolder(copy_to)
         with claim(copy_to, refuse_to_overwrite):
-            for file in path.iterdir():
-                if file.is_file() and not file.name.startswith("."):
-                    shutil.copyfile(file, copy.path / file.name)
+            files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+            require_absent(copy_to, [glob.escape(file.name) for file in files], "hydra.run.dir")
+            for file in files:
+                shutil.copyfile(file, copy.path / file.name)
             settings = copy.keep_frame(settings)
             copy.write_settings(settings)
             return _train(copy, settings, split, result, listener)

@@ -23,6 +23,11 @@ _LONGEST_NAME = 30
 
 def answer(tuning: Tuning) -> list[str]:
     model = f"The model is an ensemble of {tuning.members} runs of the winning settings"
+    if tuning.saved == "start":
+        model = (
+            f"The model is an ensemble of {tuning.members} runs of the starting settings, "
+            "as the search's winner fell behind them in its final runs"
+        )
     if tuning.test:
         rows = f"{len(tuning.test_rows):,} rows that the search never saw"
         scored = f"{model}. On {rows}, it has {describe_scores(tuning.test)}."

@@ -1,7 +1,7 @@
 """What a search found: the content of tune.json."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from twinrun.comparing.plan import Engine
 from twinrun.comparing.statistics import Comparison, Verdict
@@ -23,7 +23,7 @@ class Tuning:
     trials: int
     runs: int
     winner: dict[str, Any]
-    command: str  # trains one model with the winning settings
+    command: str  # trains one model with the saved settings
     test: dict[str, float]  # the saved ensemble's; these three are empty without test rows
     default_test: dict[str, float]  # the median run of the starting settings
     test_baseline: dict[str, float]
@@ -42,6 +42,7 @@ class Tuning:
     seconds: float
     folder: str
     column_importance: dict[str, float] = field(default_factory=dict)  # the test loss's rise when each is shuffled
+    saved: Literal["winner", "start"] = "winner"  # whose runs the ensemble holds
 
     def __fspath__(self) -> str:
         return self.folder

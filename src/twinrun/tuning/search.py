@@ -31,7 +31,7 @@ from twinrun.tuning.sampling import propose
 from twinrun.tuning.space import Point, Space
 from twinrun.tuning.standings import Standings, best_epoch, losses_at_others_best_epoch
 from twinrun.tuning.store import START, Search, SearchFolder
-from twinrun.tuning.summary import summarise
+from twinrun.tuning.summary import summarise, trial_to_save
 
 _NEW_PER_ROUND = 8
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}{postfix}"
@@ -114,17 +114,19 @@ class Race:
         self._save()
         self.bar.set_description("training the model")
         jobs = [self._job(t, own, seeds, "final") for t, own in finalists.items() for seeds in search.final_seeds]
-        if search.refits:
-            epochs = self._best_epoch(winner) + 1
-            jobs += [replace(job, stage="refit", epochs=epochs) for job in jobs if job.trial == winner]
         self._run(jobs)
+        if search.refits:
+            saved = trial_to_save(search, self.runner.folder, winner)
+            epochs = self._best_epoch(saved) + 1
+            self._run([replace(job, stage="refit", epochs=epochs) for job in jobs if job.trial == saved])
         self._save()
         return winner
 
     def _best_epoch(self, trial: int) -> int:
-        """Return the epoch at which a trial did best in its first round, which no later round can change."""
-        number = next(number for number, trials in enumerate(self.search.rounds) if trial in trials)
-        scores = self.runner.folder.trial(trial).load(self.search.round_seeds(number))
+        """Return the epoch at which a trial did best in its first runs, which no later round can change."""
+        rounds = (number for number, trials in enumerate(self.search.rounds) if trial in trials)
+        seeds = self.search.final_seeds[0] if trial == START else self.search.round_seeds(next(rounds))
+        scores = self.runner.folder.trial(trial).load(seeds)
         assert scores is not None
         return best_epoch(scores.curves[0])
 

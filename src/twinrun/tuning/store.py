@@ -12,14 +12,15 @@ from twinrun.comparing.plan import Engine
 from twinrun.comparing.resuming import ResumableFolder
 from twinrun.comparing.store import StudyFolder
 from twinrun.errors import TwinrunError
-from twinrun.settings import Settings
+from twinrun.settings import Settings, StoredSettings
 from twinrun.training.config.app import App
 from twinrun.training.config.overrides import key_of
 from twinrun.training.ensemble import Members, read_members
 from twinrun.training.folder import RunFolder
+from twinrun.training.migration import keeping_rules
 from twinrun.tuning.space import Point, Space
 
-FORMAT = 2
+FORMAT = 3
 FINAL_BLOCKS = 2
 START = -1  # the starting settings' place among the trials' numbers
 
@@ -33,7 +34,7 @@ def block_size(engine: Engine) -> int:
 class Origin:
     """All that a trial's scores and weights depend on. Each of its files keeps a copy."""
 
-    settings: Settings
+    settings: StoredSettings
     digest: str
     engine: Engine
 
@@ -45,7 +46,7 @@ class Search:
     overrides: list[str]
     config_dir: str | None
     config_name: str | None
-    start: Settings
+    start: StoredSettings
     digest: str  # of the table
     engine: Engine
     seconds: float | None  # the limit is one of these two
@@ -68,6 +69,15 @@ class Search:
         return bool(self.start.data.order_by) and self.format > 1
 
     @property
+    def may_keep_start(self) -> bool:
+        """Whether the starting settings are saved if the winner does worse. Up to format 2, the winner always was."""
+        return self.format > 2
+
+    @property
+    def fresh_seeds(self) -> range:
+        return range(self.final_seeds[0].start, self.final_seeds[-1].stop)
+
+    @property
     def final_seeds(self) -> list[range]:
         """The blocks that make the ensemble and the verdict. No round uses them."""
         return [self._seeds(block) for block in range(self.final_blocks)]
@@ -75,7 +85,8 @@ class Search:
     def space(self, app: App) -> Space:
         """Return the space that this search goes on in. It lacks any default axes that are newer than its format."""
         newer = ("data.frequencies", "model.scale_inputs") if self.format == 1 else ()
-        return Space(app, self.overrides, self.epochs, self.start.data.path, without=newer)
+        overrides = keeping_rules(self.overrides, self.start)
+        return Space(app, overrides, self.epochs, self.start.data.path, without=newer)
 
     def round_seeds(self, number: int) -> range:
         return self._seeds(FINAL_BLOCKS + number)

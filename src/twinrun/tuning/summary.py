@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinrun.comparing.statistics import Floats, Scale, compare_scores
+from twinrun.comparing.statistics import Floats, Scale, compare_scores, differences
 from twinrun.errors import TwinrunError
 from twinrun.settings import Settings
 from twinrun.tables.partition import Partition
@@ -27,6 +27,14 @@ from twinrun.tuning.store import START, Search, SearchFolder
 _LATE = 1.1  # of the time limit
 
 
+def trial_to_save(search: Search, folder: SearchFolder, winner: int) -> int:
+    """Return START if the winner is behind it on the fresh seeds. The test rows have no say in this."""
+    if not search.may_keep_start:
+        return winner
+    losses = np.stack([_validation_losses(folder, trial, search.fresh_seeds) for trial in (START, winner)])
+    return START if differences(losses[0], losses[1], Scale.of(losses, False, None)).mean() > 0 else winner
+
+
 def summarise(
     search: Search,
     space: Space,
@@ -42,15 +50,16 @@ def summarise(
     point, data = search.points[winner], search.start.data
     settings = {START: search.start, winner: space.settings(point)}
     members = {trial: folder.members(trial, search.final_seeds) for trial in settings}
-    kept = folder.members(winner, search.final_seeds, refit=True) if search.refits else members[winner]
+    saved = trial_to_save(search, folder, winner)
+    kept = folder.members(saved, search.final_seeds, refit=True) if search.refits else members[saved]
     if not kept:
         raise TwinrunError("The winning settings diverged on every fresh seed. Try lower values of optimizer.lr.")
     splits = {trial: encode_split(table.encoded_as(own.data), rows) for trial, own in settings.items()}
-    split = splits[winner]
-    model = TrainedModel.build(settings[winner], split.encoder, kept, folder.path)
+    split = splits[saved]
+    model = TrainedModel.build(settings[saved], split.encoder, kept, folder.path)
     model.save(folder.path)
 
-    seeds = range(search.final_seeds[0].start, search.final_seeds[-1].stop)
+    seeds = search.fresh_seeds
     losses = {trial: _validation_losses(folder, trial, seeds) for trial in settings}
     ratio = (1 - data.train_size) / data.train_size
     test: dict[str, float] = {}
@@ -81,7 +90,7 @@ def summarise(
         trials=len(history),
         runs=sum(trial.seeds for trial in history) + (len(settings) + search.refits) * len(seeds),
         winner=space.values(point),
-        command=space.command(point),
+        command=space.command(point if saved == winner else {}),
         test=test,
         default_test=default_test,
         test_baseline=split.baseline(split.test) if test else {},
@@ -100,6 +109,7 @@ def summarise(
         seconds=round(spent(), 3),
         folder=shown_folder,
         column_importance=columns,
+        saved="winner" if saved == winner else "start",
     )
 
 
@@ -123,7 +133,7 @@ def _loss(score: float) -> float | None:
 def _warnings(search: Search, failed: int, spent: float) -> list[str]:
     warnings, data = [], search.start.data
     if failed:
-        warnings.append(f"The winner diverged on {failed} of the fresh seeds, which the ensemble leaves out.")
+        warnings.append(f"The saved settings diverged on {failed} of the fresh seeds, which the ensemble leaves out.")
     if data.order_by and not data.test_size:
         warnings.append("The verdict flatters the winner: in time order, it comes from the rows that chose the winner.")
     if search.seconds and spent > _LATE * search.seconds:

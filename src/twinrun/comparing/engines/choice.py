@@ -19,7 +19,8 @@ _MOST_WEIGHTS_BEFORE_LIGHTNING = 1_000_000
 # These settings act before any engine does, in reading and splitting the table.
 _TABLE_SETTINGS = (
     *("name", "path", "target", "task", "ignore", "numeric", "categorical", "dates", *FILE_SETTINGS),
-    *("train_size", "test_size", "group", "order_by", *ENCODING_SETTINGS),
+    *("not_missing", "labels", "rules"),
+    *("train_size", "test_size", "group", "order_by", "copies", *ENCODING_SETTINGS),
 )
 _ANY = None
 # What the kernel and the batched engine support: each setting with its values. They refuse every other change from

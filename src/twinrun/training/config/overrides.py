@@ -8,7 +8,7 @@ from twinrun.errors import TwinrunError
 
 _FOLDERS = {"resume", "hydra.run.dir", "hydra.sweep.dir"}
 _TEXTS = {"data.path", "data.target", "data.group", "data.order_by", "data.sheet", "data.delimiter"}
-_LISTS = {"data.ignore", "data.numeric", "data.categorical", "data.dates", "data.missing"}
+_LISTS = {"data.ignore", "data.numeric", "data.categorical", "data.dates", "data.missing", "data.not_missing"}
 _QUOTED = re.compile(r"""'.*'|".*\"""", re.DOTALL)
 
 

@@ -14,6 +14,7 @@ from twinrun.training.config.messages import explained_errors
 from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.request import Request, score_of
 from twinrun.training.folder import RunFolder
+from twinrun.training.outputs import refuse_other_work
 from twinrun.training.runs import Run, RunListener, refuse_to_overwrite
 
 
@@ -76,6 +77,8 @@ def _claimed(plan: RunPlan) -> Iterator[Path]:
     is_new = not (plan.folder_chosen and plan.folder.exists())
     folder = make_folder(plan.folder, numbered=not plan.folder_chosen)
     refuse_to_overwrite(folder)
+    refuse_other_work(folder, "hydra.run.dir")
+    RunFolder(folder).refuse_other_frame(plan.request.settings, "hydra.run.dir")
     try:
         yield folder
     except BaseException:

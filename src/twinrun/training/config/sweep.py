@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
-from twinrun.common.files import claim, make_folder
+from twinrun.common.files import claim, make_folder, require_absent
 from twinrun.errors import TwinrunError, describe
 from twinrun.training.config.compose import task_overrides
 from twinrun.training.config.overrides import key_of, literal
@@ -19,6 +19,7 @@ from twinrun.training.config.request import Request, score_of
 from twinrun.training.config.sweep_plan import SweepPlan, job_name, varied_values
 from twinrun.training.devices import MissingDevice
 from twinrun.training.folder import RunFolder
+from twinrun.training.outputs import refuse_other_work
 from twinrun.training.result import HIGHER_IS_BETTER, Result, Status
 from twinrun.training.runs import Run, RunListener, resume_run
 from twinrun.training.trust import custom_code
@@ -60,12 +61,18 @@ def prepare_folder(plan: SweepPlan) -> Path:
     if plan.continued:
         return plan.folder
     folder = make_folder(plan.folder, numbered=not plan.folder_chosen)
+    taken = TwinrunError(f"{folder} already holds runs. Choose another hydra.sweep.dir.")
+    if any(folder.rglob("result.json")):
+        raise taken
+    refuse_other_work(folder, "hydra.sweep.dir")
+    require_absent(folder, ["sweep.csv", "sweep.png"], "hydra.sweep.dir")
+    RunFolder(folder).refuse_other_frame(plan.jobs[0].settings, "hydra.sweep.dir")
+    for job in plan.jobs if plan.folder_chosen else ():
+        refuse_other_work(job.folder, "hydra.sweep.subdir")
     try:
-        if any(folder.rglob("result.json")):
-            raise FileExistsError
         (folder / "multirun.yaml").touch(exist_ok=False)  # Hydra fills it in
-    except FileExistsError:
-        raise TwinrunError(f"{folder} already holds runs. Choose another hydra.sweep.dir.") from None
+    except FileExistsError:  # another sweep has just begun here
+        raise taken from None
     return folder
 
 

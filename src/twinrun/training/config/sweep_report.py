@@ -5,7 +5,7 @@ from twinrun.common.text import columns, paragraph
 from twinrun.training.config.request import score_of
 from twinrun.training.config.sweep import Sweep
 from twinrun.training.config.sweep_plan import job_name
-from twinrun.training.report import NAMES
+from twinrun.training.report import NAMES, describe_scores
 from twinrun.training.result import LOSS, METRICS
 
 
@@ -25,6 +25,9 @@ def describe_sweep(sweep: Sweep) -> str:
         caveat = ", which is no better than the baseline" if result.beats_baseline is False else ""
         score = f"validation {name} {score_of(result, sweep.metric):.6g}{target}{caveat}"
         lines.append(paragraph(f"job {result.job} ({job_name(result.varied) or 'the only one'}): {score}", "best    "))
+        if result.test:  # the test rows had no part in the choice, so their score holds for the winner
+            tested = f"{describe_scores(result.test)} for that job, on {result.split['test']:,} unseen rows"
+            lines.append(paragraph(tested, "test    "))
     return "\n".join([*lines, f"folder  {sweep.folder} (sweep.csv, sweep.png)"])
 
 

@@ -16,6 +16,7 @@ from twinrun.training.config.overrides import key_of, literal
 from twinrun.training.config.sweep_plan import SweepPlan, plan_sweep
 from twinrun.training.consistency import contradiction, first_change, open_run
 from twinrun.training.folder import RunFolder
+from twinrun.training.migration import keeping_rules
 from twinrun.training.trust import custom_code, refuse_code
 
 _LAUNCHER_CHOICES = ("launcher", "hydra/launcher")
@@ -38,6 +39,8 @@ def plan_stored_sweep(folder: Path, trust: bool, launcher_overrides: list[str]) 
     new_launcher = not changed.isdisjoint(_LAUNCHER_CHOICES)
     overrides = [own for own in overrides if key_of(own) not in changed and not (new_launcher and sets_launcher(own))]
     overrides += launcher_overrides
+    if begun := _jobs_in(folder):
+        overrides = keeping_rules(overrides, RunFolder(begun[0]).read_settings())
     replaced = {"trust": str(trust), "hydra.sweep.dir": literal(str(folder))}
     if (folder / STORED_FRAME).exists():
         replaced["data.path"] = literal(str((folder / STORED_FRAME).absolute()))
@@ -56,15 +59,19 @@ def plan_stored_sweep(folder: Path, trust: bool, launcher_overrides: list[str]) 
     return replace(plan, continued=True)
 
 
+def _jobs_in(folder: Path) -> list[Path]:
+    """Return the folders of the jobs that have begun."""
+    runs = (RunFolder(file.parent) for file in folder.rglob("result.json"))
+    return sorted(run.path for run in runs if run.read_result().job is not None and run.holds_run)
+
+
 def _check_jobs(plan: SweepPlan, folder: Path, trust: bool) -> None:
     """The runs in the folder must be whole, and be those that the command makes."""
     command = folder / "multirun.yaml"
-    for run in sorted(file.parent for file in folder.rglob("result.json")):
+    for run in _jobs_in(folder):
         result = RunFolder(run).read_result()
-        if result.job is None or not RunFolder(run).holds_run:
-            continue
         _, settings = open_run(run, trust, "add trust=true")
-        if result.job not in range(len(plan.jobs)):
+        if result.job is None or result.job not in range(len(plan.jobs)):
             raise contradiction(command, run, f"It has no job {result.job}")
         job = plan.jobs[result.job]
         # Loggers and callbacks may name a time or a folder, and a job that resumes a run takes that run's settings.
