@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.comparing.engines.script_scores import names_a_loss
-from twinrun.comparing.plan import FORMAT, Engine, Plan, Score
+from twinrun.comparing.plan import Engine, Plan, Score
 from twinrun.comparing.statistics import Comparison, Floats, Scale, compare_scores, differences, interval
 from twinrun.comparing.store import Scores
 from twinrun.errors import listing
@@ -17,6 +17,7 @@ from twinrun.tables.sources import TableCache
 from twinrun.tables.split import encode_split
 from twinrun.training.result import METRICS
 
+FORMAT = 1  # of compare.json
 _SEEDS_FOR_BASELINE = 20  # each costs the encoding of a split
 
 

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from twinrun.tables.table import Column
 
 Codes = NDArray[np.intp]  # a number for each row: the same for rows that belong together, and -1 for a row on its own
+Chances = NDArray[np.float64]
 _RARE = 0.5  # the most twins that a row may expect by chance
 _EXCESS = 3  # times as many twins as chance explains
 
@@ -27,11 +28,13 @@ def find_copies(features: Sequence[Column], target: Column) -> Codes:
         return equal
     own_codes = np.where(equal < 0, equal.max() + 1 + np.arange(len(equal)), equal)
     _, originals, original_of, counts = np.unique(own_codes, return_index=True, return_inverse=True, return_counts=True)
-    twins_by_chance = len(equal) * _chances(columns, originals, counts)
-    rare = twins_by_chance < _RARE
-    expected = twins_by_chance[rare].sum()
-    if (counts[rare] - 1).sum() <= _EXCESS * (expected + np.sqrt(expected)):
+    at_most, at_least = _chances(columns, originals, counts)
+    twins_by_chance = len(equal) * at_most
+    surely_rare = twins_by_chance < _RARE
+    expected = twins_by_chance[surely_rare].sum()
+    if (counts[surely_rare] - 1).sum() <= _EXCESS * (expected + np.sqrt(expected)):
         return np.full_like(equal, -1)
+    rare = len(equal) * at_least < _RARE  # the table has copies, so the doubtful ones are taken for such too
     return np.where(rare[original_of], equal, -1)
 
 
@@ -67,23 +70,27 @@ def _equal_rows(columns: Sequence[Column]) -> Codes:
     return equal
 
 
-def _chances(columns: Sequence[Column], originals: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.float64]:
-    """Return, for each distinct row, the chance that a new row has its values. `counts` says how often each occurs.
+def _chances(
+    columns: Sequence[Column], originals: NDArray[np.intp], counts: NDArray[np.intp]
+) -> tuple[Chances, Chances]:
+    """Return, for each distinct row, the chance that a new row has its values: at most, and at least.
 
-    The columns are taken as independent, beginning with those that have the fewest values. While the rows still seem
-    common, a column that follows from the earlier ones, as an area does from two sides, must not make them seem rare.
+    `counts` says how often each occurs. The columns are taken as independent. But one may follow from others, as an
+    area does from two sides. So the higher chance counts only those that part some rows which the others leave tied.
     """
     coded = [(column, _codes_of(column.values[originals])) for column in columns]
-    chances = np.ones(len(originals))
+    at_most = np.ones(len(originals))
+    at_least = np.ones(len(originals))
     so_far = np.zeros(len(originals), np.intp)
     for column, codes in sorted(coded, key=lambda pair: pair[1].max()):
+        other_rows = np.bincount(codes, counts)[codes] - counts  # its own copies say nothing about chance
+        chance = np.maximum(other_rows / np.maximum(counts.sum() - counts, 1), 1 / _possible_values(column))
         refined = _refined(so_far, codes)
-        has_few_values = np.median(chances) * counts.sum() >= _RARE
-        if refined.max() > so_far.max() or not has_few_values:
-            other_rows = np.bincount(codes, counts)[codes] - counts  # its own copies say nothing about chance
-            chances *= np.maximum(other_rows / (counts.sum() - counts), 1 / _possible_values(column))
+        at_least *= chance
+        if refined.max() > so_far.max():
+            at_most *= chance
         so_far = refined
-    return chances
+    return at_most, at_least
 
 
 def _possible_values(column: Column) -> float:
