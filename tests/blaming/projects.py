@@ -3,11 +3,10 @@
 import atexit
 import subprocess
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
-from twinrun.checkout.evidence import Evidence
 from twinrun.recording.warm import WarmStarts
 
 SCRIPT = """import os, sys
@@ -82,11 +81,15 @@ def warm_start(command, environment, folder):
     return _servers()(command, {k: v for k, v in environment.items() if k != "PYTEST_CURRENT_TEST"}, folder)
 
 
+def _lent_server():
+    return mock.Mock(wraps=warm_start, close=lambda: None, prepare=lambda command: None)
+
+
 @contextmanager
 def shared_server():
     """Let blame and `diff --rev` use `warm_start`."""
     with (
-        mock.patch("twinrun.blaming.run.WarmStarts", lambda: mock.Mock(wraps=warm_start, close=lambda: None)),
-        mock.patch("twinrun.checkout.evidence.Evidence", partial(Evidence, starter=warm_start)),
+        mock.patch("twinrun.blaming.run.WarmStarts", _lent_server),
+        mock.patch("twinrun.recording.warm.WarmStarts", _lent_server),
     ):
         yield

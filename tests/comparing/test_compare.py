@@ -45,7 +45,8 @@ def claims():
     frame = pd.DataFrame({"x": random.normal(size=300), "fraud": random.random(300) < 0.03})
     frame = frame.assign(cost=frame.x + random.normal(0, 0.1, 300), age=random.normal(size=300))
     frame.assign(patient_id=random.integers(0, 40, 300), day=pd.date_range("2020", periods=300)).to_csv("t.csv")
-    return ("compare", "data=table", "data.path=t.csv", "data.numeric=[patient_id]", "model.hidden=[]", "trainer.max_epochs=30")
+    table = ("data=table", "data.path=t.csv", "data.numeric=[patient_id]")
+    return ("compare", *table, "model.hidden=[]", "trainer.max_epochs=30")
 
 
 @pytest.mark.exhaustive

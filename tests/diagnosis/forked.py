@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import torch._dynamo  # the first optimizer would import it
 
-from twinrun.diagnosis import timing
+from twinrun.diagnosis import reruns, timing
 from twinrun.diagnosis.api import diagnose
 from twinrun.diagnosis.sources import parse_side, source_of
 from twinrun.isolation.runs import Isolation, Protection
@@ -22,6 +22,7 @@ from twinrun.recording.options import Assignment, Options
 from twinrun.recording.recorder.locations import _Owner
 from twinrun.recording.recorder.probes import attach  # noqa: F401  (once here, and not in each fork)
 from twinrun.recording.recorder.session import Session
+from twinrun.recording.warm import WarmStarts
 from twinrun.sandbox.entry import enter
 
 cold_run = launch.run
@@ -30,7 +31,12 @@ torch.overrides.resolve_name(torch.add)  # builds a table, which each fork would
 
 @contextmanager
 def warm_starts():
-    with mock.patch.object(launch, "run", _run):
+    """One run at a time, as a process with threads must not fork."""
+    with (
+        mock.patch.object(launch, "run", _run),
+        mock.patch.object(reruns, "has_room_for_both", return_value=False),
+        mock.patch.object(WarmStarts, "prepare"),
+    ):
         yield
 
 

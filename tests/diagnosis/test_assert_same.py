@@ -103,7 +103,7 @@ def test_only_backward_shows_a_wrong_backward_function():
 def test_results_count_in_their_order_shape_and_number():
     x = torch.randn(3, 3)
     assert "differ" in complaint(lambda x: x + 1, lambda x: (x + 1).T, x)
-    assert "shapes [[3, 3]], and B of [[9]]" in complaint(torch.sin, lambda x: x.sin().flatten(), x)
+    assert "shape [9] in B, and a tensor of shape [3, 3] in A" in complaint(torch.sin, lambda x: x.sin().flatten(), x)
     assert "differ" in complaint(lambda x: {"a": x, "b": 1.0}, lambda x: {"a": x, "b": 2.0}, x)
     twinrun.assert_same(lambda x, by: (x * by).numpy(), lambda x, by: [by * x], x, by=2)
 

@@ -241,9 +241,7 @@ def test_the_draw_that_shifts_the_later_ones_is_named_first(cli):
 
 
 def test_a_loss_in_bfloat16_is_no_rounding_of_one_in_float32(cli):
-    for name, cast in (("a.py", ".float()"), ("b.py", "")):
-        script(name, loss=f"(model(x.bfloat16()){cast} - y.bfloat16(){cast}).abs().pow(1.5).mean()")
-        Path(name).write_text(Path(name).read_text().replace("nn.Linear(16, 1))", "nn.Linear(16, 1)).bfloat16()"))
-        Path(name).write_text(Path(name).read_text().replace("model(X)", "model(X.bfloat16())"))
+    for name, cast in (("a.py", ""), ("b.py", ".bfloat16()")):
+        script(name, loss=f"(model(x){cast} - y{cast}).abs().pow(1.5).mean()")
     found = cli("diff", "a.py", "b.py", "--json").json
     assert (kinds(found), found["causes"][0]["where"][0]) == (["dtype"], "b.py:10")

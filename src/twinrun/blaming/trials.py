@@ -1,6 +1,7 @@
 """Run B with some edits undone, and ask diff whether it trains as A does."""
 
 import shutil
+import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -116,7 +117,7 @@ class Trials:
                 outcome = self._diagnose(TraceSource("A", self.a), TraceSource("B", trace), limits)
                 if horizon or not outcome.may_be_rounding:
                     return outcome
-            sides = _Recorded(self._side_a, self.a, self._rerun), _Recorded(source, trace, self._rerun)
+            sides = _Recorded(self._side_a, self.a, self._count_rerun), _Recorded(source, trace, self._count_rerun)
             return self._diagnose(*sides, limits)
         except TwinrunError:
             return Outcome()
@@ -131,9 +132,8 @@ class Trials:
         self._on_run()
         return source.trace(folder, options)
 
-    def _rerun(self, source: Source, folder: Path, options: Options) -> Trace:
+    def _count_rerun(self) -> None:
         self.reruns += 1
-        return source.trace(folder, options)
 
 
 @dataclass
@@ -142,7 +142,7 @@ class _Recorded:
 
     source: Source
     first: Trace | None
-    record: Callable[[Source, Path, Options], Trace]
+    on_rerun: Callable[[], None]
 
     @property
     def text(self) -> str:
@@ -152,11 +152,17 @@ class _Recorded:
     def command(self) -> Command | None:
         return self.source.command
 
-    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+    def trace(
+        self, folder: Path, options: Options, same_hashes: bool = False, cancel: threading.Event | None = None
+    ) -> Trace:
         first, self.first = self.first, None
         if first is None:
-            return self.record(self.source, folder, options)
+            self.on_rerun()
+            return self.source.trace(folder, options, cancel=cancel)
         return deepcopy(first).cut(options.max_steps)  # diff adds to it from reruns, whose files go with this trial
+
+    def prepare_reruns(self) -> None:
+        """Its first run has loaded the libraries."""
 
     def profile(self, folder: Path, options: Options) -> None:
         """Blame says nothing of speed."""

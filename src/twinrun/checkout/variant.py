@@ -1,6 +1,7 @@
 """A command on one state of the files. It can be a side of a diff."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from twinrun.checkout.git import Overlay, Revision, parse_revisions, read
 from twinrun.errors import TwinrunError
 from twinrun.isolation.enclosure import describe_kept
 from twinrun.isolation.runs import Isolation
-from twinrun.recording.command import Command, Watched
+from twinrun.recording.command import Command, Watched, sharing_cores
 from twinrun.recording.launch import Starter, cold_start
 from twinrun.recording.options import USAGE, Options
 from twinrun.recording.trace import Trace
+from twinrun.recording.warm import prepare
 
 
 @dataclass(frozen=True)
@@ -76,19 +78,29 @@ class VariantSource:
     def command(self) -> Command:
         return self.variant.runnable
 
-    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+    def trace(
+        self, folder: Path, options: Options, same_hashes: bool = False, cancel: threading.Event | None = None
+    ) -> Trace:
         watched = self.watched
         self.watched = None
-        # All runs hash strings alike, so that the order of a set is never taken for the effect of a change.
-        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")} | self.variant.command.environment
-        command = replace(self.command, environment=environment, watched=watched)
-        trace = self.isolation.record(command, folder, options, is_first=watched is not None, starter=self.starter)
-        if watched is not None:
+        is_first = watched is not None
+        command = replace(self._command_to_run, watched=watched)
+        trace = self.isolation.record(command, folder, options, is_first=is_first, starter=self.starter, cancel=cancel)
+        if is_first:
             log = folder / USAGE
             log.touch()
             self.on_log(log)
             log.unlink()
         return trace
+
+    def prepare_reruns(self) -> None:
+        prepare(self.starter, self._command_to_run)
+
+    @property
+    def _command_to_run(self) -> Command:
+        """All runs hash strings alike, so that the order of a set is never taken for the effect of a change."""
+        environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")} | self.variant.command.environment
+        return sharing_cores(replace(self.command, environment=environment))
 
     def profile(self, folder: Path, options: Options) -> None:
         self.isolation.profile(self.command, folder, options)

@@ -41,6 +41,10 @@ def answer(found: Findings) -> Diagnosis:
         repeatable=found.repeatable,
         non_finite=found.non_finite,
         offset=found.offset,
+        precision=found.measurement,
+        steps_shadowed=max(found.steps_shadowed - found.offset, 0),
+        blind_spot=found.blind_spot or None if judgement.verdict == "rounding" else None,
+        variations=found.variations,
     )
 
 
@@ -93,7 +97,7 @@ def _notes(found: Findings) -> Iterator[str]:
             "The runs drift apart, and neither could be kept on the other's weights to see whether rounding alone does "
             "that. It takes a side that can be run again, and room on the disk for a few checkpoints."
         )
-    if verdict == "rounding" and False in found.repeatable:
+    if verdict == "rounding" and False in found.repeatable and not found.variations:
         names = [name for name, repeatable in zip("AB", found.repeatable, strict=True) if repeatable is False]
         subject = "The run" if found.sources[0] is found.sources[1] else "Each run" if len(names) == 2 else names[0]
         yield (

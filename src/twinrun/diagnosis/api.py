@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from twinrun.common.arguments import StrPath, as_texts
 from twinrun.common.redaction import redacted
@@ -28,9 +28,12 @@ _WRITTEN = ("[ab]", "[ab]-*", "diff.json", "report.html", "guide.json", "transpl
 
 
 def diff(
-    a: Run | StrPath,
-    b: Run | StrPath | None = None,
+    a: Run | StrPath | Callable[..., Any],
+    b: Run | StrPath | Callable[..., Any] | None = None,
     *,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
     rev: str | None = None,
     out: StrPath | None = None,
     max_steps: int | None = None,
@@ -45,7 +48,24 @@ def diff(
 
     With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
     its own rerun. `say` is told of progress.
+
+    Two modules or functions are called on `args` and `kwargs` in this process. With `backward`, their gradients count.
     """
+    if callable(a) or callable(b):
+        from twinrun.diagnosis.functions import diff_functions
+
+        if not (callable(a) and callable(b)) or rev or out or max_steps or timeout or python:
+            raise TwinrunError(
+                "A module or a function is compared with another, and takes only args, kwargs and backward."
+            )
+        if not isinstance(args, tuple | list):
+            raise TwinrunError("args is a tuple of the arguments. For a single one, write args=(x,).")
+        return diff_functions(a, b, args, dict(kwargs or {}), backward)
+    if args or kwargs or backward:
+        raise TwinrunError(
+            "args, kwargs and backward are for two modules or functions. Give a script's in its command."
+        )
+
     from twinrun.checkout.changes import Changes
     from twinrun.checkout.evidence import Evidence
     from twinrun.checkout.variant import at_revisions
@@ -78,7 +98,7 @@ def diff(
         isolation = Isolation(folder, protection, may_be_users=True)
         sides: list[Source] = []
         if variants:
-            evidence = Evidence(Changes(*variants), isolation)
+            evidence = Evidence(Changes(*variants), isolation, starter)
             sides += evidence.sides
         for side in parsed:
             sides.append(source_of(side, isolation, starter, after=folder / "a" if sides else None))

@@ -1,35 +1,23 @@
 """Step by step, do the runs compute the same gradient and make the same update, but for rounding?
 
-The limits never widen as the runs drift apart. Drift that outgrows them is for `lockstep.py` to settle.
+This screens the steps that no shadows have settled. Its limits never widen as the runs drift apart. Drift that outgrows
+them is for `lockstep.py` to undo.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
 
 import numpy as np
 
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value.matching import gap
-from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.pair import Pair, StepMismatch
 from twinrun.diagnosis.tolerances import Precision
 from twinrun.recording.records import Moments
 from twinrun.recording.tape import Array
 
 _MEMORY = 0.9  # a size is the largest of late, as one step's may be near zero by chance
-_TIPPED = 100  # times the usual limit: what a few ReLUs, tipped the other way, do to the gradient of a large model
-Stage = Literal["loss", "gradient", "update"]
-
-
-@dataclass(frozen=True)
-class StepMismatch:
-    """A step that differs by more than rounding."""
-
-    step: int
-    stage: Stage  # the first that differs
-    gap: float  # as a share of its size
 
 
 def first_mismatch(pair: Pair, rescaled: bool = False) -> StepMismatch | None:
@@ -38,10 +26,13 @@ def first_mismatch(pair: Pair, rescaled: bool = False) -> StepMismatch | None:
     if not pair.same_start and not pair.same_shapes:
         return StepMismatch(1, "loss", math.inf)
     found = _in_moments(pair, rescaled) if pair.checks_gradients else _in_losses(pair)
-    in_sums = next(_beyond_tipped_relus(pair, list(found)) if pair.in_lockstep else found, None)
+    found = (mismatch for mismatch in found if mismatch.step not in pair.shown.same)
+    if pair.in_lockstep and not pair.shown.same:
+        found = _beyond_tipped_relus(pair, list(found))
     steps = [step] if pair.checks_gradients else range(step, max(step, min(3, pair.common)) + 1)
-    in_values = next(filter(None, (_in_snapshots(pair, k, rescaled) for k in steps)), None)
-    return min(filter(None, (in_values, in_sums)), key=lambda mismatch: mismatch.step, default=None)
+    in_values = next(filter(None, (_in_snapshots(pair, k, rescaled) for k in steps if k not in pair.shown.same)), None)
+    candidates = pair.shown.mismatch, in_values, next(found, None)
+    return min(filter(None, candidates), key=lambda mismatch: mismatch.step, default=None)
 
 
 def _in_moments(pair: Pair, rescaled: bool) -> Iterator[StepMismatch]:
@@ -169,7 +160,7 @@ def _in_snapshots(pair: Pair, step: int, rescaled: bool) -> StepMismatch | None:
         return None
     programs = [program for trace in (pair.a, pair.b) if (program := trace.program(step))]
     limit = _limit(pair, step) * (
-        _TIPPED if any(p.has_gradient_jumps for p in programs) and _same_loss(pair, step) else 1
+        tolerances.TIPPED if any(p.has_gradient_jumps for p in programs) and _same_loss(pair, step) else 1
     )
     distance = gap(*tensors[0])
     if distance > min(limit, 0.5) and not rescaled:
@@ -184,7 +175,9 @@ def _same_loss(pair: Pair, step: int) -> bool:
 
 def _limit(pair: Pair, step: int) -> float:
     """Once rounding has parted the weights, it also shows in the gradients, and some rules magnify it."""
-    return pair.precision(step).step * (1 if step <= max(pair.divergence_step or 0, 1) else 10)
+    return pair.precision(step).step * (
+        1 if step <= max(pair.divergence_step or 0, 1) else tolerances.DRIFT_IN_GRADIENTS
+    )
 
 
 def _noise(pair: Pair, step: int, weights: Array, change: Array) -> float:

@@ -79,6 +79,40 @@ class NonFinite:
 
 
 @dataclass(frozen=True)
+class ErrorSource:
+    """A module, or a line outside any, and the rounding error that it adds."""
+
+    where: str
+    module: str
+    operation: str  # the one that adds the most
+    error: float  # as a share of the values there
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the float64 shadows show of one step's gradient, or of the results. Distances are shares of a length."""
+
+    gap: float  # between A and B, as they computed
+    exact_gap: float  # between their shadows
+    errors: tuple[float, float]  # of each side, from its own shadow
+    losses: tuple[list[ErrorSource], list[ErrorSource]]  # largest first
+    step: int = 0  # 0 for results
+    same_mathematics: bool = True
+    is_copy: bool = False  # B's weights only come near A's, as when quantized. Its losses are then measured against A
+
+
+@dataclass(frozen=True)
+class Variation:
+    """An operation that gives other bits in each run, from the same operands."""
+
+    side: str
+    where: str
+    module: str
+    operation: str
+    setting: str  # that makes it repeat
+
+
+@dataclass(frozen=True)
 class TimedLine:
     where: str
     what: str
@@ -125,3 +159,7 @@ class Diagnosis:
     non_finite: tuple[NonFinite | None, NonFinite | None] = (None, None)
     offset: int = 0  # B resumes from A's weights after this many updates
     changes: list[Hunk] = field(default_factory=list)  # between two revisions
+    precision: Measurement | None = None  # None if no shadows were taken
+    steps_shadowed: int = 0
+    blind_spot: float | None = None  # under `rounding`: how large a change could hide, where no exact shadow was had
+    variations: list[Variation] = field(default_factory=list)

@@ -14,6 +14,7 @@ from twinrun.diagnosis.findings import Diagnosis
 from twinrun.diagnosis.investigate import Findings
 from twinrun.diagnosis.operations import bar_length, folded
 from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.precision_report import precision_sentences
 from twinrun.diagnosis.report import differences, finding, non_finite_sentences, slow_lines, time_sentence, time_table
 from twinrun.recording.trace import Trace
 
@@ -28,7 +29,7 @@ def save_diff(diagnosis: Diagnosis, found: Findings) -> None:
         png(diff_figure(diagnosis, pair)) if pair.common else b"",
         command="diff",
         verdict=diagnosis.verdict,
-        answer=[finding(diagnosis), *non_finite_sentences(diagnosis)],
+        answer=[finding(diagnosis), *precision_sentences(diagnosis), *non_finite_sentences(diagnosis)],
         sides=zip("AB", diagnosis.sides, strict=True),
         causes=diagnosis.causes,
         operations=folded(found.comparison) if found.comparison else [],

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, takewhile
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,32 @@ from twinrun.diagnosis.by_value.matching import gap
 from twinrun.diagnosis.facts import ANYTHING, Fact, Places
 from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
-from twinrun.diagnosis.tolerances import EPSILON, Precision
+from twinrun.diagnosis.tolerances import DOUBLE, EPSILON, Precision
 from twinrun.recording.records import MODULUS, Program, Step, Weight
 from twinrun.recording.trace import NamedArrays, Trace
+
+Stage = Literal["loss", "gradient", "update", "kept"]
+
+
+@dataclass(frozen=True)
+class StepMismatch:
+    """A step that differs by more than rounding."""
+
+    step: int
+    stage: Stage  # the first that differs
+    gap: float  # as a share of its size
+    in_shadows: bool = False
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What float64 shadows have shown. It overrules the limits that come from a type."""
+
+    has_shadows: bool = False  # they have measured each side's precision, at the step at which the weights part
+    same: frozenset[int] = frozenset()  # the steps that do the same mathematics
+    mismatch: StepMismatch | None = None  # one that does not
+    measured: float = 0.0  # the widest gap between two gradients that was rounding
+    in_scores: float = 0.0  # and between two scores
 
 
 @dataclass
@@ -25,6 +48,7 @@ class Pair:
     a: Trace
     b: Trace
     in_lockstep: bool = False  # one was put back on the other's weights now and then
+    shown: Shown = Shown()
     _precisions: dict[tuple[int, int], Precision] = field(default_factory=dict, init=False)
 
     @property
@@ -67,6 +91,30 @@ class Pair:
         if self.common and not self.same_start:
             return 0
         return next((k for k, a, b in self.steps() if self._change(a) != self._change(b)), None)
+
+    @cached_property
+    def first_other_bits(self) -> int | None:
+        """The first step at which anything differs. A gradient may before the weights do, as at a rate of 0."""
+        if self.divergence_step is None:
+            return None
+        steps = (k for k, a, b in self.steps() if a.moments and b.moments and not (a.skipped and b.skipped))
+        earlier = takewhile(lambda step: step < (self.divergence_step or 0), steps)
+        other = (k for k in earlier if not _have_same_gradient(self.a.steps[k - 1], self.b.steps[k - 1]))
+        return next(other, max(self.divergence_step, 1))
+
+    @cached_property
+    def changes(self) -> list[int]:
+        """The steps at which a side first runs another program, or has other settings than the rate."""
+        found: set[int] = set()
+        for _, trace in self.sides:
+            firsts: dict[Hashable, int] = {}
+            for step in range(1, self.common + 1):
+                config = trace.config(step)
+                settings = repr([group.settings for group in config.groups])
+                program = trace.program(step)
+                firsts.setdefault((program and program.text, config.rule, settings), step)
+            found.update(firsts.values())
+        return sorted(found - {1})
 
     def _change(self, step: Step) -> int:
         """Format 1 does not say what an edit did, so there it shows only in the update that follows."""
@@ -206,8 +254,14 @@ class Pair:
             computed = [dtype for program in programs for dtype in program.dtypes]
             computed += ["tf32" for trace in traces if _uses_tf32(trace)]
             stored = [trace.weights[number].dtype for trace in traces for number in trace.ever_updated]
-            self._precisions[key] = Precision.of(computed, stored)
+            self._precisions[key] = Precision.of(computed, stored, self.shown.measured)
         return self._precisions[key]
+
+
+def _have_same_gradient(a: Step, b: Step) -> bool:
+    """The sums are taken in float64, in an order that depends on the layout."""
+    assert a.moments and b.moments
+    return math.isclose(a.moments.gradient, b.moments.gradient, rel_tol=100 * DOUBLE)
 
 
 def _uses_tf32(trace: Trace) -> bool:

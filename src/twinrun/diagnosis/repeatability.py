@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from twinrun.diagnosis.facts import Fact
-from twinrun.diagnosis.findings import Kind
+from twinrun.diagnosis.findings import Kind, Variation
 from twinrun.diagnosis.output import unsteady_numbers
 from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.untrained import have_same_bits
 from twinrun.diagnosis.verdict import judge
 from twinrun.recording.trace import Trace
 
@@ -44,9 +45,16 @@ class Repeat:
     differences: list[Fact]  # beyond rounding
     repeatable: bool | None = None
     hashing: bool = False  # it agrees with itself when Python's string hashes are the same
+    variation: Variation | None = None
 
     @staticmethod
-    def of(name: str, trace: Trace, again: Trace, with_same_hashes: Callable[[int], Trace]) -> "Repeat":
+    def of(
+        name: str,
+        trace: Trace,
+        again: Trace,
+        variation_at: Callable[[int], Variation | None],
+        with_same_hashes: Callable[[int], Trace],
+    ) -> "Repeat":
         """If the run agrees with itself, `trace` gains what the rerun kept and showed."""
         itself = Pair(trace, again)
         if itself.divergence_step is None:
@@ -57,6 +65,15 @@ class Repeat:
         judgement = judge(itself, repeatable=False)
         beyond_rounding = [fact for fact in judgement.causes if not (fact.kind == "unexplained" and fact.by_drift)]
         repeat = Repeat(name, trace, again, beyond_rounding, judgement.verdict == "identical")
+        if not repeat.repeatable and itself.divergence_step != 0 and all(map(_may_be_rounding, beyond_rounding)):
+            step = itself.first_other_bits or (len(trace.steps) and 1)
+            if variation := variation_at(step):
+                # Rounding has grown into these, unless the script also draws without a seed.
+                is_seeded = not repeat._source()[1]
+                left = [
+                    fact for fact in beyond_rounding if not is_seeded and fact.kind in _SHOWS_IN.keys() - {"evaluation"}
+                ]
+                repeat = replace(repeat, differences=left, variation=variation)
         # A source with no line is only a suspect: the script used that generator, but perhaps not for training.
         if repeat.differences and itself.divergence_step is not None and not repeat._source()[1]:
             third = with_same_hashes(max(itself.divergence_step, 1))
@@ -95,6 +112,18 @@ class Repeat:
         return f"it draws from {generator} {'before it sets the seed' if seeds_later else 'without a seed'}", unseeded[
             0
         ].location
+
+
+def is_exact_repeat(trace: Trace, again: Trace) -> bool:
+    """Whether a rerun has every bit of the first run, as far as it went."""
+    pair = Pair(trace, again)
+    if not trace.steps:
+        return have_same_bits(pair)
+    return bool(pair.common) and pair.divergence_step is None and _results(trace).startswith(_results(again)[:-1])
+
+
+def _may_be_rounding(fact: Fact) -> bool:
+    return fact.by_drift or fact.kind in ("unexplained", "dtype")
 
 
 def with_chance(found: list[Fact], repeats: list[Repeat]) -> list[Fact]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from twinrun.common.text import columns, paragraph, printable, shortened
 from twinrun.diagnosis.findings import Cause, Diagnosis
+from twinrun.diagnosis.precision_report import blind_spot_sentence, describe_precision
 
 _MOST_LINES = 3  # of each side, below a cause
 _STANDARD_ERRORS = 3.5  # of eight stretches each. Chance alone gives a wider gap in under 1% of diffs
@@ -12,6 +13,10 @@ _STANDARD_ERRORS = 3.5  # of eight stretches each. Chance alone gives a wider ga
 
 def finding(diagnosis: Diagnosis) -> str:
     """The sentence that goes with the verdict."""
+    return _outcome(diagnosis) + blind_spot_sentence(diagnosis)
+
+
+def _outcome(diagnosis: Diagnosis) -> str:
     step, compared = diagnosis.first_divergent_step, diagnosis.steps_compared
     scope = (
         f"all {compared:,} updates" if diagnosis.complete else f"the first {compared:,} updates, as far as it looked"
@@ -103,6 +108,7 @@ def describe_diff(diagnosis: Diagnosis) -> str:
     ]
     if not all(diagnosis.steps):  # so that a training script that no longer trains cannot pass unnoticed
         blocks.reverse()
+    blocks += describe_precision(diagnosis)
     blocks += describe_causes(diagnosis.causes)
     blocks += map(paragraph, non_finite_sentences(diagnosis))
     if diagnosis.same and diagnosis.verdict == "different":

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,11 +13,12 @@ from twinrun.errors import TwinrunError, listing
 from twinrun.isolation.enclosure import describe_kept, kept_files
 from twinrun.isolation.runs import Isolation
 from twinrun.recording import storage
-from twinrun.recording.command import Command
+from twinrun.recording.command import Command, sharing_cores
 from twinrun.recording.launch import Starter, cold_start
 from twinrun.recording.options import Options
 from twinrun.recording.processes import processes_in
 from twinrun.recording.trace import LOGS, Trace
+from twinrun.recording.warm import prepare
 from twinrun.training.consistency import open_run
 from twinrun.training.folder import RunFolder
 
@@ -39,8 +41,13 @@ class Source(Protocol):
     def command(self) -> Command | None:
         """None if it cannot be run again."""
 
-    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+    def trace(
+        self, folder: Path, options: Options, same_hashes: bool = False, cancel: threading.Event | None = None
+    ) -> Trace:
         """Record it into a new folder. With `same_hashes`, Python hashes strings as in its first run."""
+
+    def prepare_reruns(self) -> None:
+        """Begin to load its libraries, and return at once."""
 
     def profile(self, folder: Path, options: Options) -> None:
         """Run it under the profiler, into a new folder."""
@@ -63,13 +70,22 @@ class CommandSource:
     def text(self) -> str:
         return self.command.text
 
-    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+    def trace(
+        self, folder: Path, options: Options, same_hashes: bool = False, cancel: threading.Event | None = None
+    ) -> Trace:
         if not self._first_hash_seed:
             self._first_hash_seed = _hash_seed()
             return self._first_trace(folder, options)
         if same_hashes:
             return self.isolation.record(self._hashing(self._first_hash_seed), folder, options)
-        return self.isolation.record(self._hashing(_RERUN_HASH_SEED), folder, options, starter=self.starter)
+        return self.isolation.record(self._rerun, folder, options, starter=self.starter, cancel=cancel)
+
+    def prepare_reruns(self) -> None:
+        prepare(self.starter, self._rerun)
+
+    @property
+    def _rerun(self) -> Command:
+        return sharing_cores(self._hashing(_RERUN_HASH_SEED))
 
     def profile(self, folder: Path, options: Options) -> None:
         self.isolation.profile(self.command, folder, options)
@@ -124,8 +140,13 @@ class TraceSource:
     saved: Trace
     command: None = None
 
-    def trace(self, folder: Path, options: Options, same_hashes: bool = False) -> Trace:
+    def trace(
+        self, folder: Path, options: Options, same_hashes: bool = False, cancel: threading.Event | None = None
+    ) -> Trace:
         return self.saved.cut(options.max_steps)
+
+    def prepare_reruns(self) -> None:
+        """It has none."""
 
     def profile(self, folder: Path, options: Options) -> None:
         """It cannot be run, and so leaves no profile."""

@@ -28,6 +28,8 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
     # The records' causes that can account for the step on the tapes.
     recorded = [f for f in judgement.causes if f.step <= comparison.step and judgement.explained]
     recorded = [fact for fact in recorded if fact.moves_weights or fact.kind == "train_eval_mode"]
+    if comparison.has_shadows and not _is_drawn_otherwise(comparison):  # a type does not move the shadows
+        recorded = [fact for fact in recorded if fact.kind != "dtype" or fact.follows]
     if shifted := _out_of_step(judgement, comparison, recorded):
         return replace(judgement, facts=[_with_settings(shifted, comparison)])
 
@@ -50,6 +52,22 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
     if (new := [fact for fact in new if fact.places[0] not in known]) and not judgement.explained:
         facts = [fact for fact in facts if fact.kind != "unexplained"]
     return replace(judgement, facts=[_with_settings(fact, comparison) for fact in (*new, *facts)], same=same)
+
+
+def with_lost_precision(judgement: Judgement, lost: Fact) -> Judgement:
+    """The shadows give the operation for a type that the records show, and find those that they do not."""
+    recorded = next((fact for fact in judgement.causes if fact.kind == "dtype" and fact.step <= lost.step), None)
+    if recorded:
+        message = f"{recorded.message} {lost.message}"
+        lost = replace(recorded, message=message, places=lost.places + recorded.places, operation=lost.operation)
+    others = [fact for fact in judgement.facts if fact.kind not in ("dtype", "unexplained") and not fact.by_drift]
+    return replace(judgement, verdict="different", facts=[lost, *others], explained=True)
+
+
+def _is_drawn_otherwise(comparison: Comparison) -> bool:
+    """One seed gives other numbers in another type."""
+    parting = comparison.parting()
+    return parting is not None and (comparison.a[parting.at[0]].random or comparison.b[parting.at[1]].random)
 
 
 def _beside(recorded: list[Fact], comparison: Comparison, first: Fact | None) -> tuple[list[Fact], list[str]]:
@@ -113,8 +131,6 @@ def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
 
 def _with_results(judgement: Judgement, comparison: Comparison) -> Judgement:
     found = comparison.causes()
-    if not comparison.step:
-        return replace(judgement, verdict="different", facts=found) if found else judgement
     score = judgement.causes[0]
     if found:
         message, places = f"{score.message} {found[0].message}", found[0].places + score.places

@@ -1,13 +1,16 @@
 """Judge two runs of which at least one never trains, by the results that they take out of torch."""
 
+import numpy as np
+
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value import results, walk
-from twinrun.diagnosis.by_value.matching import Run
+from twinrun.diagnosis.by_value.matching import Run, distance
 from twinrun.diagnosis.checks.scores import other_printed_numbers
 from twinrun.diagnosis.facts import Fact, both, other
 from twinrun.diagnosis.findings import Verdict
+from twinrun.diagnosis.output import Printed
 from twinrun.diagnosis.pair import Pair
-from twinrun.recording.tape import Tape
+from twinrun.recording.tape import Array, Entry, Tape
 from twinrun.recording.trace import Trace
 
 
@@ -27,19 +30,40 @@ def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
     return judge_printed(pair, identical)
 
 
-def widest_gap(pair: Pair) -> float:
-    a, b = Run.pair(results_of(pair.a), results_of(pair.b))
-    return results.widest_gap(a, b, results.unmatched_results(a, b))
+def have_same_bits(pair: Pair) -> bool:
+    return results.are_identical(*Run.pair(results_of(pair.a), results_of(pair.b)))
+
+
+def blind_spot_of_results(pair: Pair) -> float:
+    """Without shadows, the results' own types set the limits."""
+    runs = Run.pair(results_of(pair.a), results_of(pair.b))
+    return max((max(run.limit(p), run.floor(p)) for run in runs for p in run.tape.marked("result")), default=0.0)
 
 
 def judge_printed(pair: Pair, identical: bool) -> tuple[Verdict, list[Fact]]:
     """The results agree, but a script may go on with them in plain Python."""
-    tolerance = tolerances.SCORE if identical else tolerances.Precision(tolerances.SINGLE, 0).score
-    if printed := other_printed_numbers(pair, tolerance, may_tip=not identical):
+    entries = zip(results_of(pair.a).entries, results_of(pair.b).entries, strict=False)
+    alike = [] if identical else [(first, second) for first, second in entries if first.size == second.size]
+
+    def are_results(a: Printed, b: Printed) -> bool:
+        """Whether they are just the same number of the same result, which has been judged as a whole."""
+        return any((_stands_for(a, first) & _stands_for(b, second)).any() for first, second in alike)
+
+    tolerance = tolerances.SCORE
+    if not identical:
+        widest = max((apart for both in alike if (apart := distance(*both)) < tolerances.DRIFTED * 10), default=0.0)
+        tolerance = max(tolerances.Precision(tolerances.SINGLE, 0).score, tolerances.MEASURED * widest)
+    if printed := other_printed_numbers(pair, tolerance, not identical, are_results):
         message = f"The results in torch agree, but B prints {printed[1].line!r}, and A {printed[0].line!r}."
         places = both(*(results_of(trace).entries[-1].location for trace in (pair.a, pair.b)))
         return "different", [Fact("unexplained", 0, message, places, (printed[0].value, printed[1].value))]
     return "identical" if identical else "rounding", []
+
+
+def _stands_for(number: Printed, result: Entry) -> Array:
+    if result.values is None or not result.is_whole:
+        return np.zeros(1, bool)
+    return np.asarray(np.abs(result.values.astype(np.float64) - number.value) <= 0.51 * number.unit)
 
 
 def results_of(trace: Trace) -> Tape:

@@ -9,10 +9,10 @@ from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.matching import gap
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
 from twinrun.diagnosis.checks import data, edits, gradients, length, modes, randomness, scores, start, updates
-from twinrun.diagnosis.closeness import StepMismatch, first_mismatch, is_sudden, same_update
+from twinrun.diagnosis.closeness import first_mismatch, is_sudden, same_update
 from twinrun.diagnosis.facts import DATA, Fact, both, causes_among
 from twinrun.diagnosis.findings import Kind, Verdict
-from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.pair import Pair, StepMismatch
 from twinrun.diagnosis.untrained import judge_results
 from twinrun.recording.records import WEIGHTS
 
@@ -92,7 +92,10 @@ def judge(pair: Pair, repeatable: bool = True) -> Judgement:
     if found:
         return Judgement("different", found, mismatch, explained, rescaled)
     rounded = (
-        pair.divergence_step is not None or scores.differs_by_rounding(pair) or edits.copies_differ_by_rounding(pair)
+        pair.divergence_step is not None
+        or bool(pair.shown.in_scores)
+        or scores.differs_by_rounding(pair)
+        or edits.copies_differ_by_rounding(pair)
     )
     return Judgement("rounding" if rounded else "identical", [], rescaled=rescaled)
 
@@ -155,13 +158,16 @@ def _unexplained(pair: Pair, mismatch: StepMismatch) -> Fact:
         "loss": f"the losses differ, {b or 0:.6g} in B and {a or 0:.6g} in A",
         "gradient": f"the gradients differ {size}",
         "update": f"the gradients agree, but the updates differ {size}",
+        "kept": "the weights agree, but tensors that both runs keep beside them differ",
     }[mismatch.stage]
+    if mismatch.in_shadows and mismatch.stage == "update":
+        what = "the gradients agree, but the updates differ"
     lines = []
     for trace in (pair.a, pair.b):
         program, config = trace.program(step), trace.config(step)
         in_pass = program and (program.loss_location if mismatch.stage == "loss" else program.backward_location)
-        lines.append(in_pass if in_pass and mismatch.stage != "update" else config.location)
-    by_drift = not pair.in_lockstep and step > max(pair.divergence_step or 0, 1) + _DELAY
+        lines.append(in_pass if in_pass and mismatch.stage in ("loss", "gradient") else config.location)
+    by_drift = not (pair.in_lockstep or mismatch.in_shadows) and step > max(pair.divergence_step or 0, 1) + _DELAY
     drift = " Rounding had parted the weights earlier, and may have grown to this." * by_drift
     return Fact("unexplained", step, f"At update {step:,} {what}.{drift}", both(*lines), (a, b), by_drift=by_drift)
 
@@ -169,7 +175,10 @@ def _unexplained(pair: Pair, mismatch: StepMismatch) -> Fact:
 def _as_small_as_rounding(pair: Pair, repeatable: bool) -> Fact | None:
     """Every step is close. That is still no rounding if a type or a constant differs, or if nothing does."""
     step = max(pair.divergence_step or 0, 1)
-    if (comparison := coarse_comparison(pair, step)) and (parting := comparison.within_rounding()):
+    if step in pair.shown.same:
+        return None
+    comparison = None if pair.shown.has_shadows else coarse_comparison(pair, step)
+    if comparison and (parting := comparison.within_rounding()):
         return comparison.confirm(parting)[0]
     if not repeatable or pair.in_lockstep or not is_sudden(pair):
         return None

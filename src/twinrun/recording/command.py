@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from twinrun.common.arguments import StrPath
@@ -66,6 +66,11 @@ class Command:
             return self.arguments
         runner = ["-P", str(_NOTEBOOK_RUNNER)] if self.arguments[0].endswith(".ipynb") else []
         return [self.python, *runner, *self.arguments]
+
+
+def sharing_cores(command: Command) -> Command:
+    """OpenMP's idle threads spin by default, which would starve a run beside this one. Sleeping changes no bit."""
+    return replace(command, environment={"OMP_WAIT_POLICY": "PASSIVE"} | command.environment)
 
 
 def find_python(name: StrPath | None) -> str | None:

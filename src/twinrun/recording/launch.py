@@ -75,8 +75,7 @@ def run(
     starter: Starter = cold_start,
 ) -> int:
     """Return the exit status. When this returns, every process of the run is gone or about to be."""
-    inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
-    environment = {**inherited, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
+    environment = environment_of(command)
     deadline = time.time() + options.timeout if options.timeout else None
     if command.watched is not None:
         (folder / WATCHED).write_text(json.dumps(command.watched))
@@ -99,6 +98,11 @@ def run(
             (folder / WATCHED).unlink(missing_ok=True)
             for log in LOGS:
                 redact_log(folder / log)
+
+
+def environment_of(command: Command) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in command.unset}
+    return {**inherited, "MPLBACKEND": "Agg", **command.environment}  # so that plt.show() returns
 
 
 def conclude(command: str, folder: Path, status: int = 0) -> None:

@@ -23,7 +23,10 @@ class Options:
     # The rest are for runs that explain or test another, never for the one that is judged.
     eager: bool = False  # run compiled code uncompiled, to see into it
     tape: int | None = None  # the step to tape. The one after the last holds what follows training
+    shadows_from: int | None = None  # the step from which each value has a float64 shadow, with a tape or without
+    unfused: bool = False  # compute attention in plain operations, so that the tape shows its scores and weights too
     transplants: str | None = None  # an .npz file of values that replace some on the tape, by their serial numbers
+    whole: list[int] = field(default_factory=list)  # the serial numbers of values to keep whole, however large
     last_serial: int | None = None  # stop after this value on the tape, so that no transplanted result gets saved
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own

@@ -15,6 +15,7 @@ FORMAT = 3
 MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
 MOST_DRAWS = 32  # that a step lists
 THROUGH = " > "
+UNTRAINED_FILE = "untrained.npz"  # beside checkpoints.bin, in a rerun that leads another into a shadowed step
 WEIGHTS = "the weights at some steps"  # if this was unseen, no verdict can clear the run
 COMPILED = "compiled code"  # how a draw within it is named
 SHUFFLES = "DataLoader shuffles"  # how the draw of shuffle=True is named
@@ -263,6 +264,7 @@ class Ending:
     printed: tuple[int, int] = (0, 0)  # the sizes of stdout.log and stderr.log at the first update
     seconds: float = 0.0  # from the first forward pass, less the recorder's own
     environment: dict[str, str] = field(default_factory=dict)
+    peak_kilobytes: int = 0  # of the process's memory, on Linux
     has_tape: bool = False
     sharded: bool = False  # this rank's digests and sums are of its own part of the weights
 

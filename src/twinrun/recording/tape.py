@@ -7,10 +7,10 @@ import json
 import math
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.random.mtrand import RandomState  # the original: the name in numpy.random gets wrapped
@@ -21,11 +21,20 @@ from twinrun.recording.records import fields_of
 Array = NDArray[Any]
 Phase = Literal["python", "forward", "backward"]  # "forward" is any tensor operation outside a backward pass
 # What a value is to the run. A result is whatever leaves torch: printed, saved, or turned into Python or NumPy values.
-Role = Literal["inputs", "targets", "loss", "gradient", "updated", "result"]
+# Kept are the tensors beside the trained weights, such as running statistics or an average of the weights.
+Role = Literal["inputs", "targets", "loss", "gradient", "updated", "kept", "result"]
+# How a value came by its float64 shadow. One that is "given" is its own: it was drawn, or is older than the shadows, or
+# came from outside torch. So is one that is "opaque", which was computed where no shadow could follow.
+Shadowing = Literal["", "computed", "given", "opaque"]
+READ = "read"  # the operation that gives a result out
+READS = "count of "  # before a line's text, in a step's shadow sums: how many results the line gave out
+COPIES = {"clone", "copy_", "_to_copy", "_unsafe_view", "lift_fresh"}
 NUMBER = "number"  # the dtype of a plain Python number
 SAMPLE = 256  # so many values are kept of a tensor that is not kept whole
 MOST_OPERATIONS = 30_000  # of one step, or of a script that never trains
-_MASKED = -1e8  # attention masks use any huge negative number for minus infinity
+MASKED = -1e8  # attention masks use any huge negative number for minus infinity
+_NUMBERS = ("sums", "nans", "infinities", "is_ordinary", "checksum", "values", "projection")
+_SIGNS = RandomState(0).choice(np.array([-1.0, 1.0]), 2**19)
 
 
 @dataclass(eq=False)
@@ -42,6 +51,7 @@ class Entry:
     sums: list[float] | None = None  # of the finite values: of their squares, their sizes, and themselves
     nans: int = 0
     infinities: int = 0
+    is_ordinary: bool = False  # it is known that all its numbers are finite, and that none is a mask
     checksum: int = 0
     serial: int = -1  # counts the results of torch's operations, so that a rerun can find this one again
     site: int = 0  # tells the calls within one line apart
@@ -55,6 +65,11 @@ class Entry:
     random: bool = False
     rearranges: bool = False  # it is a view, a copy or a cast to a wider type, and changes no number
     values: Array | None = None  # flat: all of them, or those at `sample_places`
+    projection: float | None = None  # of one that is not kept whole: the sum of its values with random signs
+    kernel_type: str = ""  # a narrower type than its own that a flag allows its kernel, as "tf32"
+    shadowing: Shadowing = ""
+    shadow: "Entry | None" = None  # only its numbers count. None if they are the value's own
+    error: float = 0.0  # the distance from the shadow, as a share of the longer of the two
 
     @property
     def size(self) -> int:
@@ -72,18 +87,39 @@ class Entry:
     def is_finite(self) -> bool:
         return not (self.nans or self.infinities)
 
-    def measure(self, pieces: Iterable[Array]) -> None:
+    @property
+    def is_fused_attention(self) -> bool:
+        return self.operation.startswith("_scaled_dot_product_")
+
+    def exact(self) -> "Entry":
+        """Return the entry with its shadow's numbers in place of its own."""
+        if self.shadow is None:
+            return self
+        is_cast = self.operation in COPIES and len(self.inputs) == 1 and "float" in self.dtype
+        entry = replace(self, rearranges=self.rearranges or is_cast, shadow=None)
+        entry.take_numbers(self.shadow)
+        return entry
+
+    def take_numbers(self, other: "Entry") -> None:
+        for name in _NUMBERS:
+            setattr(self, name, getattr(other, name))
+
+    def measure(self, pieces: Iterable[Array], projected: bool = False) -> None:
         """Work out the sums from all the values, which come in flat pieces."""
         self.sums = [0.0, 0.0, 0.0]
-        for piece in pieces:
+        self.is_ordinary = True
+        for number, piece in enumerate(pieces):
             self.checksum = zlib.crc32(np.ascontiguousarray(piece).data, self.checksum)
-            numbers = piece.astype(np.float64)
-            if len(numbers) and not _MASKED < numbers.min() <= numbers.max() < math.inf:
+            numbers = piece.astype(np.float64, copy=False)
+            if len(numbers) and not MASKED < piece.min().item() <= piece.max().item() < math.inf:
+                self.is_ordinary = False
                 self.nans += int(np.isnan(numbers).sum())
                 self.infinities += int(np.isinf(numbers).sum())
-                numbers = numbers[np.isfinite(unmasked(numbers))]
+                numbers = np.where(np.isfinite(unmasked(numbers)), numbers, 0)
+            if projected:
+                self.projection = (self.projection or 0) + _dot(numbers, _signs(len(numbers), number))
             with np.errstate(over="ignore"):
-                parts = np.square(numbers).sum(), np.abs(numbers).sum(), numbers.sum()
+                parts = _dot(numbers, numbers), np.abs(numbers).sum(), numbers.sum()
             self.sums = [total + float(part) for total, part in zip(self.sums, parts, strict=True)]
 
 
@@ -96,6 +132,8 @@ class Tape:
     files: dict[str, list[str]] = field(default_factory=dict)  # all lines of the user's files of which some ran
     cut_short: bool = False  # by the limit on its length
     last_step: int = 0  # the position at which that begins
+    has_shadows: bool = False  # throughout that step
+    shadow_sums: list[dict[str, float]] = field(default_factory=list)  # of each step that was shadowed but not taped
 
     def __getitem__(self, position: int) -> Entry:
         return self.entries[position]
@@ -107,31 +145,64 @@ class Tape:
     def marked(self, role: Role) -> list[int]:
         return self.marks.get(role, [])
 
+    @property
+    def has_fused_attention(self) -> bool:
+        return any(entry.is_fused_attention for entry in self.entries)
+
+    def exact(self) -> "Tape":
+        """Return the tape as it would be without rounding."""
+        return replace(self, entries=[entry.exact() for entry in self.entries])
+
     def save(self, folder: Path) -> None:
-        entries = []
+        offsets: dict[int, int] = {}
         with (folder / "tape.bin").open("wb") as file:
-            for entry in self.entries:
-                entries.append(fields := fields_of(entry, leave_out="values"))
-                if entry.values is not None:
-                    fields["stored"] = file.tell(), len(entry.values), entry.values.dtype.name
-                    file.write(np.ascontiguousarray(entry.values).data)
+            entries = [_stored(entry, file, offsets) for entry in self.entries]
         (folder / "tape.json").write_text(json.dumps(vars(self) | {"entries": entries}))
 
     @staticmethod
     def load(folder: Path) -> "Tape":
-        fields, numbers = json.loads((folder / "tape.json").read_text()), (folder / "tape.bin").read_bytes()
-        tape = Tape(**fields | {"entries": []})
-        for entry in fields["entries"]:
-            if "stored" in entry:
-                offset, count, dtype = entry.pop("stored")
-                entry["values"] = np.frombuffer(numbers, dtype, count, offset)
-            tape.add(Entry(**entry))
-        return tape
+        fields = json.loads((folder / "tape.json").read_text())
+        file = folder / "tape.bin"
+        numbers = np.memmap(file, mode="r") if file.stat().st_size else np.zeros(0, np.uint8)
+        return Tape(**fields | {"entries": [_loaded(entry, numbers) for entry in fields["entries"]]})
+
+
+def _stored(entry: Entry, file: BinaryIO, offsets: dict[int, int]) -> dict[str, Any]:
+    """`offsets` has the arrays that are in the file already, by their id. A view shares that of its source."""
+    fields = fields_of(entry, leave_out="values")
+    if (values := entry.values) is not None:
+        if id(values) not in offsets:
+            file.write(bytes(-file.tell() % 8))  # NumPy is slow on numbers that are not aligned
+            offsets[id(values)] = file.tell()
+            file.write(np.ascontiguousarray(values).data)
+        fields["stored"] = offsets[id(values)], len(values), values.dtype.name
+    if entry.shadow:
+        fields["shadow"] = _stored(entry.shadow, file, offsets)
+    return fields
+
+
+def _loaded(fields: dict[str, Any], numbers: Array) -> Entry:
+    if "stored" in fields:
+        offset, count, dtype = fields.pop("stored")
+        fields["values"] = np.frombuffer(numbers.data, dtype, count, offset)
+    if "shadow" in fields:
+        fields["shadow"] = _loaded(fields["shadow"], numbers)
+    return Entry(**fields)
 
 
 def unmasked(values: Array) -> Array:
     """Spell every masked value as minus infinity."""
-    return np.where(values <= _MASKED, -np.inf, values)
+    return np.where(values <= MASKED, -np.inf, values)
+
+
+def _dot(first: Array, second: Array) -> float:
+    """Not by BLAS, whose threads would compete with the script's."""
+    return float(np.einsum("i,i->", first, second))
+
+
+def _signs(count: int, piece: int) -> Array:
+    start = piece * 7919 % (len(_SIGNS) - count)  # each piece gets others
+    return _SIGNS[start : start + count]
 
 
 @lru_cache(1024)

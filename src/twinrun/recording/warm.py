@@ -5,76 +5,116 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from twinrun.common.signals import child_process
 from twinrun.recording.command import Command
-from twinrun.recording.launch import Running, cold_start
+from twinrun.recording.launch import Running, Starter, cold_start, environment_of
 from twinrun.recording.offline import MLFLOW, OFFLINE
-from twinrun.recording.options import VARIABLE
+from twinrun.recording.options import STARTUP, VARIABLE
 
 # Those that take long to import, and that start no thread and open no device in doing so.
-_LIBRARIES = ("numpy", "scipy", "pandas", "sklearn", "matplotlib", "torchvision", "lightning", "pytorch_lightning")
+_LIBRARIES = (
+    *("numpy", "scipy", "pandas", "sklearn", "matplotlib"),
+    *("torchvision", "lightning", "pytorch_lightning", "transformers"),
+)
 _NEW_FOR_EACH_RUN = (VARIABLE, *OFFLINE, MLFLOW, "GIT_CEILING_DIRECTORIES", "PYTHONPATH", "PWD", "OLDPWD")
-_MOST_IDLE = 4
-Recipe = tuple[tuple[str, ...], tuple[tuple[str, str], ...]]  # a server's libraries and its variables
+_MOST_SERVERS = 4
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    python: str
+    imports: tuple[str, ...]  # each is "module", or "module:name"
+    variables: tuple[tuple[str, str], ...]
 
 
 class WarmStarts:
-    """A Starter. Each server runs one script at a time, and there are as many as runs that overlap."""
+    """A Starter. Runs with the same interpreter, libraries and variables share a server, also at the same time."""
 
     def __init__(self) -> None:
-        self._idle: list[_Server] = []
-        self._broken: set[Recipe] = set()
+        self._servers: dict[_Recipe, _Server] = {}  # the one that was used last comes last
         self._lock = threading.Lock()
 
     @contextmanager
     def __call__(self, command: Command, environment: Mapping[str, str], folder: Path) -> Iterator[Running]:
-        variables = sorted(item for item in environment.items() if item[0] not in _NEW_FOR_EACH_RUN)
-        recipe = _libraries(command), tuple(variables)
-        server = self._take(recipe) if _can_fork(command) and recipe not in self._broken else None
-        if server is None or not server.fork(command, environment):
-            self._broken |= {recipe} if server else set()
-            with cold_start(command, environment, folder) as child:
-                yield child
-            return
-        try:
-            yield server
-        finally:
-            server.end_child()
+        with ExitStack() as stack:
             with self._lock:
-                self._idle.append(server)
-                if len(self._idle) > max(_MOST_IDLE, threading.active_count()):
-                    self._idle.pop(0).close()
+                server = self._server_for(command, environment)
+                fork = server and stack.enter_context(server.fork())
+            if fork and fork.start(command, environment):
+                yield fork
+            else:
+                yield stack.enter_context(cold_start(command, environment, folder))
+
+    def prepare(self, command: Command) -> None:
+        """Begin to load a command's libraries, and return at once."""
+        with self._lock:
+            self._server_for(command, environment_of(command))
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        while self._servers:
+            self._servers.popitem()[1].close()
 
-    def _take(self, recipe: Recipe) -> "_Server":
-        with self._lock:
-            if server := next((server for server in self._idle if server.recipe == recipe), None):
-                self._idle.remove(server)
-        return server or _Server(recipe)
+    def _server_for(self, command: Command, environment: Mapping[str, str]) -> "_Server | None":
+        if not (command.python and _can_fork(command)):
+            return None
+        variables = sorted(item for item in environment.items() if item[0] not in _NEW_FOR_EACH_RUN)
+        recipe = _Recipe(python=command.python, imports=_imports(command), variables=tuple(variables))
+        server = self._servers.pop(recipe, None) or _Server(recipe)
+        idle = [own for own, other in self._servers.items() if not other.forks]
+        if idle and len(self._servers) >= _MOST_SERVERS:
+            self._servers.pop(idle[0]).close()
+        self._servers[recipe] = server
+        return server
 
 
 class _Server:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self._exit = recipe, ExitStack()
-        line = [sys.executable, "-P", "-m", "twinrun.recording.recorder.fork_server", *recipe[0]]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        process = self._exit.enter_context(child_process(line, env=dict(recipe[1]) | OFFLINE, bufsize=0, **pipes))
-        assert process.stdin is not None and process.stdout is not None
-        self._requests, self._replies = map(self._exit.enter_context, (process.stdin, process.stdout))
-        self._child = 0
+    def __init__(self, recipe: _Recipe) -> None:
+        self.forks: set[_Fork] = set()  # that are in use
+        self._exit = ExitStack()
+        self._socket, theirs = socket.socketpair()
+        self._exit.enter_context(self._socket)
+        line = [recipe.python, "-P", "-m", "twinrun.recording.recorder.fork_server", *recipe.imports]
+        environment = dict(recipe.variables) | OFFLINE | {"PYTHONPATH": str(STARTUP)}
+        streams = {"stdin": theirs, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with theirs, suppress(OSError):  # a cold start will say what is wrong
+            self._exit.enter_context(child_process(line, env=environment, **streams))
+
+    @contextmanager
+    def fork(self) -> Iterator["_Fork"]:
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):
+            socket.send_fds(self._socket, [b"!"], [theirs.fileno()])
+        fork = _Fork(ours)
+        self.forks.add(fork)
+        try:
+            yield fork
+        finally:
+            fork.end()
+            self.forks.discard(fork)
+
+    def close(self) -> None:
+        self._exit.close()
+
+
+class _Fork:
+    """One run. It has a socket of its own, on which it tells its pid and then its exit status."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._replies = connection.makefile("rb", buffering=0)
+        self._pid = 0
         self._status: int | None = None
 
-    def fork(self, command: Command, environment: Mapping[str, str]) -> bool:
+    def start(self, command: Command, environment: Mapping[str, str]) -> bool:
         """Return False if the server did not come up, as when a library cannot be imported."""
         request = {
             "line": command.line,
@@ -83,46 +123,51 @@ class _Server:
             "policy": command.sandbox.file if command.sandbox else None,
             "changed": [str(path) for path in command.files],
         }
-        self._child, self._status = 0, None
-        try:
-            with suppress(BrokenPipeError):
-                self._requests.write(json.dumps(request).encode() + b"\n")
-            self._child = int(self._replies.readline() or 0)
-        finally:
-            if not self._child:
-                self.close()
-        return bool(self._child)
+        with suppress(ConnectionError):
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._pid = int(self._replies.readline() or 0)
+        return bool(self._pid)
 
     def poll(self) -> int | None:
-        if self._status is None and select.select([self._replies], [], [], 0)[0]:
+        if self._status is None and select.select([self._socket], [], [], 0)[0]:
             self._status = int(self._replies.readline() or -signal.SIGKILL)
         return self._status
 
-    def end_child(self) -> None:
-        for kill in (os.killpg, os.kill) if self._status is None else (os.killpg,):  # it may not lead a group yet
+    def end(self) -> None:
+        with self._socket, self._replies:
+            if not self._pid:
+                return
             with suppress(ProcessLookupError, PermissionError):
-                kill(self._child, signal.SIGKILL)
-        if self._status is None:
-            self._replies.readline()
+                os.killpg(self._pid, signal.SIGKILL)
+            if self._status is None:
+                with suppress(ProcessLookupError):  # it may not lead a group yet
+                    os.kill(self._pid, signal.SIGKILL)
+                self._replies.readline()
 
-    def close(self) -> None:
-        self._exit.close()
+
+def prepare(starter: Starter, command: Command) -> None:
+    if hasattr(starter, "prepare"):
+        starter.prepare(command)
 
 
 def _can_fork(command: Command) -> bool:
     """Elsewhere than on Linux, the system's libraries do not survive a fork."""
     is_plain = command.arguments[0] == "-m" or command.arguments[0].endswith(".py")
-    return sys.platform == "linux" and command.python == sys.executable and is_plain
+    return sys.platform == "linux" and is_plain
 
 
-def _libraries(command: Command) -> tuple[str, ...]:
-    """Return the modules of known libraries that a script imports at its top."""
+def _imports(command: Command) -> tuple[str, ...]:
+    """Return what a script imports from known libraries at its top. Some load a name only when it is asked for."""
     try:
         script = (command.folder or Path.cwd()) / command.arguments[0]
         given = command.files.get(script.resolve())
         statements = ast.parse(given if isinstance(given, bytes) else script.read_bytes()).body
     except (OSError, SyntaxError, ValueError):
         return ()
-    names = [alias.name for statement in statements if isinstance(statement, ast.Import) for alias in statement.names]
-    names += [statement.module or "" for statement in statements if isinstance(statement, ast.ImportFrom)]
-    return tuple(sorted({name for name in names if name.partition(".")[0] in _LIBRARIES}))
+    names = set()
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            names |= {alias.name for alias in statement.names}
+        elif isinstance(statement, ast.ImportFrom) and not statement.level:
+            names |= {f"{statement.module}:{alias.name}" for alias in statement.names}
+    return tuple(sorted(name for name in names if name.partition(":")[0].partition(".")[0] in _LIBRARIES))

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from twinrun.diagnosis.by_value import transplant, walk
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.by_value import gaps, transplant, walk
+from twinrun.diagnosis.by_value.blur import exact_runs
 from twinrun.diagnosis.by_value.description import describe
 from twinrun.diagnosis.by_value.matching import Run, distance
 from twinrun.diagnosis.by_value.results import unmatched_results, widest_gap
-from twinrun.diagnosis.by_value.transplant import Plan, Transplants
+from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Transplants
 from twinrun.diagnosis.by_value.walk import Both, Parting
 from twinrun.diagnosis.facts import Fact
 from twinrun.recording.records import own_line
@@ -17,32 +19,60 @@ from twinrun.recording.tape import Entry, Role, Tape
 # Runs B again with some values replaced, perhaps only up to a serial number. It returns None if it cannot.
 Rerun = Callable[[Transplants, int | None], Tape | None]
 _MOST_CAUSES = 3
-_ALIKE = 30  # other kernels round in other ways, so a gap that comes from rounding varies so much
-_DRIFT = 1e-2  # weights that are further apart than this have not just drifted
 
 
 @dataclass
 class Comparison:
-    """Two tapes of one step, or of two scripts that never train."""
+    """Two tapes of one step, or of two scripts that never train. If both have shadows, those are what is compared."""
 
     a: Run
     b: Run
+    computed: tuple[Run, Run]  # with the scripts' own values. Without shadows, these are `a` and `b`
     step: int
     of_results: bool  # else of the loss, the gradient and the update
     rerun: Rerun = lambda transplants, last_serial: None
+    fetch: Fetch = lambda serials: None
     coarsest: float = 0.0
     given: Transplants = field(default_factory=dict)  # to B, so far
     pairs: list[Both] | None = None  # the results that stand for each other, if that is known
     loss_differs: bool = False  # by the records. Else a loss that gives the same gradient counts as the same
+    like_gradients: list[tuple[int, int]] = field(default_factory=list)  # of one tensor, by their places in the marks
+    drifted: bool = False  # rounding had parted the runs before this step
+    kept_differs: bool = False  # by the shadows' sums. Else what only one run keeps beside its weights would count
 
     @staticmethod
-    def of(a: Tape, b: Tape, step: int, of_results: bool, coarsest: float = 0.0) -> "Comparison":
-        first, second = Run.pair(a, b, coarsest)
-        if step > 1:
+    def of(a: Tape, b: Tape, step: int, of_results: bool, coarsest: float = 0.0, drifted: bool = False) -> "Comparison":
+        computed = first, second = Run.pair(a, b, coarsest)
+        if a.has_shadows and b.has_shadows:
+            first, second = exact_runs(a, b, coarsest, drifted)
+        elif step > 1:
             weights = [p for p in second.ancestors(b.marked("loss") + b.marked("result")) if b[p].weight]
-            apart = [gap for gap in map(second.distance, weights) if gap < _DRIFT]
+            apart = [gap for gap in map(second.distance, weights) if gap < tolerances.DRIFTED]
             first.drift = second.drift = sorted(apart)[len(apart) // 2] if apart else 0.0
-        return Comparison(first, second, step, of_results, coarsest=coarsest)
+        return Comparison(first, second, computed, step, of_results, coarsest=coarsest, drifted=drifted)
+
+    @property
+    def has_shadows(self) -> bool:
+        return self.b.blur is not None
+
+    def differs(self, rescaled: bool = False) -> bool:
+        """Whether the shadows show other mathematics. `rescaled`: the update rules undo another gradient."""
+        a, b = self.a, self.b
+        a.tolerance = b.tolerance = math.inf
+        if self.of_results:
+            return self._of_results() is not None
+        if self.within_rounding() or (self.loss_differs and self._other_losses()):
+            return True
+        if self.kept_differs and gaps.is_beyond_rounding(a, b, "kept"):
+            return True
+        if gaps.is_beyond_rounding(a, b, "updated"):
+            return True
+        return not rescaled and (gaps.is_beyond_rounding(a, b, "gradient") or self._unlike_gradients() is not None)
+
+    def blind_spot(self) -> float:
+        """Return how large a change could hide here, as a share of a value. It is 0 where the shadows are exact."""
+        role: Role = "result" if self.of_results else "gradient"
+        return gaps.blind_spot(self.a, self.b, role)
 
     def parting(self) -> Parting | None:
         a, b = self.a, self.b
@@ -54,12 +84,7 @@ class Comparison:
         losses = a.tape.marked("loss")[0], b.tape.marked("loss")[0]
         gradients = self._furthest("gradient")
         if a.tape.marked("gradient") and not gradients and not self.loss_differs:
-            updated = self._furthest("updated")
-            return (
-                self.within_rounding()
-                or self._cut_without_update(losses)
-                or (walk.locate(a, b, "updated", updated) if updated else None)
-            )
+            return self.within_rounding() or self._cut_without_update(losses) or self._after_gradients()
         if other_losses := self._other_losses():
             return self._earlier(walk.locate(a, b, "loss", other_losses))
         return (
@@ -84,6 +109,17 @@ class Comparison:
             is_new = not any(fact.places[0] == earlier.places[0] for earlier in found)
             found += [fact] if is_new and (fact.confirmed or not needs_proof) else []
         return found
+
+    def may_part_in_attention(self) -> bool:
+        """Whether a fused attention hides what the other run spells out, or is itself where the runs part."""
+        parting = self.parting()
+        if parting is None:
+            return False
+        if self.a[parting.at[0]].is_fused_attention or self.b[parting.at[1]].is_fused_attention:
+            return True
+        in_a = any(self.a[position].is_fused_attention for position in parting.regions[0])
+        in_b = any(self.b[position].is_fused_attention for position in parting.regions[1])
+        return in_a != in_b
 
     def has_same_batch(self) -> bool:
         """Whether the batch of one run, just as it is, also leads to the other's loss."""
@@ -119,12 +155,11 @@ class Comparison:
         """Return the comparison in which B has A's batch, weights and random numbers, if that can be had."""
         return self._with(transplant.level_start(self.a, self.b), None)
 
-    def are_identical(self) -> bool:
-        return all(self.a[x].checksum == self.b[y].checksum for x, y in self._results())
-
     def accounts_for(self, gap: float) -> bool:
         """Whether the results on these tapes lie about as far apart as those of the untaped runs did."""
-        return gap <= _ALIKE * widest_gap(self.a, self.b, self._results())
+        a, b = self.computed
+        pairs = unmatched_results(a, b) if self.pairs is None else self.pairs
+        return gap <= tolerances.OTHER_KERNELS * widest_gap(a, b, pairs)
 
     def _results(self) -> list[Both]:
         return unmatched_results(self.a, self.b) if self.pairs is None else self.pairs
@@ -154,6 +189,13 @@ class Comparison:
         parting = walk.locate(a, b, "result", roots)
         return walk.other_draw(a, b, parting) or self._earlier(parting)
 
+    def _after_gradients(self) -> Parting | None:
+        if updated := self._furthest("updated"):
+            return walk.locate(self.a, self.b, "updated", updated)
+        if self.kept_differs and (kept := self._furthest("kept")):
+            return walk.locate(self.a, self.b, "kept", kept)
+        return None
+
     def _earlier(self, parting: Parting) -> Parting:
         """Where the walk ends at no reason, a type or a constant may have made a difference that has grown since."""
         small = (
@@ -170,7 +212,7 @@ class Comparison:
         """Losses may be cut up in other ways, as by accumulation. Then their totals tell."""
         first, second = ([run[p] for p in run.tape.marked("loss")] for run in (self.a, self.b))
         pairs = list(zip(self.a.tape.marked("loss"), self.b.tape.marked("loss"), strict=False))
-        if len(first) == len(second):
+        if len(first) == len(second) or not pairs:
             return next((pair for pair in pairs if walk.differ(self.a, self.b, pair)), None)
         totals = (sum(entry.sums[-1] for entry in losses if entry.sums) for losses in (first, second))
         return None if math.isclose(*totals, rel_tol=self.b.limit(pairs[0][1])) else pairs[0]
@@ -191,19 +233,30 @@ class Comparison:
 
         y = max(second, key=error, default=None)
         if y is None or not first or error(y) <= b.floor(y) * (1 if role == "gradient" else 1 / 8):
-            return None
+            return self._unlike_gradients() if role == "gradient" else None
         x = first[second.index(y)] if len(first) == len(second) else first[0]
         return (x if a[x].size == b[y].size else min(first, key=lambda x: distance(a[x], b[y]))), y
 
+    def _unlike_gradients(self) -> Both | None:
+        """Where it is known which gradients belong together, no other can stand in for one."""
+        a, b = self.a, self.b
+        first, second = a.tape.marked("gradient"), b.tape.marked("gradient")
+        total = math.hypot(*(b[y].length for y in second))
+        for x, y in ((first[i], second[j]) for i, j in self.like_gradients if i < len(first) and j < len(second)):
+            if min(distance(a[x], b[y]), 2) * max(a[x].length, b[y].length) > b.limit(y) * total:
+                return x, y
+        return None
+
     def _with(self, plan: Plan, parting: Parting | None) -> "Comparison | None":
-        if not (transplants := plan.transplants(self.a, self.b)):
+        if not (transplants := plan.transplants(self.a, self.b, self.fetch)):
             return None
         root = _last_computed(self.b, parting.roots[1]) if parting and self.of_results else None
         given = self.given | transplants
         if (tape := self.rerun(given, root and self.b[root].serial)) is None:
             return None
-        after = replace(Comparison.of(self.a.tape, tape, self.step, self.of_results, self.coarsest), rerun=self.rerun)
-        after.given = given
+        after = Comparison.of(self.computed[0].tape, tape, self.step, self.of_results, self.coarsest, self.drifted)
+        after = replace(after, rerun=self.rerun, fetch=self.fetch, given=given, kept_differs=self.kept_differs)
+        after.like_gradients = self.like_gradients
         if parting and root is not None:
             again = (p for p, entry in enumerate(tape.entries) if entry.serial == self.b[root].serial)
             if (position := next(again, None)) is None:

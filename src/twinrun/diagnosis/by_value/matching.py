@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.diagnosis.tolerances import EPSILON, SINGLE, Precision
+from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.tolerances import EPSILON, SINGLE
 from twinrun.recording.records import own_line
-from twinrun.recording.tape import NUMBER, SAMPLE, Array, Entry, Tape, sample_places, unmasked
+from twinrun.recording.tape import MASKED, NUMBER, SAMPLE, Array, Entry, Tape, sample_places, unmasked
 
 _MOST_CANDIDATES = 24  # of those with the nearest lengths
 _MOST_LAYOUTS = 120  # all orders of five axes
+_FIRST_ROWS = 64
 _NARROWEST_ROW = 3  # fewer numbers in a row would match by chance
+_UNRELATED = 0.5  # values whose samples are this far apart are not compared in full
 _FEWEST_BITS = 20  # and so would a row of whole numbers that says less, such as one of spikes
 
 
@@ -23,10 +26,18 @@ def gap(first: Array, second: Array) -> float:
     """The distance between two arrays, as a share of the longer one."""
     if first.size != second.size:
         return math.inf
-    first, second = (unmasked(values.ravel().astype(np.float64)) for values in (first, second))
-    if not np.array_equal(finite := np.isfinite(first), np.isfinite(second)):
+    first, second = (values.ravel().astype(np.float64, copy=False) for values in (first, second))
+    with np.errstate(over="ignore", invalid="ignore"):
+        longer = max(np.linalg.norm(first), np.linalg.norm(second))
+        if longer < -MASKED and math.isfinite(apart := np.linalg.norm(first - second)):  # nothing is masked or NaN
+            return float(apart / (longer or 1))
+    if (np.abs(first) < -MASKED).any():  # else these are large numbers, and no mask
+        first, second = unmasked(first), unmasked(second)
+    finite = np.isfinite(first)
+    if not np.array_equal(finite, np.isfinite(second)):
         return math.inf
-    first, second = first[finite], second[finite]
+    if not finite.all():
+        first, second = first[finite], second[finite]
     with np.errstate(over="ignore", invalid="ignore"):
         return float(np.linalg.norm(first - second) / (max(np.linalg.norm(first), np.linalg.norm(second)) or 1))
 
@@ -40,8 +51,11 @@ def distance(first: Entry, second: Entry) -> float:
     if first.checksum == second.checksum and first.sums == second.sums:
         return 0.0
     if first.is_whole and second.is_whole:
-        return gap(first.values, second.values)
-    return max(gap(_sample(first), _sample(second)), sums_distance(first, second))
+        return _gap_of_wholes(first, second, first.values)
+    moved = 0.0
+    if first.projection is not None and second.projection is not None:  # it sees rows that have changed places
+        moved = abs(first.projection - second.projection) / (tolerances.PROJECTION * first.length or 1)
+    return max(gap(_sample(first), _sample(second)), sums_distance(first, second), moved)
 
 
 def sums_distance(first: Entry, second: Entry) -> float:
@@ -56,12 +70,22 @@ def sums_distance(first: Entry, second: Entry) -> float:
     return max(abs(x - y) / (scale or 1) for x, y, scale in zip(first.sums, second.sums, scales, strict=False))
 
 
+def distance_in_any_layout(entry: Entry, candidate: Entry, enough: float = 0.0) -> float:
+    """Other orders of the axes are tried only if the given one is not near `enough`."""
+    if (in_order := distance(entry, candidate)) <= enough or entry.values is None:
+        return in_order
+    if entry.is_whole and candidate.is_whole:
+        turned = _nearest_layout(candidate, entry)
+        return in_order if turned.flags.c_contiguous else min(in_order, _gap_of_wholes(candidate, entry, turned))
+    # Of a large tensor there is only a sample, which tells nothing if the layouts differ.
+    return in_order if in_order < 0.1 else sums_distance(entry, candidate)
+
+
 def laid_out_like(entry: Entry, model: Entry) -> Array | None:
     """Return a value's numbers with its axes in the order that comes nearest to another value of its size."""
     if entry.values is None or model.values is None or not (entry.is_whole and model.is_whole):
         return None
-    wanted = model.values
-    return min(_layouts(entry.values, entry.shape, model.shape), key=lambda values: gap(values, wanted))
+    return _nearest_layout(entry, model).ravel()
 
 
 class Run:
@@ -70,11 +94,15 @@ class Run:
     other: "Run"
 
     def __init__(self, name: str, tape: Tape, coarsest: float) -> None:
-        self.name, self.tape, self._coarsest = name, tape, coarsest
+        self.name = name
+        self.tape = tape
+        self._coarsest = coarsest
+        self.blur: list[float] | None = None  # on a tape of shadows: the rounding that each has taken in
         self.drift = 0.0  # by which rounding had parted the weights before this step
         self.tolerance = math.inf  # the walk lowers it to look for a smaller difference
         self._twins: dict[int, list[tuple[float, int]]] = {}
         self._distances: dict[int, float] = {}
+        self._joint_blur: dict[int, float] = {}
         self._row_trees: dict[int, Any] = {}
 
     @staticmethod
@@ -105,11 +133,16 @@ class Run:
 
     def limit(self, position: int) -> float:
         """Rounding alone may move a value so far."""
-        return min(max(Precision(self._epsilons[position], 0).step, 30 * self.drift), self.tolerance)
+        usual = max(tolerances.limit(self._epsilon(position)), tolerances.DRIFT_IN_VALUES * self.drift)
+        return min(usual, self.tolerance)
 
     def floor(self, position: int) -> float:
         """Any respelling may move a value so far, so a smaller difference shows nothing."""
-        return max(8 * self._epsilons[position], 10 * self.drift)
+        return max(tolerances.floor(self._epsilon(position)), tolerances.DRIFT_IN_VALUES / 3 * self.drift)
+
+    def is_exact(self, position: int) -> bool:
+        """Whether a value is a shadow that no rounding has got into, in this run or in the other."""
+        return self._epsilon(position) < tolerances.EXACT
 
     def twins(self, position: int) -> list[int]:
         """Return the other run's values that are this one, perhaps with their axes in another order."""
@@ -132,9 +165,9 @@ class Run:
 
     def distance_to(self, position: int, others: list[int]) -> float:
         """The distance to the nearest of some values of the other run. If that has cut them up otherwise, to any."""
-        entry, limit = self[position], self.limit(position)
-        alike = (self.other[other] for other in others if self.other[other].size == entry.size)
-        nearest = min((self._distance_in_any_layout(entry, other, limit) for other in alike), default=None)
+        alike = (self.other[other] for other in others if self.other[other].size == self[position].size)
+        limit = self.limit(position)
+        nearest = min((self._distance_in_any_layout(position, other, limit) for other in alike), default=None)
         return self.distance(position) if nearest is None else nearest
 
     def error(self, position: int) -> float:
@@ -170,26 +203,42 @@ class Run:
             return nearest
         # The same numbers in another order, as from a shuffle, are another value, though every row is there.
         is_shuffled = any(sums_distance(entry, self.other[twin]) <= self.floor(position) for _, twin in neighbours)
-        return nearest if is_shuffled else min(nearest, self.other._distance_to_rows(entry))
+        return nearest if is_shuffled else min(nearest, self.other._distance_to_rows(entry, self.limit(position)))
 
     def _neighbours(self, position: int) -> list[tuple[float, int]]:
         if position not in self._twins:
-            entry, found = self[position], []
-            for alike in self.other._nearest_in_length(entry):
-                apart = self._distance_in_any_layout(entry, self.other[alike[0]], self.limit(position))
+            found = []
+            limit = min(tolerances.limit(self._own_epsilon(position)), self.tolerance)
+            for alike in self.other._nearest_in_length(self[position]):
+                apart = self._distance_in_any_layout(position, self.other[alike[0]], limit)
                 found += [(apart, twin) for twin in alike]
             self._twins[position] = found
         return self._twins[position]
 
-    def _distance_in_any_layout(self, entry: Entry, candidate: Entry, limit: float) -> float:
-        if sums_distance(entry, candidate) > 100 * limit:
+    def _distance_in_any_layout(self, position: int, candidate: Entry, limit: float) -> float:
+        entry = self[position]
+        in_type = max(tolerances.limit(self.epsilons[position]), tolerances.DRIFT_IN_VALUES * self.drift)
+        if sums_distance(entry, candidate) > 100 * min(in_type, self.tolerance if self.blur is None else math.inf):
             return math.inf
-        if (in_order := distance(entry, candidate)) <= limit or entry.values is None:
-            return in_order
-        if (values := laid_out_like(candidate, entry)) is not None:
-            return gap(values, entry.values)
-        # Of a large tensor there is only a sample, which tells nothing if the layouts differ.
-        return in_order if in_order < 0.1 else sums_distance(entry, candidate)
+        return distance_in_any_layout(entry, candidate, limit)
+
+    def _own_epsilon(self, position: int) -> float:
+        return self.epsilons[position] if self.blur is None else self.blur[position]
+
+    def _epsilon(self, position: int) -> float:
+        """An exact shadow is no nearer to its like than the rounding that has got into that."""
+        if self.other.blur is None or not self.other._is_blurred:
+            return self._own_epsilon(position)
+        if position not in self._joint_blur:
+            apart, nearest = min(self._neighbours(position), default=(math.inf, 0))
+            theirs = self.other.blur[nearest]
+            is_its_like = apart <= max(tolerances.limit(theirs), tolerances.floor(theirs))
+            self._joint_blur[position] = max(self._own_epsilon(position), theirs if is_its_like else 0.0)
+        return self._joint_blur[position]
+
+    @cached_property
+    def _is_blurred(self) -> bool:
+        return any(blur >= tolerances.EXACT for blur in self.blur or ())
 
     def _nearest_in_length(self, entry: Entry) -> list[list[int]]:
         """Return groups of equal values."""
@@ -199,7 +248,7 @@ class Run:
         order = np.argsort(np.abs(squares - entry.sums[0]), kind="stable")
         return [groups[place] for place in order[:_MOST_CANDIDATES]]
 
-    def _distance_to_rows(self, entry: Entry) -> float:
+    def _distance_to_rows(self, entry: Entry, limit: float) -> float:
         if (rows := _projected_rows(entry)) is None or not rows.any() or _has_few_possible_rows(entry):
             return math.inf
         if (width := entry.shape[-1]) not in self._row_trees:
@@ -208,9 +257,15 @@ class Run:
             distinct = (self[alike[0]] for groups, _ in self._by_size.values() for alike in groups)
             blocks = [_projected_rows(own) for own in distinct if own.shape[-1:] == [width]]
             known = [block for block in blocks if block is not None]
-            self._row_trees[width] = KDTree(np.unique(np.concatenate(known), axis=0)) if known else None
-        tree = self._row_trees[width]
-        return math.inf if tree is None else float(np.linalg.norm(tree.query(rows)[0]) / np.linalg.norm(rows))
+            self._row_trees[width] = KDTree(_distinct(np.concatenate(known)), balanced_tree=False) if known else None
+        if (tree := self._row_trees[width]) is None:
+            return math.inf
+        # The search is slow for a row that has no near one, so a few are tried first.
+        stride = max(len(rows) // _FIRST_ROWS, 1)
+        of_some = float(np.linalg.norm(tree.query(rows[::stride])[0]) / np.linalg.norm(rows))
+        if stride == 1 or of_some > limit:
+            return of_some * math.sqrt(stride)
+        return float(np.linalg.norm(tree.query(rows)[0]) / np.linalg.norm(rows))
 
     def _call_of(self, entry: Entry) -> Hashable:
         return self.tape.sources.get(own_line(entry.location)), entry.module, entry.operation, entry.phase
@@ -235,7 +290,7 @@ class Run:
         }
 
     @cached_property
-    def _epsilons(self) -> list[float]:
+    def epsilons(self) -> list[float]:
         """A value is as exact as the coarsest type on the way to it."""
         found: list[float] = []
         for entry in self.tape.entries:
@@ -249,13 +304,47 @@ def _sample(entry: Entry) -> Array:
     return entry.values[sample_places(entry.size)] if entry.is_whole and entry.size > SAMPLE else entry.values
 
 
+def _gap_of_wholes(first: Entry, second: Entry, values: Array) -> float:
+    """`values` are those of the first, in some layout. Most values are unrelated, which a sample shows."""
+    assert second.values is not None
+    if not (first.is_ordinary and second.is_ordinary):
+        return gap(values, second.values)
+    longer = max(first.length, second.length) or 1
+    if first.size > 4 * SAMPLE:
+        sampled = np.subtract(_at_sample_places(values), _sample(second), dtype=np.float64)
+        if (estimate := float(np.linalg.norm(sampled)) * math.sqrt(first.size / SAMPLE) / longer) > _UNRELATED:
+            return min(estimate, 2.0)
+    return gap(values, second.values)
+
+
+def _nearest_layout(entry: Entry, model: Entry) -> Array:
+    """Return a view. Only a few numbers decide, unless they leave a tie, as the zeros of a sparse value do."""
+    assert entry.values is not None and model.values is not None
+    wanted = model.values
+    layouts = list(_layouts(entry.values, entry.shape, model.shape))
+    if len(layouts) > 1 and entry.size > 4 * SAMPLE:
+        gaps = [gap(_at_sample_places(layout), _sample(model)) for layout in layouts]
+        layouts = [layout for layout, apart in zip(layouts, gaps, strict=True) if not apart > min(gaps)]
+    return min(layouts, key=lambda layout: gap(layout, wanted)) if len(layouts) > 1 else layouts[0]
+
+
+def _at_sample_places(values: Array) -> Array:
+    return np.asarray(values.flat[sample_places(values.size)])
+
+
 def _layouts(values: Array, shape: list[int], wanted: list[int]) -> Iterator[Array]:
     yield values
-    shape, wanted = ([length for length in lengths if length != 1] for lengths in (shape, wanted))
+    shape = [length for length in shape if length != 1]
+    wanted = [length for length in wanted if length != 1]
     if sorted(shape) == sorted(wanted):
         for axes in islice(permutations(range(len(shape))), 1, _MOST_LAYOUTS):
             if [shape[axis] for axis in axes] == wanted:
-                yield values.reshape(shape).transpose(axes).ravel()
+                yield values.reshape(shape).transpose(axes)
+
+
+def _distinct(rows: Array) -> Array:
+    """Projected rows that agree in their first number agree in all."""
+    return np.asarray(rows[np.unique(rows[:, 0], return_index=True)[1]])
 
 
 def _has_few_possible_rows(entry: Entry) -> bool:
@@ -274,5 +363,8 @@ def _projected_rows(entry: Entry) -> Array | None:
         or entry.shape[-1:] < [_NARROWEST_ROW]
     ):
         return None
-    rows = np.nan_to_num(unmasked(entry.values.astype(np.float64)), posinf=0, neginf=0).reshape(-1, entry.shape[-1])
-    return np.asarray(rows @ np.random.default_rng(0).standard_normal((entry.shape[-1], 4)))
+    values = entry.values
+    if not entry.is_ordinary:
+        values = np.nan_to_num(unmasked(values.astype(np.float64)), posinf=0, neginf=0)
+    width = entry.shape[-1]
+    return np.asarray(values.reshape(-1, width) @ np.random.default_rng(0).standard_normal((width, 4)))

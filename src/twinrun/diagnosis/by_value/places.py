@@ -103,6 +103,8 @@ def kind_of(run: Run, parting: Parting) -> Kind:
     if entry.in_model and twin.in_model and entry.training != twin.training and is_same_code:
         return "train_eval_mode"
     origin = parting.operands[run.name == "B"] if parting.operands else at
+    if parting.stage == "kept":
+        return "weight_edit"
     if parting.stage == "updated":
         is_earlier = origin < min(tape.marked("loss"), default=0) or not entry.operation
         return "optimizer_state" if is_earlier else "unexplained" if parting.reason == "nothing" else "optimizer"

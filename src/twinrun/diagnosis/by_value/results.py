@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from twinrun.diagnosis.by_value.equality import are_unlike, have_unlike_numbers, row_width
 from twinrun.diagnosis.by_value.matching import Run, distance, gap
 from twinrun.diagnosis.by_value.walk import Both
 from twinrun.recording.tape import Array, Entry
@@ -45,22 +46,37 @@ def spell_result(entry: Entry) -> str:
 
 def _unmatched(run: Run) -> list[int]:
     """A result is matched by one of the other run's, or together with its whole series, as batches by their rows."""
-    own, others = _by_call(run), _by_call(run.other)
-    given_out, wholes = set(run.other.tape.marked("result")), [_joined(run.other, series) for series in others.values()]
+    given_out = set(run.other.tape.marked("result"))
+    wholes = [whole for series in _by_call(run.other).values() if (whole := _joined(run.other, series)) is not None]
     found = []
-    for series in own.values():
-        limit, whole = run.floor(series[0]), _joined(run, series)
-        if whole is not None and any(other is not None and gap(whole, other) <= limit for other in wholes):
+    for series in _by_call(run).values():
+        if any(_is_whole_series(run, series, whole) for whole in wholes):
             continue
         last = -1  # a series must come in the same order
         for position in series:
             twins = (twin for twin in run.twins(position) if twin in given_out and twin > last)
-            match = next((twin for twin in twins if distance(run[position], run.other[twin]) <= limit), None)
+            match = next((twin for twin in twins if _matches(run, position, twin)), None)
             if match is None:
                 found.append(position)
             else:
                 last = match
     return sorted(found)
+
+
+def _matches(run: Run, position: int, twin: int) -> bool:
+    own, other = run[position], run.other[twin]
+    return distance(own, other) <= _allowed(run, position) and not are_unlike(own, other, run.limit(position))
+
+
+def _is_whole_series(run: Run, series: list[int], others: Array) -> bool:
+    own = _joined(run, series)
+    if own is None or gap(own, others) > _allowed(run, series[-1]):
+        return False
+    return not have_unlike_numbers(own, others, row_width(run[series[0]]), run.limit(series[-1]))
+
+
+def _allowed(run: Run, position: int) -> float:
+    return run.floor(position) if run.blur is None else max(run.floor(position), run.limit(position))
 
 
 def _by_call(run: Run) -> dict[tuple[str, int], list[int]]:

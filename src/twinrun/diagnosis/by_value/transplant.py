@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.diagnosis.by_value.matching import Run, distance, gap, laid_out_like
+from twinrun.diagnosis.by_value.matching import Run, distance, distance_in_any_layout, laid_out_like
 from twinrun.diagnosis.by_value.walk import Both, Parting
-from twinrun.recording.tape import Array, Entry
+from twinrun.recording.tape import Array, Entry, Tape
 
 Transplants = dict[int, Array]  # by the serial number of the value that each replaces
+Fetch = Callable[[list[int]], Tape | None]  # runs A again, and keeps the values with these serial numbers whole
 _MOST_LINES = 2  # that are tried. A transplant further on would prove little about the first
 _MOST_RIVALS = 200  # of A's values, the first that could stand for one of B's
 
@@ -19,10 +20,24 @@ _MOST_RIVALS = 200  # of A's values, the first that could stand for one of B's
 class Plan:
     pairs: list[Both]  # the first is the one that the others repeat, as in further layers
 
-    def transplants(self, a: Run, b: Run) -> Transplants:
-        made = ((x, _as_computed(b, y)) for x, y in self.pairs)
-        values = {b[y].serial: laid_out_like(a[x], b[y]) for x, y in made if b[y].serial > 0}
-        return {serial: numbers for serial, numbers in values.items() if numbers is not None}
+    def transplants(self, a: Run, b: Run, fetch: Fetch) -> Transplants:
+        """A tape has only a sample of a large value. A rerun of A then fetches the whole."""
+        found: Transplants = {}
+        wanted = {}
+        for x, y in self.pairs:
+            y = _as_computed(b, y)
+            if b[y].serial < 0:
+                continue
+            if (values := laid_out_like(a[x], b[y])) is not None:
+                found[b[y].serial] = values
+            elif (whole := a[x].values) is not None and a[x].is_whole:
+                found[b[y].serial] = whole
+            elif (serial := a[_as_computed(a, x)].serial) > 0:
+                wanted[b[y].serial] = serial
+        if wanted and (tape := fetch(sorted(wanted.values()))):
+            fetched = {entry.serial: entry.exact().values for entry in tape.entries if entry.is_whole}
+            found |= {own: values for own, serial in wanted.items() if (values := fetched.get(serial)) is not None}
+        return found
 
 
 def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
@@ -37,8 +52,9 @@ def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
 
     def counterpart(y: int) -> int | None:
         def likeness(x: int) -> float:
-            values, (first, second) = laid_out_like(a[x], b[y]), (sources[0][x], sources[1][y])
-            nearness = 0.0 if values is None or (wanted := b[y].values) is None else 1 - min(gap(values, wanted), 1)
+            first = sources[0][x]
+            second = sources[1][y]
+            nearness = 1 - min(distance_in_any_layout(b[y], a[x]), 1)
             same_use = _next_operation(a, x, users[0]) == _next_operation(b, y, users[1])
             overlap = len(first & second) / len(first | second) if first or second else 1.0
             return 2 * overlap + 2 * nearness + same_use + (a[x].operation == b[y].operation) / 2

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from twinrun.diagnosis.by_value.equality import are_unlike
 from twinrun.diagnosis.by_value.matching import Run, distance
-from twinrun.diagnosis.tolerances import EPSILON, SETTING
-from twinrun.recording.tape import Entry, Tape
+from twinrun.diagnosis.tolerances import EPSILON, MAGNIFIED, SETTING
+from twinrun.recording.tape import READ, Entry, Tape
 
-Stage = Literal["result", "loss", "gradient", "updated"]
+Stage = Literal["result", "loss", "gradient", "updated", "kept"]
 Both = tuple[int, int]  # a position on A's tape, and one on B's
-_MAGNIFIED = 100  # an operation makes an error in its inputs at most about so much larger
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ def differ(a: Run, b: Run, pair: Both) -> bool:
     runs reduce a tensor to it in the same way, that tensor decides.
     """
     x, y = pair
+    if b[y].operation == READ and are_unlike(a[x], b[y], b.limit(y)):
+        return True
     if distance(a[x], b[y]) <= b.floor(y):
         return False
     while b[y].size == 1 and same_call(a, b, (x, y)) and (sources := _furthest_inputs(a, b, (x, y))):
@@ -56,7 +58,7 @@ def locate(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
         )
         after = min(max(a.distance(x), b.distance(y)), 1.0)
         found.append((after / max(before, b.floor(y)), tolerance, parting))
-        if before <= b.floor(y) or after > _MAGNIFIED * before:
+        if before <= b.floor(y) or after > MAGNIFIED * before:
             break
         tolerance = before / 2
     _, a.tolerance, parting = max(found, key=lambda trial: trial[0])
@@ -65,7 +67,12 @@ def locate(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
 
 
 def within_rounding(a: Run, b: Run, stage: Stage, roots: Both) -> Parting | None:
-    """Find what differs on the way to a value although its effect is as small as rounding: a type, or a constant."""
+    """Find what differs on the way to a value although its effect is as small as rounding: a type, or a constant.
+
+    Shadows need none of this: they measure what a type loses, and show a constant's effect however small it is.
+    """
+    if b.is_exact(roots[1]):
+        return None
     for run, root in ((b, roots[1]), (a, roots[0])):
         spine, types = _spine(run, root), {entry.dtype for entry in run.other.tape.entries if entry.phase != "python"}
         finest = min(types & EPSILON.keys(), key=EPSILON.__getitem__, default="")
@@ -77,7 +84,7 @@ def within_rounding(a: Run, b: Run, stage: Stage, roots: Both) -> Parting | None
             if not (twins := [twin for twin in run.twins(position) if run.other[twin].phase != "python"]):
                 continue
             pairs = [(twin, position) if run is b else (position, twin) for twin in twins]
-            if position in spine and all(_is_coarser(entry, run.other[twin]) for twin in twins):
+            if run.blur is None and position in spine and all(_is_coarser(entry, run.other[twin]) for twin in twins):
                 return Parting(stage, roots, pairs[0], ({pairs[0][0]}, {pairs[0][1]}), "dtype")
             alike = [pair for pair in pairs if _name(a[pair[0]]) == _name(b[pair[1]]) and _same_inputs(a, b, pair)]
             if alike and all(_has_other_constant(a[x], b[y]) for x, y in alike):
@@ -273,7 +280,7 @@ def _furthest_inputs(a: Run, b: Run, pair: Both) -> Both | None:
     furthest = max(zip(a.inputs(pair[0]), b.inputs(pair[1]), strict=True), key=apart, default=None)
     if furthest is None or not apart(furthest):
         return None
-    is_enough = b[pair[1]].size == 1 or _MAGNIFIED * apart(furthest) >= min(apart(pair), 1)
+    is_enough = b[pair[1]].size == 1 or MAGNIFIED * apart(furthest) >= min(apart(pair), 1)
     return furthest if is_enough else None
 
 

@@ -5,7 +5,7 @@ A script's last arithmetic is often in plain Python, so its printed numbers coun
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,11 @@ Reads = tuple[MetricRead, MetricRead]
 
 
 def evaluation(pair: Pair) -> Iterator[Fact]:
-    tolerance, may_tip = _tolerance(pair), pair.divergence_step is not None
+    tolerance = max(_tolerance(pair), tolerances.MEASURED * pair.shown.in_scores)
+    may_tip = pair.divergence_step is not None or bool(pair.shown.in_scores)
     alike = list(_like_reads(pair))
     read = next((reads for reads in alike if not _agree(*reads, tolerance, in_place=True)), None)
-    if pair.both_ended and (printed := other_printed_numbers(pair, tolerance, may_tip)):
+    if pair.both_ended and (printed := other_printed_numbers(pair, tolerance, may_tip) or _reworked_score(pair)):
         yield _fact(pair, (printed[0].value, printed[1].value), (printed[0].line, printed[1].line), read)
     elif read:
         yield _fact(pair, (read[0].value, read[1].value), None, read)
@@ -37,12 +38,42 @@ def evaluation(pair: Pair) -> Iterator[Fact]:
         yield _fact(pair, (None, None), None, read)
 
 
-def other_printed_numbers(pair: Pair, tolerance: float, may_tip: bool) -> tuple[Printed, Printed] | None:
+def other_printed_numbers(
+    pair: Pair, tolerance: float, may_tip: bool, is_excused: Callable[[Printed, Printed], bool] = lambda a, b: False
+) -> tuple[Printed, Printed] | None:
     """`may_tip`: rounding has parted the values, and so may have tipped a last digit."""
     for a, b in _like_numbers(pair):
-        if not a.agrees_in_any_unit(b, tolerance, may_tip) and not (a.may_be_setting and b.may_be_setting):
+        agree = a.agrees_in_any_unit(b, tolerance, may_tip) or (a.may_be_setting and b.may_be_setting)
+        if not agree and not is_excused(a, b):
             return a, b
     return None
+
+
+def _reworked_score(pair: Pair) -> tuple[Printed, Printed] | None:
+    """Find a score that one run prints as it leaves torch, and that the other alters first.
+
+    In half precision the limit for scores is wide. But whatever rounding has done is in both numbers that leave torch.
+    """
+    last = [[number for lines in side.values() for number in lines[-1]][-1:] for side in pair.printed[:2]]
+    printed = [*_like_numbers(pair), *((a, b) for a, b in zip(*last, strict=False) if a.is_named_like(b))]
+    for of_a, of_b in _reads_of_one_line(pair):
+        values = [read.value for read in (*of_a, *of_b) if read.value is not None and read.step == pair.common]
+        if len(of_a) == len(of_b) == 1 and len(values) == 2:
+            for a, b in printed:
+                as_read = _is_printed_as(values[0], a), _is_printed_as(values[1], b)
+                if a.is_precise and b.is_precise and as_read[0] != as_read[1] and not _agrees_as_reads(a, b, values):
+                    return a, b
+    return None
+
+
+def _is_printed_as(value: float, number: Printed) -> bool:
+    return any(number.stands_for(scale * value, tolerances.SCORE) for scale in (1, 100))
+
+
+def _agrees_as_reads(a: Printed, b: Printed, values: list[float]) -> bool:
+    """A number may look like one that was read by chance. Then the two printed ones are about as near as those are."""
+    apart = abs(values[0] - values[1]) / (abs(values[0]) or 1)
+    return a.agrees_in_any_unit(b, apart / 2 + tolerances.SCORE, may_tip=True)
 
 
 def _count_other_rows(pair: Pair, a: MetricRead, b: MetricRead) -> bool:

@@ -98,11 +98,18 @@ def dtype(pair: Pair) -> Iterator[Fact]:
             yield Fact("dtype", int(pair.same_start), message, places, (a.dtype, b.dtype), (b.name,))
             return
     for step, first, second in pair.programs:
-        if first.dtypes and second.dtypes and first.dtypes != second.dtypes:
+        if pair.shown.has_shadows and step <= max(pair.divergence_step or 0, 1):
+            continue
+        # A run that only upcasts some values, as eager attention does for its softmax, has the same narrowest type.
+        if first.dtypes and second.dtypes and _coarsest(first.dtypes) != _coarsest(second.dtypes):
             values = " and ".join(first.dtypes), " and ".join(second.dtypes)
             places = both(first.input_location, second.input_location)
             yield Fact("dtype", step, f"B computes in {values[1]}, and A in {values[0]}.", places, values)
             return
+
+
+def _coarsest(dtypes: list[str]) -> float:
+    return max(tolerances.EPSILON.get(name, 0.0) for name in dtypes)
 
 
 def skipped_updates(pair: Pair) -> Iterator[Fact]:

@@ -14,27 +14,50 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from twinrun.recording.options import Options
 from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.fingerprints import as_array, is_dense
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.torch_compat import unwrap
 from twinrun.recording.recorder.transfers import to_host
-from twinrun.recording.records import Checkpoint
+from twinrun.recording.records import UNTRAINED_FILE, Checkpoint
 
 _BYTES_PER_INTERVAL = 2_000_000  # then the interval doubles, so that the size grows with the logarithm of the steps
 _MOST_BYTES = 40_000_000
+_LARGEST_UNTRAINED = 200_000_000  # bytes in all. More than that is a frozen model, which does not drift
+_DRIFTED = 0.05  # an untrained tensor that is further from the other run's is not the same one
 
 
 class Checkpoints:
-    def __init__(self, journal: Journal, every: int | None, guide: str | None) -> None:
-        self._journal, self._fixed = journal, every is not None
-        self._interval = every or 32
+    def __init__(self, journal: Journal, options: Options) -> None:
+        self._journal = journal
+        self._fixed = options.checkpoint_every is not None
+        self._interval = options.checkpoint_every or 32
+        self._shadows_from = options.shadows_from
         self._written = self._doubled_at = 0
         self._parts: list[tuple[int, str]] = []
-        self._guide: dict[str, Any] = json.loads(Path(guide).read_text()) if guide else {}
+        self._guide: dict[str, Any] = json.loads(Path(options.guide).read_text()) if options.guide else {}
+
+    @property
+    def is_before_shadows(self) -> bool:
+        """Whether shadows begin with the next step, in a run that leads or follows another. Both must begin alike."""
+        return self._journal.step + 1 == self._shadows_from and (self._fixed or bool(self._guide))
+
+    def level_untrained(self, tensors: list[Tensor]) -> None:
+        """Running statistics and averages drift with the weights. Save the leader's, or give them to the follower."""
+        if sum(tensor.nbytes for tensor in tensors) > _LARGEST_UNTRAINED:
+            return
+        if not self._guide:
+            np.savez(self._journal.writer.path(UNTRAINED_FILE), *map(as_array, tensors))
+        elif (file := Path(self._guide["file"]).with_name(UNTRAINED_FILE)).exists():
+            for tensor, values in zip(tensors, np.load(file).values(), strict=False):
+                own = as_array(tensor)
+                if own.shape == values.shape and np.linalg.norm(own - values) <= _DRIFTED * np.linalg.norm(own):
+                    tensor.data.copy_(torch.from_numpy(values))
 
     def save(self, trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> None:
-        if self._journal.step % self._interval or self._guide or shards.in_use():
+        is_due = self._journal.step % self._interval == 0 or self.is_before_shadows
+        if not is_due or self._guide or shards.in_use():
             return
         tensors = _parts(trained, optimizer)
         size = sum(tensor.nbytes for tensor in tensors.values())

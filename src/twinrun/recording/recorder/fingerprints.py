@@ -55,6 +55,11 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Not so for a subclass that does its own dispatching. It may wrap others, and have no memory of its own."""
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
 def pieces(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
     """Yield all values in order, as real vectors. Small tensors are joined, and large ones are cut."""
     return map(_joined, _parts_of_pieces(tensors))

@@ -1,17 +1,18 @@
-"""python -m twinrun.recording.recorder.fork_server LIBRARY...: import the libraries once, and fork for each script.
+"""python -m twinrun.recording.recorder.fork_server MODULE[:NAME]...: import these once, and fork for each script.
 
-It reads one request per line from standard input, and answers with the child's pid and then its exit status. A child
-turns itself into the process that a cold start would have made. If it finds that it cannot, it starts cold after all.
+Its standard input is a socket, which brings another for each run. On that it reads the request, and answers with the
+child's pid and then its exit status. A child turns itself into the process that a cold start would have made. If it
+finds that it cannot, it starts cold after all.
 """
 
 import builtins
 import gc
-import importlib
 import json
 import os
 import runpy
 import shutil
 import signal
+import socket
 import sys
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
@@ -33,29 +34,41 @@ class Request(TypedDict):
 
 def serve() -> Request:
     """Return only in a child, with the request that it is to carry out."""
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
-    for stream in (0, 1):
-        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    launcher = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
     from twinrun.recording.recorder.torch_compat import DYNAMO
 
-    for library in (DYNAMO, *sys.argv[1:], "twinrun.recording.recorder.probes.attach"):
-        importlib.import_module(library)
+    for wanted in (DYNAMO, *sys.argv[1:], "twinrun.recording.recorder.probes.attach"):
+        module, _, name = wanted.partition(":")
+        __import__(module, fromlist=[name] if name else [])
     gc.freeze()  # or each child would copy these objects' pages, and search them on its way out
-    if not _can_end_in_a_fork():
+    if not _works_in_a_fork():
         raise SystemExit
-    for line in requests:
-        if not (child := os.fork()):
-            os.setsid()
-            requests.close()
-            replies.close()
-            request: Request = json.loads(line)
-            return request
-        print(child, file=replies)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=replies)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the forks that wait for the runs
+    while descriptors := socket.recv_fds(launcher, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as connection:
+            if not os.fork():
+                launcher.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return _start_child(connection)
     raise SystemExit
 
 
-def run(request: Request, libraries: list[str]) -> None:
+def _start_child(connection: socket.socket) -> Request:
+    """Return only in the child. This process stays to report on it."""
+    with connection.makefile() as lines:
+        request: Request = json.loads(lines.readline())
+    if not (child := os.fork()):
+        os.setsid()
+        return request
+    try:
+        connection.sendall(b"%d\n" % child)
+        connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def run(request: Request, imports: list[str]) -> None:
     import numpy as np
     import torch
 
@@ -79,7 +92,7 @@ def run(request: Request, libraries: list[str]) -> None:
     np.random.seed()
 
     bootstrap.start()
-    _watch_variables(request, {"torch", *(library.partition(".")[0] for library in libraries)})
+    _watch_variables(request, {"torch", *(name.partition(":")[0].partition(".")[0] for name in imports)})
     sys.argv = arguments[is_module:]
     if is_module:
         names = runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
@@ -91,11 +104,13 @@ def run(request: Request, libraries: list[str]) -> None:
         exec(compile(Path(script.__file__).read_bytes(), script.__file__, "exec"), vars(script))
 
 
-def _can_end_in_a_fork() -> bool:
+def _works_in_a_fork() -> bool:
     """Try it. A library that has started a thread, as onnxruntime does, crashes or hangs as a fork of it exits."""
+    from twinrun.recording.recorder.torch_compat import has_lost_cuda
+
     if not (child := os.fork()):
         signal.alarm(5)
-        raise SystemExit
+        raise SystemExit(has_lost_cuda())
     return os.waitpid(child, 0)[1] == 0
 
 

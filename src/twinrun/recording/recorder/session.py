@@ -5,6 +5,7 @@ steps against the limits; and ends once, by undoing every patch. A forked child 
 """
 
 import os
+import resource
 import shutil
 import sys
 import threading
@@ -100,6 +101,8 @@ class Session:
         if self._process.steps or self._process.computed or status != "finished":
             ending.steps, ending.printed = self.journal.step, self._printed
             ending.environment |= self._environment.describe()
+            if sys.platform == "linux":
+                ending.peak_kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             self.journal.write(ending)
             self.journal.writer.flush()
             self._process.status, self._process.reason = status, ending.reason

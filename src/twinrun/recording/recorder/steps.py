@@ -75,7 +75,7 @@ class Steps:
             Untrained(registry),
             RowLog(journal.writer),
         )
-        self._checkpoints = Checkpoints(journal, options.checkpoint_every, options.guide)
+        self._checkpoints = Checkpoints(journal, options)
         self.pending = PendingStep()
         self._unwritten: list[tuple[Step, list[Rows], dict[str, Later[Any]]]] = []
         self.batch_source: tuple[int, Draw | None, Draw | None] = (-1, None, None)  # loader, order, noise
@@ -329,6 +329,8 @@ class Steps:
             self.pending.measured_untrained = True
             with self._guard_untrained:
                 trained = self.state.identities.union(map(id, members.values()))
+                if self.tape.has_shadows:
+                    self.tape.mark("kept", self.untrained.floating(trained))
                 self.pending.later["untrained"] = self.untrained.measure(
                     trained, self.state.writes, self.schedule.looking
                 )
@@ -357,6 +359,8 @@ class Steps:
             self._checkpoints.save(self.state.trained, optimizer)
             if self._checkpoints.follow_guide(self.state.trained, optimizer):
                 self.state.take_as_given()
+            if self._checkpoints.is_before_shadows:
+                self._checkpoints.level_untrained(self.untrained.floating(self.state.identities))
         self.graph.end_step()
         self.weights.end_step()
         self.tape.end_step()

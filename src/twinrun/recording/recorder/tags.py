@@ -24,6 +24,9 @@ class Tags(Generic[T]):
         key, entries = id(owner), self.entries
         entries[key] = value, weakref.ref(owner, lambda _: entries.pop(key, None))
 
+    def discard(self, owner: object) -> None:
+        self.entries.pop(id(owner), None)
+
     def items(self) -> list[tuple[Any, T]]:
         alive = [(reference(), value) for value, reference in list(self.entries.values())]
         return [(owner, value) for owner, value in alive if owner is not None]

@@ -5,129 +5,72 @@ that is judged.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from twinrun.recording.recorder import torch_compat as compat
-from twinrun.recording.recorder.fingerprints import as_array, has_values, is_dense, pieces
-from twinrun.recording.recorder.graph import is_weight, tensors_in
+from twinrun.recording.recorder.environment import torch_flags
+from twinrun.recording.recorder.fingerprints import is_plain
+from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.tags import Tags
-from twinrun.recording.tape import MOST_OPERATIONS, NUMBER, SAMPLE, Array, Entry, Tape, sample_places
+from twinrun.recording.recorder.tensor_log import TensorLog
+from twinrun.recording.tape import COPIES, MOST_OPERATIONS, NUMBER, Array, Entry, Shadowing
 
-_MOST_BYTES = 2**27  # of a step's tensors that are kept whole. Each may take a sixteenth of what is left
-_OVERWRITES = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_"}
-_COPIES = {"clone", "copy_", "_to_copy", "_unsafe_view", "lift_fresh"}
 _UNTOLD = {"device", "layout", "pin_memory", "memory_format", "non_blocking", "generator"}
-_DETACHED = "detach"  # its result is the same view as its input, and must not be taken for it
-_MOST_WRITES = 1000  # that are remembered for one storage
+_MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm"}
+_CONVOLUTIONS = {"convolution", "convolution_backward", "_cudnn_rnn", "_cudnn_rnn_backward"}
 
 
-@dataclass
-class _Memory:
-    """What the tape knows of one storage, which all views of a tensor share."""
-
-    views: dict[object, int] = field(default_factory=dict)  # the entry for each view that has not been written since
-    writes: list[int] = field(default_factory=list)  # the entries that filled it
-    is_data: bool = False  # and no weight, even if it has a gradient
-
-
-class TensorLog:
-    """Finds the entry that holds a tensor's present value, and makes new ones."""
-
-    def __init__(self, tape: Tape, journal: Journal) -> None:
-        self.tape, self._journal = tape, journal
-        self._memories: Tags[_Memory] = Tags()
-        self._room = _MOST_BYTES
-        self._trusted_from = 0
-        self.maker_of: Callable[[Entry], list[int]] = lambda entry: []  # for a tensor that was made outside torch
-
-    def after_pause(self) -> None:
-        """Tensors may have changed unseen, so an earlier entry must be checked before it is used again."""
-        self._trusted_from, self._room = len(self.tape.entries), _MOST_BYTES
-
-    def find(self, tensor: Tensor) -> int:
-        memory, view = self._memory(tensor), _view(tensor)
-        view = (_DETACHED, view) if not tensor.requires_grad and (_DETACHED, view) in memory.views else view
-        known = memory.views.get(view)
-        if known is None or known < self._trusted_from:
-            entry = self.describe(Entry("", [], [], "", self._journal.here()), tensor)
-            if known is not None and self.tape[known].checksum == entry.checksum:
-                entry.inputs, entry.rearranges = [known], True
-            elif known is None:
-                entry.inputs = memory.writes[:] or self.maker_of(entry)
-                entry.rearranges |= [self.tape[write].checksum for write in memory.writes] == [entry.checksum]
-            known = memory.views[view] = self.tape.add(entry)
-            memory.writes = memory.writes or [known]
-        self.tape[known].weight |= is_weight(tensor) and not memory.is_data
-        return known
-
-    def take_for_data(self, tensor: Tensor) -> None:
-        memory = self._memory(tensor)
-        memory.is_data = True
-        for position in (*memory.writes, *memory.views.values()):
-            self.tape[position].weight = False
-
-    def add(self, entry: Entry, tensor: Tensor, is_view: bool = False) -> None:
-        memory, position = self._memory(tensor), self.tape.add(self.describe(entry, tensor))
-        if not is_view:
-            fills_it = is_dense(tensor) and tensor.nbytes >= tensor.untyped_storage().nbytes()
-            memory.views, memory.writes = {}, [*([] if fills_it else memory.writes[-_MOST_WRITES:]), position]
-        memory.views[(_DETACHED, _view(tensor)) if entry.operation == _DETACHED else _view(tensor)] = position
-
-    def describe(self, entry: Entry, tensor: Tensor) -> Entry:
-        """Fill in an entry's shape, type and numbers."""
-        entry.dtype = str(tensor.dtype).removeprefix("torch.")
-        entry.shape = [] if tensor.is_nested else [*tensor.shape, *[2] * tensor.is_complex()]
-        if not has_values(tensor):
-            return entry
-        if is_dense(tensor) and (tensor.numel() <= SAMPLE or 16 * tensor.nbytes <= self._room):
-            entry.values = _flat(tensor)
-            entry.measure([entry.values])
-            self._room -= entry.values.nbytes
-            return entry
-        entry.measure(map(as_array, pieces([tensor])))
-        if is_dense(tensor) and not tensor.is_complex():
-            entry.values = _flat(tensor.take(torch.from_numpy(sample_places(entry.size)).to(tensor.device)))
-        return entry
-
-    def _memory(self, tensor: Tensor) -> _Memory:
-        owner = tensor.untyped_storage() if is_dense(tensor) else tensor
-        if (memory := self._memories.get(owner)) is None:
-            self._memories.set(owner, memory := _Memory())
-        return memory
+@dataclass(frozen=True)
+class TapeRequest:
+    step: int | None = None  # to tape
+    shadows_from: int | None = None  # a step
+    unfused: bool = False
+    # These three go by the results' serial numbers.
+    transplants: Mapping[int, Array] = field(default_factory=dict)  # other values for some
+    whole: Container[int] = ()  # those to keep with all their numbers, however many
+    on_result: Callable[[int], None] = lambda serial: None
 
 
 class Taping(compat.DispatchMode):
-    """`transplants` are other values for some results, by serial number. `on_result` is told each serial number."""
-
-    def __init__(
-        self, log: TensorLog, journal: Journal, transplants: Mapping[int, Array], on_result: Callable[[int], None]
-    ) -> None:
+    def __init__(self, log: TensorLog, journal: Journal, request: TapeRequest) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._log, self._tape, self._journal, self._guard = log, log.tape, journal, Guard(journal, "some values")
-        self._transplants, self._on_result = transplants, on_result
         self.module_locations: Tags[str] = Tags()
+        self.calls = 0  # of the script's, whether or not they went on the tape
+        self._log = log
+        self._tape = log.tape
+        self._journal = journal
+        self._guard = Guard(journal, "some values")
+        self._request = request
         self._names: Tags[dict[int, str]] = Tags()
         self._forwards: dict[int, int] = {}  # the entry that each of autograd's nodes belongs to
         self._backward_call = ""
-        self._serial = self._limit = 0
+        self._serial = 0
+        self._limit = 0
         self._trains = False
+        self._only_shadows = False
 
     @contextmanager
-    def running(self, unfused: bool) -> Iterator[None]:
+    def running(self, unfused: bool = False, only_shadows: bool = False) -> Iterator[None]:
         """`unfused`: compute attention in plain operations, so that the tape shows its scores and weights too."""
         self._log.after_pause()
-        self._limit, self._trains = self._serial + MOST_OPERATIONS, False
+        self._limit = self._serial + MOST_OPERATIONS
+        self._trains = False
+        self._only_shadows = only_shadows
         with ExitStack() as stack:
-            for context in _without_fused_attention() if unfused else ():
-                stack.enter_context(context)
+            # This path runs a whole layer as one operation, on nested tensors.
+            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+            if unfused:
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             self.__enter__()  # type: ignore[no-untyped-call]
             stack.callback(self.leave)
             yield
@@ -138,24 +81,51 @@ class Taping(compat.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._journal.at_work or any(kind not in (Tensor, nn.Parameter) for kind in types):
-            return func(*args, **kwargs)
+        run = partial(func, *args, **kwargs)
+        tensors = tensors_in((args, kwargs))
+        if self._journal.at_work or compat.is_being_traced() or any(map(compat.is_fake, tensors)):
+            return run()
+        if compat.is_higher_order(func):
+            return self._call_higher_order(func.name(), tensors, run)
+        if not all(map(is_plain, tensors)):
+            return NotImplemented  # the subclass takes the call apart, and its parts come here
         with compat.without_function_modes():
             if torch.is_inference_mode_enabled():  # there, composite operations such as `linear` arrive whole
                 with self:
                     if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                         return result
-            entry, schema = None, compat.schema_of(func)
+            schema = compat.schema_of(func)
             arguments = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
+            return self._call(func, schema, arguments, run)
+
+    def _call(self, func: Any, schema: compat.Schema, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
+        self.calls += 1
+        entry = None
+        with self._guard:
+            entry = self._describe_call(schema, arguments, func.is_view)
+        shadowing: Shadowing = ""
+        if self._log.shadows and not self.is_full:
+            result, shadowing = self._log.shadows.call(func, schema, arguments, run)
+        else:
+            result = run()
+        if entry:
+            entry.shadowing = shadowing
             with self._guard:
-                entry = self._describe_call(schema, arguments, func.is_view)
-            result = func(*args, **kwargs)
-            if entry:
-                with self._guard:
-                    written = tensors_in([arguments[name] for name in schema.written])
-                    result = self._add_results(entry, result, written, func.is_view)
-                self._on_result(self._serial)
-            return result
+                written = tensors_in([arguments[name] for name in schema.written])
+                is_view = func.is_view and schema.name != "lift_fresh" and entry.inputs
+                result = self._add_results(entry, result, written, schema.operands(arguments)[0] if is_view else None)
+            self._request.on_result(self._serial)
+        return result
+
+    def _call_higher_order(self, name: str, operands: list[Tensor], run: Callable[[], Any]) -> Any:
+        result = run()
+        if not self._only_shadows and self._has_room(operands):
+            with self._guard:
+                entry = Entry(name, [self._log.find(tensor) for tensor in operands], [], "", self._journal.here())
+                entry.shadowing = "opaque" if self._log.shadows else ""
+                self._place(entry)
+                result = self._add_results(entry, result, [], viewed=None)
+        return result
 
     def _has_room(self, operands: list[Tensor]) -> bool:
         """A long preparation of the data must not use up the room for the step itself."""
@@ -168,18 +138,20 @@ class Taping(compat.DispatchMode):
 
     def _describe_call(self, schema: compat.Schema, arguments: dict[str, Any], is_view: bool) -> Entry | None:
         name = schema.name
-        if not self._has_room(tensors_in(arguments)) or "empty" in name or name == "set_":  # these give no values yet
+        if self._only_shadows or not self._has_room(tensors_in(arguments)):
             return None
-        takes_only_shape = name in _OVERWRITES or name.endswith("_like") or name.startswith("new_")
-        ignored = {"out", "self"} if takes_only_shape else {"out"}
-        arguments = {key: value for key, value in arguments.items() if key not in ignored}
-        operands = tensors_in(arguments)
+        if "empty" in name or name == "set_":  # these give no values yet
+            return None
+        operands = schema.operands(arguments)
         entry = Entry(name, [self._log.find(tensor) for tensor in operands], [], "", self._journal.here())
         entry.arguments = {
-            key: _plain(value) for key, value in arguments.items() if key not in _UNTOLD and not tensors_in([value])
+            key: _plain(value)
+            for key, value in arguments.items()
+            if key not in _UNTOLD and key not in schema.unread and not tensors_in([value])
         }
+        entry.kernel_type = _kernel_type(name, operands)
         entry.random = schema.is_random
-        entry.rearranges = (is_view or name in _COPIES) and bool(operands)
+        entry.rearranges = (is_view or name in COPIES) and bool(operands)
         entry.needs_grad = torch.is_grad_enabled() and name != "detach" and any(t.requires_grad for t in operands)
         self._place(entry)
         for tensor, position in zip(operands, entry.inputs, strict=True):
@@ -212,11 +184,11 @@ class Taping(compat.DispatchMode):
             entry.location, entry.site = forward.location, forward.site
             entry.module, entry.module_location = forward.module, forward.module_location
 
-    def _add_results(self, entry: Entry, result: Any, written: list[Tensor], is_view: bool) -> Any:
+    def _add_results(self, entry: Entry, result: Any, written: list[Tensor], viewed: Tensor | None) -> Any:
         if isinstance(result, float):
             self._tape.add(number_entry(result, "item", entry.inputs, entry.location))
-        if isinstance(result, Tensor) and (values := self._transplants.get(self._serial + 1)) is not None:
-            result = _transplanted(result, values, in_place=bool(written))
+        if isinstance(result, Tensor) and (values := self._request.transplants.get(self._serial + 1)) is not None:
+            result = self._transplanted(result, values, in_place=bool(written))
         results = tensors_in([result])
         outputs = results + [tensor for tensor in written if not any(tensor is other for other in results)]
         for place, tensor in enumerate(outputs):
@@ -225,7 +197,21 @@ class Taping(compat.DispatchMode):
             if entry.operation.startswith("_foreach"):  # each result comes from its own place in the lists
                 own.inputs = entry.inputs[place :: len(outputs)]
             own.rearranges = entry.rearranges and _holds_exactly(tensor.dtype, self._tape[entry.inputs[0]].dtype)
-            self._log.add(own, tensor, is_view and entry.operation != "lift_fresh")
+            self._log.add(own, tensor, viewed, whole=self._serial in self._request.whole)
+        return result
+
+    def _transplanted(self, result: Tensor, values: Array, in_place: bool) -> Tensor:
+        """A view gets a tensor of its own, so that what it is a view of stays as it is."""
+        given = torch.tensor(values)
+        if result.is_complex():
+            given = torch.view_as_complex(given.view(-1, 2))
+        given = given.reshape(result.shape).to(result.device)
+        if not in_place:
+            result = torch.empty_like(result)
+        if self._log.shadows:
+            self._log.shadows.overwrite(result, given)
+        else:
+            result.copy_(given)
         return result
 
 
@@ -233,17 +219,15 @@ def number_entry(number: float, operation: str, inputs: list[int], location: str
     return Entry(operation, inputs, [], NUMBER, location, {"value": number}, "python")
 
 
-def _without_fused_attention() -> list[AbstractContextManager[Any]]:
-    undo = ExitStack()
-    undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-    torch.backends.mha.set_fastpath_enabled(False)
-    return [undo, sdpa_kernel(SDPBackend.MATH)]
-
-
-def _transplanted(result: Tensor, values: Array, in_place: bool) -> Tensor:
-    """A view gets a tensor of its own, so that what it is a view of stays as it is."""
-    given = torch.tensor(values).reshape(result.shape)
-    return (result if in_place else torch.empty_like(result)).copy_(given)
+def _kernel_type(name: str, operands: list[Tensor]) -> str:
+    if name not in _MATRIX_PRODUCTS | _CONVOLUTIONS or operands[0].dtype is not torch.float32:
+        return ""
+    flags = torch_flags(operands[0].device)
+    if operands[0].is_cpu:
+        allowed = flags["mkldnn.matmul.fp32_precision"] if name in _MATRIX_PRODUCTS else ""
+    else:
+        allowed = flags["cuda.matmul.fp32_precision" if name in _MATRIX_PRODUCTS else "cudnn.conv.fp32_precision"]
+    return {"tf32": "tf32", "bf16": "bfloat16"}.get(allowed, "")
 
 
 def _holds_exactly(dtype: torch.dtype, original: str) -> bool:
@@ -253,15 +237,6 @@ def _holds_exactly(dtype: torch.dtype, original: str) -> bool:
 
 def _can_have_gradient(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
-
-
-def _view(tensor: Tensor) -> object:
-    return (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype) if is_dense(tensor) else None
-
-
-def _flat(tensor: Tensor) -> Array:
-    values = as_array(tensor).ravel()
-    return values.view(values.real.dtype)
 
 
 def _plain(value: Any) -> Any:

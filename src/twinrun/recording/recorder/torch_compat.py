@@ -4,23 +4,28 @@ import inspect
 import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cache
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
 FSDP = "torch.distributed.fsdp"
+_OVERWRITES = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_"}
+_UNDECLARED_WRITERS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}  # of the running statistics
 
 outside_transforms = torch._C._DisableFuncTorch  # a context in which torch.func wraps no result
 transforms_are_active = torch._C._are_functorch_transforms_active
 without_function_modes = torch._C.DisableTorchFunction
+without_dispatch_modes = _disable_current_modes
 push_mode = torch._C._push_on_torch_function_stack
 divide_each = torch._foreach_div
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
@@ -76,6 +81,11 @@ def unwrap(tensor: Tensor) -> Tensor:
     while _is_wrapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def has_lost_cuda() -> bool:
+    """Whether this is a fork of a process that had asked for CUDA, after which the fork cannot use it."""
+    return bool(torch.cuda._is_in_bad_fork())
 
 
 def is_fake(tensor: Tensor) -> bool:
@@ -136,6 +146,8 @@ def batches_yielded(iterator: Any) -> int:
 
 
 class DispatchMode(TorchDispatchMode):
+    supports_higher_order_operators = True  # such as flex_attention and torch.cond
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """By default a mode imports Dynamo to hide from it, which takes seconds."""
@@ -148,23 +160,53 @@ class DispatchMode(TorchDispatchMode):
             self.__exit__(None, None, None)
 
 
-class Schema(NamedTuple):
+@dataclass(frozen=True)
+class Schema:
     name: str
     defaults: dict[str, Any]  # of all arguments, in their order
-    written: list[str]  # the arguments that it changes in place
+    keywords: list[str]  # the arguments that can only be given by name
+    written: list[str]  # those that it changes in place
+    outs: list[str]  # those of them that only take its results
+    unread: list[str]  # those of which it takes at most the shape
     is_random: bool
+    is_torchs_own: bool  # else it may have side effects, or take its operands' types on trust
+    changes_only_views: bool
+    leaves_result_unset: bool
+
+    def operands(self, arguments: dict[str, Any]) -> list[Tensor]:
+        """Return the tensors whose values a call reads."""
+        read = [value for name, value in arguments.items() if name not in self.unread]
+        return [leaf for leaf in tree_leaves(read) if isinstance(leaf, Tensor)]
 
 
 @cache
 def schema_of(operation: Any) -> Schema:
-    """Describe an ATen operation."""
-    schema = operation._schema
+    """Describe an operator."""
+    namespace, _, name = operation._schema.name.partition("::")
+    arguments = operation._schema.arguments
+    written = [argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write]
+    keywords = [argument.name for argument in arguments if argument.kwarg_only]
+    outs = [own for own in written if own in keywords]
+    if name in _UNDECLARED_WRITERS:
+        written += ["running_mean", "running_var"]
+    takes_only_shape = name in _OVERWRITES or name.endswith("_like") or name.startswith("new_")
     return Schema(
-        schema.name.partition("::")[2],
-        {argument.name: argument.default_value for argument in schema.arguments},
-        [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write],
-        torch.Tag.nondeterministic_seeded in operation.tags,
+        name=name,
+        defaults={argument.name: argument.default_value for argument in arguments},
+        keywords=keywords,
+        written=written,
+        outs=outs,
+        unread=[*outs, "self"] if takes_only_shape else outs,
+        is_random=torch.Tag.nondeterministic_seeded in operation.tags,
+        is_torchs_own=namespace == "aten",
+        changes_only_views=operation.is_view or torch.Tag.inplace_view in operation.tags,
+        leaves_result_unset=namespace == "aten" and name.removeprefix("new_").startswith("empty"),
     )
+
+
+def is_higher_order(operation: Any) -> bool:
+    """Whether an operator takes functions, and has no schema."""
+    return isinstance(operation, torch._ops.HigherOrderOperator)
 
 
 def latest_backward_node() -> int:

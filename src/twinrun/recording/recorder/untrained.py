@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import Sums, has_values, measure, projection
+from twinrun.recording.recorder.fingerprints import Sums, has_values, is_dense, is_plain, measure, projection
 from twinrun.recording.recorder.graph import address
 from twinrun.recording.recorder.registry import Model, ModuleRegistry
 from twinrun.recording.recorder.tags import Tags
@@ -63,6 +63,17 @@ class Untrained:
             return None if last == self._last else now
 
         return if_changed
+
+    def floating(self, trained: set[int]) -> list[Tensor]:
+        """Return all those of a floating type, with the running statistics."""
+        in_models = [
+            tensor for model in self._registry.models() for _, table in model.tables for tensor in table.values()
+        ]
+        copies = [tensor for tensor, _ in self.copies.items() if not tensor.requires_grad]
+        distinct = {
+            id(tensor): tensor for tensor in in_models + copies if tensor is not None and id(tensor) not in trained
+        }
+        return [t for t in distinct.values() if t.is_floating_point() and is_dense(t) and is_plain(t) and has_values(t)]
 
     def _measure(
         self,

@@ -23,6 +23,7 @@ from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.recorder.steps import Steps
 from twinrun.recording.recorder.tags import untagged
 from twinrun.recording.recorder.tape_recorder import TapeRecorder
+from twinrun.recording.recorder.taping import TapeRequest
 from twinrun.recording.recorder.torch_compat import push_mode, remove_mode
 from twinrun.recording.records import WEIGHTS, Ending
 
@@ -55,12 +56,15 @@ class Probes:
         options = replace(host.options, snapshots=[step - steps_before for step in host.options.snapshots])
         self._host, self._switch, self._flags = host, ProbeSwitch(), dict[str, str]()
         given = np.load(options.transplants) if options.transplants else {}
-        self._tape = TapeRecorder(
-            host.journal,
-            options.tape and options.tape - steps_before,
-            {int(serial): values for serial, values in given.items()},
-            self._stop_after_last_serial,
+        request = TapeRequest(
+            step=options.tape and options.tape - steps_before,
+            shadows_from=options.shadows_from and options.shadows_from - steps_before,
+            unfused=options.unfused,
+            transplants={int(serial): values for serial, values in given.items()},
+            whole=frozenset(options.whole),
+            on_result=self._stop_after_last_serial,
         )
+        self._tape = TapeRecorder(host.journal, request)
         self._steps = steps = Steps(
             host.journal, options, host.seeds, ModuleRegistry(late), self._tape, self._step_done
         )
@@ -128,6 +132,8 @@ class Probes:
                 self._host.decline(_DIVIDES_WEIGHTS.format("DTensors of its own, as in tensor parallelism"))
         self._flags = self._flags or self._read_flags()
         self._host.step_done()
+        if self._tape.is_spent:
+            self._host.stop("the end of the shadows")
 
     def _open_switch(self) -> Undo:
         switch, mode = self._switch, Operations(self._steps, self._switch)

@@ -25,6 +25,7 @@ def watch(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
         with guard:
             for loss, product in zip(tensors_in(losses), tensors_in(scaled), strict=False):
                 steps.graph.nodes.set(product, steps.graph.operand(loss))
+                steps.tape.note_scaled(product, loss)
             copy = to_host(scale_of(scaler).clone())
             steps.pending.scale = lambda: float(copy())
 

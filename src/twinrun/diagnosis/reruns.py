@@ -1,0 +1,323 @@
+"""Run the two sides of a diff: plainly, in lockstep, on tape, or with shadows. Keep account of the time that takes."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from twinrun.common.cores import available_cores
+from twinrun.diagnosis import lockstep
+from twinrun.diagnosis.by_value.explain import Comparison
+from twinrun.diagnosis.by_value.transplant import Transplants
+from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.repeatability import is_exact_repeat
+from twinrun.diagnosis.resumption import continued, offset_of
+from twinrun.diagnosis.screening import Sums
+from twinrun.diagnosis.side_by_side import has_room_for_both, side_by_side
+from twinrun.diagnosis.sources import Source
+from twinrun.errors import TwinrunError
+from twinrun.recording.options import Options
+from twinrun.recording.records import UNTRAINED_FILE
+from twinrun.recording.tape import MOST_OPERATIONS, Tape
+from twinrun.recording.trace import Trace
+
+Result = TypeVar("Result")
+# Reruns that only sharpen an answer may take this share of the first runs' time, or else so many seconds.
+_SHARE_FOR_RERUNS = 0.4
+_SECONDS_FOR_RERUNS = 60
+# These may be large, and hold the user's data.
+_SCRATCH = ("guide*.json", "transplants.npz", "[ab]-*/**/tape.*", "[ab]-*/checkpoints.bin", f"[ab]-*/{UNTRAINED_FILE}")
+
+
+@dataclass(frozen=True)
+class _Taped:
+    a: Tape
+    b: Tape
+    options: dict[str, Options]  # with which each side's run can be repeated
+
+
+class Reruns:
+    def __init__(self, sources: dict[str, Source], folder: Path, options: Options, say: Callable[[str], None]) -> None:
+        self.sources = sources
+        self.folder = folder
+        self.options = options
+        self.say = say
+        self.traces: dict[str, Trace] = {}  # as they are compared
+        self.seconds: dict[str, float] = {}  # of each side's first run
+        self.notes: list[str] = []
+        self.offset = 0
+        self.has_format_1 = False
+        self.rescaled = False  # the gradients are in other units, and so are the optimizers' averages
+        self._has_drifted = False
+        self._spent = 0.0
+        self._cancel = threading.Event()
+        self._purposes: set[str] = set()
+        self._tapes: dict[str, tuple[Tape, Trace] | None] = {}
+        self._taped: dict[tuple[int, bool], _Taped | None] = {}
+
+    def first(self) -> tuple[Trace, Trace]:
+        """Record both sides in full, and return their traces as they were run."""
+        recorded = {}
+        for name, source in self.sources.items():
+            if name == "B" and available_cores() > 1:  # B is about to load its libraries too, which is not timed
+                for own in self.sources.values():
+                    own.prepare_reruns()
+            if source.command:
+                self.say(f"running {name}: {source.text}")
+            started = time.monotonic()
+            recorded[name] = source.trace(self.folder / name.lower(), self.options)
+            self.seconds[name] = time.monotonic() - started
+        self.has_format_1 = any(trace.format == 1 for trace in recorded.values())
+        self.offset = offset_of(Pair(recorded["A"], recorded["B"]))
+        for name, trace in recorded.items():
+            self.traces[name] = self._lined_up(name, trace)
+        return recorded["A"], recorded["B"]
+
+    def pair(self) -> Pair:
+        return Pair(self.traces["A"], self.traces["B"])
+
+    def clean_up(self) -> None:
+        for pattern in _SCRATCH:
+            for path in self.folder.glob(pattern):
+                path.unlink()
+
+    def has_time(self, names: str, step: int, purpose: str) -> bool:
+        """Whether reruns up to a step are worth their time. If not, the answer says what was left undone."""
+        needed = sum(self.seconds[name] * min(step / (len(self.traces[name].steps) or 1), 1) for name in names)
+        if self._spent + needed <= max(_SHARE_FOR_RERUNS * sum(self.seconds.values()), _SECONDS_FOR_RERUNS):
+            return True
+        self.notes.append(f"To save about {needed:,.0f} s, a rerun was skipped that would {purpose}.")
+        return False
+
+    @property
+    def can_tape(self) -> bool:
+        """A tape is of one rank. So both sides must give it the same part of the batch, and all of the weights."""
+        a, b = self.traces["A"], self.traces["B"]
+        can_run = all(source.command and self.traces[name].sources for name, source in self.sources.items())
+        return can_run and a.ranks == b.ranks and not (a.ending.sharded or b.ending.sharded)
+
+    @property
+    def can_shadow(self) -> bool:
+        """Shadows do not follow a value from one rank to another."""
+        return self.can_tape and self.traces["A"].ranks == 1
+
+    # Without a tape.
+
+    def again(self, depth: int, snapshots: list[int], step: int) -> dict[str, Trace]:
+        """Repeat each side that can be run. If its tape of `step` gives the same bits, that run serves for both."""
+        is_compiled = any(program.compiled for trace in self.traces.values() for program in trace.programs)
+        is_taped = self.can_tape and not (is_compiled or self._parts_before(step))
+
+        def repeat(name: str) -> Trace | None:
+            if not self.sources[name].command:
+                return None
+            limits = self._limited(name, depth and max(depth, step), snapshots)
+            if is_taped:
+                taping = self._taping(name, step, self.can_shadow)
+                options = replace(taping, max_steps=limits.max_steps, snapshots=limits.snapshots)
+                found = self._tape(name, f"tape-{step}", options, "on tape", is_needed=True)
+                if found and is_exact_repeat(self.traces[name], found[1]):
+                    return found[1]
+            return self._run(name, "rerun", limits, "again")
+
+        return {name: trace for name, trace in zip("AB", self._for_both(repeat), strict=True) if trace}
+
+    def with_same_hashes(self, name: str, depth: int) -> Trace:
+        return self._run(name, "same-hashes", self._limited(name, depth), "with the same string hashes")
+
+    def in_lockstep(self, snapshots: list[int]) -> Pair | None:
+        """Run one side on the other's weights. Return None if that cannot be done."""
+        names = "AB" if self.traces["A"].ending.sharded else "BA"  # a sharded run keeps no checkpoints to lead with
+        follower = next((name for name in names if self.sources[name].command), None)
+        if follower is None or self.offset:
+            return None
+        leader = "A" if follower == "B" else "B"
+        limits = self._limited(leader, 0, snapshots)
+        traces = dict(self.traces)
+        if self.sources[leader].command and (interval := lockstep.interval_for(traces[leader], self.folder)):
+            traces[leader] = self._run(
+                leader, "lockstep", replace(limits, checkpoint_every=interval), "with checkpoints"
+            )
+        if (guide := self._guide(traces[leader], traces[follower])) is None:
+            return None
+        self._has_drifted = True
+        traces[follower] = self._run(follower, "lockstep", replace(limits, guide=guide), f"in lockstep with {leader}")
+        return Pair(traces["A"], traces["B"], in_lockstep=True)
+
+    def shadow_sums(self, first: int, last: int) -> tuple[list[Sums], list[Sums]]:
+        """Return the sums of each side's shadows at each step from `first` on, for as long as that stays cheap."""
+
+        def follow(name: str) -> list[Sums]:
+            options = replace(self._limited(name, last), shadows_from=first, eager=True)
+            found = self._tape(name, "shadows", options, "with float64 shadows", is_needed=True)
+            return found[0].shadow_sums if found else []
+
+        return self._for_both(follow)
+
+    # On tape.
+
+    def comparison(self, step: int, of_results: bool, unfused: bool = False) -> Comparison | None:
+        """Tape a step of both sides, with shadows if they can be had. The step after the last holds what follows."""
+        taped = self._both_tapes(step, unfused)
+        if taped is None:
+            return None
+        shown = step - 1 if of_results else step
+        pair = self.pair()
+        comparison = Comparison.of(taped.a, taped.b, shown, of_results, pair.hidden_epsilon, self._parts_before(step))
+        comparison.rerun = lambda given, last: self._with_transplants(step, taped.options["B"], given, last)
+        comparison.fetch = lambda serials: self._with_whole_values(step, taped.options["A"], serials)
+        return comparison
+
+    def unfused(self, comparison: Comparison) -> Comparison:
+        """Return a comparison that sees into fused attention, if the runs may part within that."""
+        if not comparison.may_part_in_attention():
+            return comparison
+        step = comparison.step + comparison.of_results
+        if (inside := self.comparison(step, comparison.of_results, unfused=True)) is None:
+            return comparison
+        return replace(inside, loss_differs=comparison.loss_differs, kept_differs=comparison.kept_differs)
+
+    def tape(self, name: str, step: int, again: bool = False) -> Tape | None:
+        """Tape a step of one side by itself. With `again`, it is a run of its own, to hold against the usual one."""
+        if not self.sources[name].command:
+            return None
+        purpose = f"tape-{step}-again" if again else f"tape-{step}"
+        found = self._tape(name, purpose, self._taping(name, step, self.can_shadow), "on tape", is_needed=True)
+        return found[0] if found else None
+
+    def _both_tapes(self, step: int, unfused: bool) -> _Taped | None:
+        if (step, unfused) not in self._taped:
+            taped = self._tape_both(step, unfused, shadows=True) if self.can_shadow else None
+            self._taped[step, unfused] = taped or self._tape_both(step, unfused, shadows=False)
+        return self._taped[step, unfused]
+
+    def _tape_both(self, step: int, unfused: bool, shadows: bool) -> _Taped | None:
+        """Once rounding has parted the weights, B begins the step from A's."""
+        of_a, of_b = (replace(self._taping(name, step, shadows), unfused=unfused) for name in "AB")
+        is_guided = self._parts_before(step) and (shadows or self._has_drifted) and not self.offset
+        words = {"unfused": unfused, "led": is_guided, "plain": self.can_shadow and not shadows}
+        purpose = "-".join([f"tape-{step}", *(word for word, applies in words.items() if applies)])
+        options = {"A": of_a, "B": of_b}
+
+        def tape(name: str) -> tuple[Tape, Trace] | None:
+            return self._tape(name, purpose, options[name], "on tape", is_needed=not unfused)
+
+        if is_guided:
+            interval = lockstep.interval_for(self.traces["A"], self.folder) if self._has_drifted else None
+            options["A"] = replace(of_a, checkpoint_every=interval or step - 1)
+            if (leader := tape("A")) is None:
+                return None
+            options["B"] = replace(of_b, guide=self._guide(leader[1], self.traces["B"]))
+        first, second = self._for_both(tape)
+        return _Taped(first[0], second[0], options) if first and second else None
+
+    def _parts_before(self, step: int) -> bool:
+        return step > (self.pair().first_other_bits or step)
+
+    def _with_transplants(
+        self, step: int, options: Options, given: Transplants, last_serial: int | None
+    ) -> Tape | None:
+        if self.traces["B"].ranks > 1 or len(self.traces["B"].tapes) > 1:
+            return None
+        if not self.has_time("B", step, "test a cause, by giving B the values of A"):
+            return None
+        file = self.folder.absolute() / "transplants.npz"
+        arrays: dict[str, Any] = {str(serial): values for serial, values in given.items()}
+        np.savez(file, **arrays)
+        options = replace(options, transplants=str(file), last_serial=last_serial)
+        return self._tape_once("B", "transplant", options, "with some of A's values")
+
+    def _with_whole_values(self, step: int, options: Options, serials: list[int]) -> Tape | None:
+        if self.traces["A"].ranks > 1 or not self.has_time("AB", step, "test a cause, by giving B the values of A"):
+            return None
+        options = replace(options, whole=serials, last_serial=max(serials), checkpoint_every=None)
+        return self._tape_once("A", "values", options, "for some of its values in full")
+
+    def _tape_once(self, name: str, purpose: str, options: Options, how: str) -> Tape | None:
+        stem = f"{name.lower()}-{purpose}"
+        number = 1 + sum(own.startswith(stem) for own in self._purposes)
+        found = self._tape(name, f"{purpose}-{number}", options, how)
+        del self._tapes[f"{stem}-{number}"]
+        return found[0] if found else None
+
+    def _taping(self, name: str, step: int, shadows: bool) -> Options:
+        own_step = step - self._steps_before(name)
+        limits = self._limited(name, step if self.traces[name].steps else 0)
+        return replace(limits, tape=own_step, shadows_from=own_step if shadows else None, eager=True)
+
+    def _tape(
+        self, name: str, purpose: str, options: Options, how: str, is_needed: bool = False
+    ) -> tuple[Tape, Trace] | None:
+        key = f"{name.lower()}-{purpose}"
+        if key not in self._tapes:
+            self._tapes[key] = None
+            try:
+                trace = self._run(name, purpose, options, how, is_needed)
+            except TwinrunError as error:  # the verdict stands without it
+                self.notes.append(f"A rerun of {name} {how} failed: {error}")
+                return None
+            if trace.tapes:
+                tape = Tape.load(trace.tapes[-1])
+                self._tapes[key] = tape, trace
+                if tape.cut_short:
+                    self.notes.append(
+                        f"{name}'s values were compared over its first {MOST_OPERATIONS:,} operations only."
+                    )
+        return self._tapes[key]
+
+    # What all reruns share.
+
+    def _for_both(self, work: Callable[[str], Result]) -> tuple[Result, Result]:
+        """Two runs may get in each other's way, as over a port. So what fails side by side is tried again in turn."""
+        if has_room_for_both(self.traces.values()):
+            notes = len(self.notes)
+            known = set(self._purposes)
+            with suppress(TwinrunError):
+                results = side_by_side(work, self._cancel)
+                if len(self.notes) == notes or all(self._tapes.get(key, True) for key in self._purposes - known):
+                    return results
+            del self.notes[notes:]
+            for key in self._purposes - known:
+                self._tapes.pop(key, None)
+                shutil.rmtree(self.folder / key, ignore_errors=True)
+        return work("A"), work("B")
+
+    def _guide(self, leader: Trace, follower: Trace) -> str | None:
+        path = self.folder.absolute() / f"guide-{leader.folder.name}.json"
+        return str(path) if lockstep.write_guide(leader, follower, not self.rescaled, path) else None
+
+    def _steps_before(self, name: str) -> int:
+        return self.offset if name == "B" else 0
+
+    def _limited(self, name: str, depth: int, snapshots: list[int] | None = None) -> Options:
+        """`depth` is 0 for the whole run. Both count steps as A does."""
+        before = self._steps_before(name)
+        return replace(
+            self.options,
+            max_steps=max(depth - before, 1) if depth else self.options.max_steps,
+            snapshots=[step - before for step in snapshots or ()],
+        )
+
+    def _run(self, name: str, purpose: str, options: Options, how: str, is_needed: bool = False) -> Trace:
+        """A run that the verdict needs takes nothing from the time for sharpening it."""
+        reach = f", to update {options.max_steps:,}" if options.max_steps else ""
+        self.say(f"running {name} {how}{reach}")
+        folder = self.folder / f"{name.lower()}-{purpose}"
+        self._purposes.add(folder.name)
+        started = time.monotonic()
+        trace = self.sources[name].trace(folder, options, purpose == "same-hashes", self._cancel)
+        if not is_needed:
+            self._spent += time.monotonic() - started
+        self.traces[name].sources |= trace.sources
+        return self._lined_up(name, trace)
+
+    def _lined_up(self, name: str, trace: Trace) -> Trace:
+        if self.has_format_1:  # it has no step for an update that a GradScaler skipped
+            trace = trace.without_skipped_steps()
+        return continued(self.traces["A"], trace, self.offset) if name == "B" and self.offset else trace
