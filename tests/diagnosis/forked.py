@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import torch._dynamo  # the first optimizer would import it
 
-from twinrun.diagnosis import reruns, timing
+from twinrun.diagnosis import reruns
 from twinrun.diagnosis.api import diagnose
 from twinrun.diagnosis.sources import parse_side, source_of
 from twinrun.isolation.runs import Isolation, Protection
@@ -43,10 +43,10 @@ def warm_starts():
 def quick_diff(folder):
     """Diff a.py and b.py from forks, with no report and no profile."""
     folder.mkdir()
-    with warm_starts(), mock.patch.object(timing, "is_plainly_slower", return_value=False):
+    with warm_starts():
         isolation = Isolation(folder, Protection())
         a, b = (source_of(parse_side(name), isolation) for name in ("a.py", "b.py"))
-        return diagnose(a, b, folder, Options(), lambda text: None)[0]
+        return diagnose(a, b, folder, Options(), lambda text: None, tests_speed=False)[0]
 
 
 def run_plainly(script, folder):

@@ -149,7 +149,7 @@ def test_a_trace_stands_for_such_a_script(cli, diff):
 
 
 def test_past_the_tapes_limit_the_answer_says_how_far_it_looked(diff, monkeypatch):
-    for module in ("recording.recorder.taping", "diagnosis.reruns"):
+    for module in ("recording.recorder.taping", "diagnosis.investigate"):
         monkeypatch.setattr(f"twinrun.{module}.MOST_OPERATIONS", 3)
     found = diff("nn.ReLU()", "nn.ELU()")
     assert [cause["kind"] for cause in found["causes"]] == ["unexplained"]

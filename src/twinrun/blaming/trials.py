@@ -125,7 +125,7 @@ class Trials:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _diagnose(self, a: Source, b: Source, limits: Options) -> Outcome:
-        return Outcome(diagnose(a, b, self._folder, limits, lambda text: None)[0])
+        return Outcome(diagnose(a, b, self._folder, limits, lambda text: None, tests_speed=False)[0])
 
     def _record(self, source: Source, folder: Path, options: Options) -> Trace:
         self.count += 1

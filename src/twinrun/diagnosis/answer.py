@@ -10,6 +10,8 @@ from twinrun.diagnosis.facts import DATA, MODEL, cause_of
 from twinrun.diagnosis.findings import FORMAT, Diagnosis, Kind
 from twinrun.diagnosis.investigate import Findings
 from twinrun.diagnosis.sources import RunSource, Source, TraceSource
+from twinrun.diagnosis.tolerances import STORED
+from twinrun.recording.records import own_line
 from twinrun.recording.trace import Trace
 
 
@@ -87,6 +89,7 @@ def _notes(found: Findings) -> Iterator[str]:
     for name, timing, trace in zip("AB", found.timing, found.recorded, strict=True):
         if timing.lines and trace.ending.environment.get("device", "cpu") != "cpu":
             yield f"{name} runs on an accelerator, so a line's time includes waiting for earlier lines' work."
+    yield from _idle_settings(found)
     yield from found.notes
     if found.offset:
         yield f"B resumes from the weights that A has after update {found.offset:,}. Steps are numbered as in A."
@@ -104,6 +107,18 @@ def _notes(found: Findings) -> Iterator[str]:
             f"{subject} differs from its own rerun in the last bits, so some operation adds in a varying order. "
             "torch.use_deterministic_algorithms(True) replaces or names those of torch."
         )
+
+
+def _idle_settings(found: Findings) -> Iterator[str]:
+    """A clip that never bit changes nothing here, and may on other data or in a longer run."""
+    if any(fact.kind == "gradient_transform" for fact in found.judgement.facts):
+        return
+    a, b = found.recorded
+    for name, own, others in (("B", b, a), ("A", a, b)):
+        has_bitten = any(step.gradient and step.gradient[1] < (1 - STORED) * step.gradient[0] for step in own.steps)
+        for location, action in own.ending.clips.items():
+            if action not in others.ending.clips.values() and not has_bitten:
+                yield f"Only {name} {action} ({own_line(location)}). That has not acted yet, but may in another run."
 
 
 def _differing(found: Findings) -> dict[str, tuple[Any, Any]]:

@@ -118,12 +118,12 @@ def diff(
 
 
 def diagnose(
-    a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None]
+    a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None], tests_speed: bool = True
 ) -> tuple[Diagnosis, Findings]:
     from twinrun.diagnosis.answer import answer
     from twinrun.diagnosis.investigate import investigate
 
-    found = investigate(a, b, folder, limits, say)
+    found = investigate(a, b, folder, limits, say, tests_speed)
     return answer(found), found
 
 
@@ -133,6 +133,7 @@ def _with_changes(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
     from twinrun.diagnosis.findings import Hunk
 
     hunks = [Hunk(evidence.changes.where(hunk), evidence.ran(hunk)) for hunk in evidence.changes.hunks]
+    hunks.sort(key=lambda hunk: (True, None, False).index(hunk.ran))
     untested = caveats([hunk.where for hunk in hunks if hunk.ran is False], evidence.untracked_reads())
     return replace(diagnosis, changes=hunks, notes=[*diagnosis.notes, *untested * (diagnosis.verdict != "different")])
 

@@ -31,6 +31,9 @@ class Fact:
     shifts_steps: bool = False  # from here on, a step of one run is not the other's step of that number
     by_drift: bool = False  # rounding errors that have grown could bring it about
     may_follow: bool = False  # from another cause, though nothing shows that
+    is_guess: bool = (
+        False  # it rests on which tensors the recorder took for the batch or the weights. A tape overrules it
+    )
     operation: Operation | None = None
     confirmed: bool | None = None
 
@@ -52,7 +55,17 @@ def causes_among(found: list[Fact]) -> list[Fact]:
 
     independent = [fact for fact in found if not is_consequence(fact)] or found[:1]
     independent.sort(key=lambda fact: (fact.step, not fact.moves_weights))
-    return sorted({fact.kind: fact for fact in reversed(independent)}.values(), key=rank)
+    causes: list[Fact] = []
+    for fact in independent:
+        alike = [cause for cause in causes if cause.kind == fact.kind]
+        if all(_is_another_fault(fact, cause) for cause in alike):
+            causes.append(fact)
+    return sorted(causes, key=rank)
+
+
+def _is_another_fault(fact: Fact, earlier: Fact) -> bool:
+    """Each has been proved by a transplant of its own, and they have none of their first lines in common."""
+    return bool(fact.confirmed and earlier.confirmed) and set(fact.places[:2]).isdisjoint(earlier.places[:2])
 
 
 def cause_of(fact: Fact, sources: Mapping[str, Mapping[str, str]]) -> Cause:

@@ -129,6 +129,11 @@ class Timing:
     rest: float
     lines: list[TimedLine] = field(default_factory=list)  # largest first; only for a run that is plainly slower
     noise: float = 0.0  # the standard error of an update's time
+    costs_more: bool = False  # its update does, also in short reruns in both orders
+
+    @property
+    def each(self) -> float:
+        return self.data + self.compute + self.rest
 
 
 @dataclass(frozen=True)

@@ -93,13 +93,13 @@ class _Experiment:
     def _of_results(self, unfused: bool) -> Comparison:
         a, b = self._taped(unfused)
         comparison = Comparison.of(a, b, 0, of_results=True)
-        comparison.pairs = list(zip(a.marked("result"), b.marked("result"), strict=False))
-        comparison.rerun = lambda transplants, last_serial: self._calls[1].tape(unfused, transplants)
+        comparison.by_position = True
+        comparison.rerun = lambda transplants: self._calls[1].tape(unfused, transplants)
         comparison.fetch = lambda serials: self._calls[0].tape(unfused, whole=serials)
         return comparison
 
     def _of_gradients(self, unfused: bool) -> Comparison:
-        comparison = replace(self._of_results(unfused), of_results=False, pairs=None)
+        comparison = replace(self._of_results(unfused), of_results=False)
         first, second = (call.gradients for call in self._calls)
         comparison.like_gradients = [(first.index(key), place) for place, key in enumerate(second) if key in first]
         return comparison

@@ -1,7 +1,6 @@
 """The course of a diff: record both sides, judge, and rerun as little as the open questions need."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.lost_precision import lost_precision
 from twinrun.diagnosis.by_value.measurement import measure
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
-from twinrun.diagnosis.facts import Fact
+from twinrun.diagnosis.facts import DATA, Fact
 from twinrun.diagnosis.findings import Measurement, NonFinite, Timing, Variation
+from twinrun.diagnosis.hunks import sole_hunk, with_hunk
 from twinrun.diagnosis.pair import Pair, Shown
 from twinrun.diagnosis.repeatability import Repeat, depth_in_doubt, with_chance
 from twinrun.diagnosis.reruns import Reruns
@@ -19,12 +19,12 @@ from twinrun.diagnosis.shadowed_results import rule_on_results
 from twinrun.diagnosis.shadowed_steps import Drift, Settled, ShadowedSteps, is_open
 from twinrun.diagnosis.sources import Source
 from twinrun.diagnosis.taped import with_lost_precision, with_values
-from twinrun.diagnosis.untrained import blind_spot_of_results, have_same_bits, judge_printed, results_of
+from twinrun.diagnosis.untrained import blind_spot_of_results, have_same_bits, judge_printed
 from twinrun.diagnosis.variation import find_variation
 from twinrun.diagnosis.verdict import Judgement, coarse_comparison, judge
-from twinrun.errors import TwinrunError
 from twinrun.recording.options import Options
-from twinrun.recording.tape import Tape
+from twinrun.recording.records import own_line
+from twinrun.recording.tape import MOST_OPERATIONS, Tape
 from twinrun.recording.trace import Trace
 
 _FIRST_STEPS = 3  # every trace keeps these in full
@@ -50,11 +50,13 @@ class Findings:
     notes: list[str]
 
 
-def investigate(a: Source, b: Source | None, folder: Path, options: Options, say: Callable[[str], None]) -> Findings:
+def investigate(
+    a: Source, b: Source | None, folder: Path, options: Options, say: Callable[[str], None], tests_speed: bool = True
+) -> Findings:
     """Without `b`, compare `a` with its own rerun."""
     reruns = Reruns({"A": a, "B": b or a}, folder, options, say)
     try:
-        return _Investigation(reruns, alone=b is None).run()
+        return _Investigation(reruns, alone=b is None).run(tests_speed and b is not None)
     finally:
         reruns.clean_up()
 
@@ -66,7 +68,7 @@ class _Investigation:
         self.traces = reruns.traces
         self.alone = alone
 
-    def run(self) -> Findings:
+    def run(self, tests_speed: bool) -> Findings:
         recorded = self.reruns.first()
         judgement, repeats = self._judge_alone() if self.alone else self._judge()
         self.reruns.rescaled = judgement.rescaled
@@ -75,7 +77,8 @@ class _Investigation:
         elif not any(self.reruns.pair().counts):
             settled = self._settle_results(judgement)
         else:
-            settled = self._with_lines(self._settle_steps(judgement, repeats))
+            settled = self._with_later_cause(self._with_lines(self._settle_steps(judgement, repeats)))
+        settled = self._with_sole_hunk(settled)
 
         origin_in_a = self._origin_of_nan("A")
         is_a_again = self.alone and settled.judgement.verdict == "identical"
@@ -85,7 +88,7 @@ class _Investigation:
             recorded=recorded,
             pair=self.reruns.pair(),
             judgement=settled.judgement,
-            timing=self._time(recorded),
+            timing=timing.times_of(recorded, self.reruns, tests_speed),
             repeatable=(repeatable.get("A"), repeatable.get("A" if self.alone else "B")),
             variations=[repeat.variation for repeat in repeats if repeat.variation],
             non_finite=(origin_in_a, origin_in_a if is_a_again else self._origin_of_nan("B")),
@@ -96,7 +99,7 @@ class _Investigation:
             steps_shadowed=settled.steps_shadowed,
             blind_spot=settled.blind_spot,
             folder=self.reruns.folder,
-            notes=self.reruns.notes,
+            notes=[*self.reruns.notes, *_cut_short(settled.comparison)],
         )
 
     # What the records say, and whether chance says it too.
@@ -163,16 +166,18 @@ class _Investigation:
         by_limits = Settled(judgement, blind_spot=blind_spot_of_results(pair))
         if not self.reruns.can_tape or have_same_bits(pair):
             return by_limits
+        if (window := self.reruns.window()) and (facts := window.causes()):
+            return Settled(Judgement("different", facts), comparison=window)
         if (fused := self.reruns.comparison(1, of_results=True)) is None:
             return by_limits
         compared = [fused]
 
         def compare(unfused: bool) -> Comparison:
             if unfused:
-                compared.append(self.reruns.unfused(fused))
+                compared.append(self.reruns.sharpened(fused))
             return compared[-1] if unfused else fused
 
-        ruling = rule_on_results((results_of(pair.a), results_of(pair.b)), compare, by_position=False)
+        ruling = rule_on_results((pair.a.results, pair.b.results), compare, by_position=False)
         if ruling.facts:
             judgement = Judgement("different", ruling.facts)
         else:
@@ -221,6 +226,36 @@ class _Investigation:
                 judgement = with_lost_precision(judgement, lost)
         return replace(settled, judgement=judgement, measurement=measurement, comparison=comparison)
 
+    def _with_later_cause(self, settled: Settled) -> Settled:
+        """A second fault may wait for a later step. If one side's program changes there, look from A's weights."""
+        pair = self.reruns.pair()
+        causes = settled.judgement.causes
+        if not (causes and settled.comparison and self.reruns.can_shadow and pair.same_shapes):
+            return settled
+        step = pair.first_lone_program(after=settled.comparison.step)
+        if step is None or any(
+            fact.kind in DATA | {"rng_stream"} or fact.shifts_steps or fact.step == step for fact in causes
+        ):
+            return settled
+        if not self.reruns.has_time("AB", step, f"look for a second cause at update {step:,}"):
+            return settled
+        comparison = self.reruns.comparison(step, of_results=False)
+        known = {place for fact in causes for place in fact.places[:1]}
+        found = [fact for fact in (comparison.causes() if comparison else ()) if fact.places[0] not in known]
+        later = [fact for fact in found if fact.confirmed and fact.kind in ("architecture", "loss_function")]
+        return replace(settled, judgement=replace(settled.judgement, facts=[*settled.judgement.facts, *later]))
+
+    def _with_sole_hunk(self, settled: Settled) -> Settled:
+        """It also makes the text of each cause's lines known, as some of them have never run."""
+        if settled.comparison is None:
+            return settled
+        tapes = {"A": settled.comparison.a.tape, "B": settled.comparison.b.tape}
+        hunk = sole_hunk(tapes["A"], tapes["B"])
+        facts = [with_hunk(fact, hunk) for fact in settled.judgement.facts]
+        for side, line in (place for fact in facts for place in fact.places):
+            self.traces[side].sources.setdefault(own_line(line), tapes[side].text_of(own_line(line)))
+        return replace(settled, judgement=replace(settled.judgement, facts=facts))
+
     def _with_rounded_scores(self, settled: Settled, measurement: Measurement, lost: Fact | None) -> Judgement:
         """The scores differ, and their shadows do not."""
         if lost:
@@ -249,32 +284,24 @@ class _Investigation:
         if tapes and (comparison := self.reruns.comparison(step, of_results)):
             mismatch = judgement.mismatch
             comparison.loss_differs = mismatch is not None and (mismatch.step, mismatch.stage) == (step, "loss")
-            comparison.kept_differs = mismatch is not None and mismatch.stage == "kept"
-            return self.reruns.unfused(comparison)
+            comparison.kept_differs = (mismatch is not None and mismatch.stage == "kept") or "weight_edit" in kinds
+            return self.reruns.sharpened(comparison)
         return None if of_results else coarse_comparison(pair, step)
 
     def _origin_of_nan(self, name: str) -> NonFinite | None:
         trace = self.traces[name]
         if not trace.steps:
-            found = non_finite.origin(results_of(trace), 0)
+            found = non_finite.origin(trace.results, 0)
             return found and (non_finite.origin(self.reruns.tape(name, 1) or Tape(), 0) or found)
         if (step := non_finite.first_step(trace)) is None:
             return None
         tape = self.reruns.tape(name, step) or coarse_tape(trace, step) or Tape()
         return non_finite.origin(tape, step) or non_finite.roughly(trace, step)
 
-    def _time(self, recorded: tuple[Trace, Trace]) -> tuple[Timing, Timing]:
-        if not (common := min(len(trace.steps) for trace in recorded)):
-            of_a, of_b = (Timing(round(self.reruns.seconds[name], 4), 0, 0, 0) for name in "AB")
-            return of_a, of_b
-        times = [timing.timing_of(trace, common) for trace in recorded]
-        for side, (name, source) in enumerate(self.sources.items()):
-            if source.command and not self.alone and timing.is_plainly_slower(times[side], times[1 - side]):
-                self.reruns.say(f"running {name} under a profiler")
-                with suppress(TwinrunError):  # the verdict stands without it
-                    folder = self.reruns.folder / f"{name.lower()}-profile"
-                    times[side] = timing.profiled(times[side], source, folder, self.reruns.options)
-        return times[0], times[1]
+
+def _cut_short(comparison: Comparison | None) -> list[str]:
+    sides = [run.name for run in comparison.computed if run.tape.cut_short] if comparison else []
+    return [f"{side}'s values were compared over its first {MOST_OPERATIONS:,} operations only." for side in sides]
 
 
 def _step_to_tape(pair: Pair, judgement: Judgement) -> int:

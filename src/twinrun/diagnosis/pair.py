@@ -116,6 +116,17 @@ class Pair:
             found.update(firsts.values())
         return sorted(found - {1})
 
+    def first_lone_program(self, after: int) -> int | None:
+        """Return the first later step at which one side begins another program, and the other does not."""
+        firsts = []
+        for _, trace in self.sides:
+            by_text: dict[int | None, int] = {}
+            for step in range(1, self.common + 1):
+                program = trace.program(step)
+                by_text.setdefault(program.text if program else None, step)
+            firsts.append(set(by_text.values()))
+        return min((step for step in firsts[0] ^ firsts[1] if step > after), default=None)
+
     def _change(self, step: Step) -> int:
         """Format 1 does not say what an edit did, so there it shows only in the update that follows."""
         return (step.change + (step.edit.change if step.edit and self.checks_gradients else 0)) % MODULUS
@@ -129,6 +140,10 @@ class Pair:
     def hidden_epsilon(self) -> float:
         """That of a type in which a device computes, although no tensor has it."""
         return EPSILON["tf32"] if _uses_tf32(self.a) or _uses_tf32(self.b) else 0.0
+
+    @property
+    def is_padded(self) -> bool:
+        return self.a.ending.is_padded or self.b.ending.is_padded
 
     @property
     def both_ended(self) -> bool:

@@ -1,5 +1,7 @@
 """What the answer says of rounding: how large the gap is, whether that is normal, and what could hide in it."""
 
+import math
+
 from twinrun.common.text import columns, paragraph
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.findings import Diagnosis, ErrorSource
@@ -27,7 +29,7 @@ def precision_sentences(diagnosis: Diagnosis) -> list[str]:
 def gap_sentences(diagnosis: Diagnosis) -> list[str]:
     """The gap first, and then whether it is normal."""
     found = diagnosis.precision
-    if found is None or not (found.gap or found.exact_gap):
+    if found is None or not (found.gap or found.exact_gap) or math.isinf(found.gap):  # as for other shapes
         return []
     subject = f"At update {found.step:,}, the gradients of A and B" if found.step else "A and B"
     apart = f"{subject} are {share(found.gap)} apart."

@@ -1,6 +1,5 @@
 """What `twinrun diff` says."""
 
-import math
 from collections.abc import Sequence
 
 from twinrun.common.text import columns, paragraph, printable, shortened
@@ -8,7 +7,7 @@ from twinrun.diagnosis.findings import Cause, Diagnosis
 from twinrun.diagnosis.precision_report import blind_spot_sentence, describe_precision
 
 _MOST_LINES = 3  # of each side, below a cause
-_STANDARD_ERRORS = 3.5  # of eight stretches each. Chance alone gives a wider gap in under 1% of diffs
+_NOTICEABLE = 1.1  # times as long
 
 
 def finding(diagnosis: Diagnosis) -> str:
@@ -39,28 +38,29 @@ def _outcome(diagnosis: Diagnosis) -> str:
 
 
 def time_sentence(diagnosis: Diagnosis) -> str:
-    seconds = [timing.seconds for timing in diagnosis.timing]
-    slow = int(seconds[1] >= seconds[0])
-    ratio = seconds[slow] / max(seconds[1 - slow], 1e-9)
+    a, b = diagnosis.timing
     if not all(diagnosis.steps):
-        return f"A takes {seconds[0]:.1f} s, and B {seconds[1]:.1f} s."
+        return f"A takes {a.seconds:.1f} s, and B {b.seconds:.1f} s."
     if not diagnosis.complete:
         return "Time until the runs were stopped:"
-    if ratio < 1.1 or max(seconds) < 0.05:
+    name, slow, fast = ("B", b, a) if b.seconds >= a.seconds else ("A", a, b)
+    ratio = slow.seconds / max(fast.seconds, 1e-9)
+    if ratio < _NOTICEABLE or slow.seconds < 0.05:
         return "Both take about as long:"
-    errors = (timing.noise * steps / 1e6 for timing, steps in zip(diagnosis.timing, diagnosis.steps, strict=True))
-    if seconds[slow] - seconds[1 - slow] < _STANDARD_ERRORS * math.hypot(*errors):
-        return "The times vary too much to say which is slower:"
-    each = [t.data + t.compute + t.rest for t in diagnosis.timing]
-    updates, cost = diagnosis.steps[slow] / diagnosis.steps[1 - slow], each[slow] / max(each[1 - slow], 1e-9)
-    counted = "the same number of updates" if updates == 1 else f"{updates:.3g} times the updates"
-    return f"{'AB'[slow]} takes {ratio:.3g} times as long: {counted}, at {cost:.2f} times the cost of each."
+    updates = diagnosis.steps[1] / diagnosis.steps[0] if name == "B" else diagnosis.steps[0] / diagnosis.steps[1]
+    longer = f"{name} takes {ratio:.3g} times as long"
+    if a.costs_more or b.costs_more:
+        counted = "the same number of updates" if updates == 1 else f"{updates:.3g} times the updates"
+        return f"{longer}: {counted}, at {slow.each / max(fast.each, 1e-9):.2f} times the cost of each."
+    if updates >= _NOTICEABLE:
+        return f"{longer}: {updates:.3g} times the updates. Neither's update is shown to cost more."
+    return "The times vary too much to say which is slower:"
 
 
 def time_table(diagnosis: Diagnosis) -> list[list[str]]:
     rows = [["", "updates", "ms each", "= data", "+ compute", "+ rest", "seconds"]]
     for name, steps, t in zip("AB", diagnosis.steps, diagnosis.timing, strict=True):
-        parts = (t.data + t.compute + t.rest, t.data, t.compute, t.rest)
+        parts = (t.each, t.data, t.compute, t.rest)
         rows.append([name, f"{steps:,}", *(f"{micros / 1000:.2f}" for micros in parts), f"{t.seconds:.2f}"])
     return rows if all(diagnosis.steps) else []
 

@@ -21,16 +21,19 @@ from twinrun.diagnosis.resumption import continued, offset_of
 from twinrun.diagnosis.screening import Sums
 from twinrun.diagnosis.side_by_side import has_room_for_both, side_by_side
 from twinrun.diagnosis.sources import Source
+from twinrun.diagnosis.windows import Window, windows_of
 from twinrun.errors import TwinrunError
 from twinrun.recording.options import Options
 from twinrun.recording.records import UNTRAINED_FILE
-from twinrun.recording.tape import MOST_OPERATIONS, Tape
+from twinrun.recording.tape import Tape
 from twinrun.recording.trace import Trace
 
 Result = TypeVar("Result")
 # Reruns that only sharpen an answer may take this share of the first runs' time, or else so many seconds.
 _SHARE_FOR_RERUNS = 0.4
 _SECONDS_FOR_RERUNS = 60
+_FEW_MOMENTS = 30  # a script with no more results and calls of models is taped from its start at once
+_FIRST_GAP = 3  # a tape of a later step leaves some steps out
 # These may be large, and hold the user's data.
 _SCRATCH = ("guide*.json", "transplants.npz", "[ab]-*/**/tape.*", "[ab]-*/checkpoints.bin", f"[ab]-*/{UNTRAINED_FILE}")
 
@@ -40,6 +43,23 @@ class _Taped:
     a: Tape
     b: Tape
     options: dict[str, Options]  # with which each side's run can be repeated
+
+
+@dataclass(frozen=True)
+class _Lens:
+    """What a pair of tapes shows beyond the usual."""
+
+    unfused: bool = False
+    watches_writes: bool = False
+    windows: tuple[Window, Window] | None = None
+
+    @property
+    def words(self) -> dict[str, bool]:
+        return {"unfused": self.unfused, "writes": self.watches_writes, "window": bool(self.windows)}
+
+    def applied(self, name: str, options: Options) -> Options:
+        window = self.windows["AB".index(name)] if self.windows else ()
+        return replace(options, unfused=self.unfused, watches_writes=self.watches_writes, window=list(window))
 
 
 class Reruns:
@@ -56,10 +76,11 @@ class Reruns:
         self.rescaled = False  # the gradients are in other units, and so are the optimizers' averages
         self._has_drifted = False
         self._spent = 0.0
+        self._surveys: dict[str, Tape] = {}  # with the moments of a side that never trains
         self._cancel = threading.Event()
         self._purposes: set[str] = set()
         self._tapes: dict[str, tuple[Tape, Trace] | None] = {}
-        self._taped: dict[tuple[int, bool], _Taped | None] = {}
+        self._taped: dict[tuple[int, _Lens], _Taped | None] = {}
 
     def first(self) -> tuple[Trace, Trace]:
         """Record both sides in full, and return their traces as they were run."""
@@ -112,7 +133,11 @@ class Reruns:
     def again(self, depth: int, snapshots: list[int], step: int) -> dict[str, Trace]:
         """Repeat each side that can be run. If its tape of `step` gives the same bits, that run serves for both."""
         is_compiled = any(program.compiled for trace in self.traces.values() for program in trace.programs)
-        is_taped = self.can_tape and not (is_compiled or self._parts_before(step))
+        may_be_long = any(
+            not trace.steps and trace.ending.model_calls + len(trace.results.entries) > _FEW_MOMENTS
+            for trace in self.traces.values()
+        )
+        is_taped = self.can_tape and not (is_compiled or may_be_long or self._parts_before(step))
 
         def repeat(name: str) -> Trace | None:
             if not self.sources[name].command:
@@ -124,9 +149,16 @@ class Reruns:
                 found = self._tape(name, f"tape-{step}", options, "on tape", is_needed=True)
                 if found and is_exact_repeat(self.traces[name], found[1]):
                     return found[1]
-            return self._run(name, "rerun", limits, "again")
+            trace = self._run(name, "rerun", replace(limits, notes_moments=may_be_long), "again")
+            if may_be_long:
+                self._surveys[name] = trace.results
+            return trace
 
         return {name: trace for name, trace in zip("AB", self._for_both(repeat), strict=True) if trace}
+
+    def timed(self, name: str, depth: int) -> Trace:
+        number = 1 + sum(own.startswith(f"{name.lower()}-timing") for own in self._purposes)
+        return self._run(name, f"timing-{number}", self._limited(name, depth), "for its speed", is_needed=True)
 
     def with_same_hashes(self, name: str, depth: int) -> Trace:
         return self._run(name, "same-hashes", self._limited(name, depth), "with the same string hashes")
@@ -162,26 +194,50 @@ class Reruns:
 
     # On tape.
 
-    def comparison(self, step: int, of_results: bool, unfused: bool = False) -> Comparison | None:
+    def comparison(self, step: int, of_results: bool, lens: _Lens | None = None) -> Comparison | None:
         """Tape a step of both sides, with shadows if they can be had. The step after the last holds what follows."""
-        taped = self._both_tapes(step, unfused)
+        lens = lens or _Lens()
+        taped = self._both_tapes(step, lens)
         if taped is None:
             return None
         shown = step - 1 if of_results else step
-        pair = self.pair()
-        comparison = Comparison.of(taped.a, taped.b, shown, of_results, pair.hidden_epsilon, self._parts_before(step))
-        comparison.rerun = lambda given, last: self._with_transplants(step, taped.options["B"], given, last)
+        has_drifted = self._parts_before(step) or bool(lens.windows)
+        comparison = Comparison.of(taped.a, taped.b, shown, of_results, self.pair().hidden_epsilon, has_drifted)
+        comparison.rerun = lambda given: self._with_transplants(step, taped.options["B"], given)
         comparison.fetch = lambda serials: self._with_whole_values(step, taped.options["A"], serials)
+        comparison.by_position = comparison.is_window = bool(lens.windows)
         return comparison
 
-    def unfused(self, comparison: Comparison) -> Comparison:
-        """Return a comparison that sees into fused attention, if the runs may part within that."""
-        if not comparison.may_part_in_attention():
-            return comparison
+    def window(self) -> Comparison | None:
+        """Tape two long runs that never train just where they part, if their moments show where that is."""
+        if len(self._surveys) < 2 or not any(tape.outruns_a_tape for tape in self._surveys.values()):
+            return None
+        windows = windows_of(self._surveys["A"].moments, self._surveys["B"].moments)
+        if windows is None or (comparison := self.comparison(1, True, _Lens(windows=windows))) is None:
+            return None
+        return self.sharpened(comparison, _Lens(windows=windows))
+
+    def sharpened(self, comparison: Comparison, lens: _Lens | None = None) -> Comparison:
+        """Tape the sides again wherever the first tapes do not reach the place at which they part."""
         step = comparison.step + comparison.of_results
-        if (inside := self.comparison(step, comparison.of_results, unfused=True)) is None:
-            return comparison
-        return replace(inside, loss_differs=comparison.loss_differs, kept_differs=comparison.kept_differs)
+        lens = lens or _Lens()
+
+        def through(lens: _Lens) -> Comparison:
+            if (sharper := self.comparison(step, comparison.of_results, lens)) is None:
+                return comparison
+            return replace(sharper, loss_differs=comparison.loss_differs, kept_differs=comparison.kept_differs)
+
+        a, b = comparison.computed
+        if (a.tape.cut_short or b.tape.cut_short) and (windows := windows_of(a.tape.moments, b.tape.moments)):
+            lens = replace(lens, windows=windows)
+            comparison = through(lens)
+        if comparison.may_part_in_attention():
+            lens = replace(lens, unfused=True)
+            comparison = through(lens)
+        is_unseen = step > _FIRST_GAP and comparison.parts_in_unseen_state()
+        if is_unseen and self.has_time("AB", step, "find the line that last wrote a tensor"):
+            comparison = through(replace(lens, watches_writes=True))
+        return comparison
 
     def tape(self, name: str, step: int, again: bool = False) -> Tape | None:
         """Tape a step of one side by itself. With `again`, it is a run of its own, to hold against the usual one."""
@@ -191,38 +247,35 @@ class Reruns:
         found = self._tape(name, purpose, self._taping(name, step, self.can_shadow), "on tape", is_needed=True)
         return found[0] if found else None
 
-    def _both_tapes(self, step: int, unfused: bool) -> _Taped | None:
-        if (step, unfused) not in self._taped:
-            taped = self._tape_both(step, unfused, shadows=True) if self.can_shadow else None
-            self._taped[step, unfused] = taped or self._tape_both(step, unfused, shadows=False)
-        return self._taped[step, unfused]
+    def _both_tapes(self, step: int, lens: _Lens) -> _Taped | None:
+        if (step, lens) not in self._taped:
+            taped = self._tape_both(step, lens, shadows=True) if self.can_shadow else None
+            self._taped[step, lens] = taped or self._tape_both(step, lens, shadows=False)
+        return self._taped[step, lens]
 
-    def _tape_both(self, step: int, unfused: bool, shadows: bool) -> _Taped | None:
+    def _tape_both(self, step: int, lens: _Lens, shadows: bool) -> _Taped | None:
         """Once rounding has parted the weights, B begins the step from A's."""
-        of_a, of_b = (replace(self._taping(name, step, shadows), unfused=unfused) for name in "AB")
         is_guided = self._parts_before(step) and (shadows or self._has_drifted) and not self.offset
-        words = {"unfused": unfused, "led": is_guided, "plain": self.can_shadow and not shadows}
+        words = lens.words | {"led": is_guided, "plain": self.can_shadow and not shadows}
         purpose = "-".join([f"tape-{step}", *(word for word, applies in words.items() if applies)])
-        options = {"A": of_a, "B": of_b}
+        options = {name: lens.applied(name, self._taping(name, step, shadows)) for name in "AB"}
 
         def tape(name: str) -> tuple[Tape, Trace] | None:
-            return self._tape(name, purpose, options[name], "on tape", is_needed=not unfused)
+            return self._tape(name, purpose, options[name], "on tape", is_needed=lens == _Lens())
 
         if is_guided:
             interval = lockstep.interval_for(self.traces["A"], self.folder) if self._has_drifted else None
-            options["A"] = replace(of_a, checkpoint_every=interval or step - 1)
+            options["A"] = replace(options["A"], checkpoint_every=interval or step - 1)
             if (leader := tape("A")) is None:
                 return None
-            options["B"] = replace(of_b, guide=self._guide(leader[1], self.traces["B"]))
+            options["B"] = replace(options["B"], guide=self._guide(leader[1], self.traces["B"]))
         first, second = self._for_both(tape)
         return _Taped(first[0], second[0], options) if first and second else None
 
     def _parts_before(self, step: int) -> bool:
         return step > (self.pair().first_other_bits or step)
 
-    def _with_transplants(
-        self, step: int, options: Options, given: Transplants, last_serial: int | None
-    ) -> Tape | None:
+    def _with_transplants(self, step: int, options: Options, given: Transplants) -> Tape | None:
         if self.traces["B"].ranks > 1 or len(self.traces["B"].tapes) > 1:
             return None
         if not self.has_time("B", step, "test a cause, by giving B the values of A"):
@@ -230,7 +283,7 @@ class Reruns:
         file = self.folder.absolute() / "transplants.npz"
         arrays: dict[str, Any] = {str(serial): values for serial, values in given.items()}
         np.savez(file, **arrays)
-        options = replace(options, transplants=str(file), last_serial=last_serial)
+        options = replace(options, transplants=str(file))
         return self._tape_once("B", "transplant", options, "with some of A's values")
 
     def _with_whole_values(self, step: int, options: Options, serials: list[int]) -> Tape | None:
@@ -249,7 +302,13 @@ class Reruns:
     def _taping(self, name: str, step: int, shadows: bool) -> Options:
         own_step = step - self._steps_before(name)
         limits = self._limited(name, step if self.traces[name].steps else 0)
-        return replace(limits, tape=own_step, shadows_from=own_step if shadows else None, eager=True)
+        return replace(
+            limits,
+            tape=own_step,
+            shadows_from=own_step if shadows else None,
+            eager=True,
+            notes_moments=not self.traces[name].steps,
+        )
 
     def _tape(
         self, name: str, purpose: str, options: Options, how: str, is_needed: bool = False
@@ -265,10 +324,6 @@ class Reruns:
             if trace.tapes:
                 tape = Tape.load(trace.tapes[-1])
                 self._tapes[key] = tape, trace
-                if tape.cut_short:
-                    self.notes.append(
-                        f"{name}'s values were compared over its first {MOST_OPERATIONS:,} operations only."
-                    )
         return self._tapes[key]
 
     # What all reruns share.

@@ -9,10 +9,9 @@ from twinrun.diagnosis.by_value import walk
 from twinrun.diagnosis.by_value.equality import are_unlike
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.lost_precision import lost_precision, tipped_result
-from twinrun.diagnosis.by_value.matching import Run
+from twinrun.diagnosis.by_value.matching import Both, Run
 from twinrun.diagnosis.by_value.measurement import measure, result_pairs
 from twinrun.diagnosis.by_value.results import spell_result, unmatched_results, widest_gap
-from twinrun.diagnosis.by_value.walk import Both
 from twinrun.diagnosis.facts import Fact, both
 from twinrun.diagnosis.findings import Measurement
 from twinrun.recording.tape import Tape
@@ -39,7 +38,7 @@ def rule_on_results(plain: tuple[Tape, Tape], compare: Callable[[bool], Comparis
     differing = [pair for pair in pairs if walk.differ(a, b, pair)]
 
     if not is_whole:
-        found = compare(True).causes() if differing and comparison.pairs != [] else []
+        found = compare(True).causes() if differing and (not by_position or comparison.b.tape.marked("result")) else []
         return Ruling(facts=found or _as_they_are(a, b, differing), blind_spot=tolerances.floor(coarsest))
     if comparison.differs():
         facts = compare(True).causes() or comparison.causes()

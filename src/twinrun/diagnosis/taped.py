@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from twinrun.diagnosis.by_value.explain import Comparison
-from twinrun.diagnosis.by_value.places import is_selection, ranked_lines, setting_line, sole_suspect
+from twinrun.diagnosis.by_value.kinds import is_selection
+from twinrun.diagnosis.by_value.matching import Run
+from twinrun.diagnosis.by_value.places import ranked_lines, setting_line, sole_suspect
 from twinrun.diagnosis.by_value.walk import Parting, other_draw
-from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, other
+from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, causes_among, other
 from twinrun.diagnosis.findings import Kind
 from twinrun.diagnosis.verdict import Judgement
+from twinrun.recording.records import own_line
 
 # In the order of a step. A difference in one part makes the values differ in all later parts.
 _PARTS: tuple[frozenset[Kind], ...] = (
@@ -25,24 +28,21 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
     """The walk gives the line for a difference that the records show, and finds those that they do not."""
     if comparison.of_results:
         return _with_results(judgement, comparison)
+    parting = comparison.parting()
+    first = comparison.unconfirmed(parting) if parting else None
+    facts = [fact for fact in judgement.facts if not _is_overruled(fact, comparison, first)]
     # The records' causes that can account for the step on the tapes.
-    recorded = [f for f in judgement.causes if f.step <= comparison.step and judgement.explained]
-    recorded = [fact for fact in recorded if fact.moves_weights or fact.kind == "train_eval_mode"]
+    recorded = [f for f in causes_among(facts) if f.step <= comparison.step and judgement.explained]
+    recorded = [fact for fact in recorded if fact.moves_weights or fact.kind in ("train_eval_mode", "weight_edit")]
     if comparison.has_shadows and not _is_drawn_otherwise(comparison):  # a type does not move the shadows
         recorded = [fact for fact in recorded if fact.kind != "dtype" or fact.follows]
     if shifted := _out_of_step(judgement, comparison, recorded):
         return replace(judgement, facts=[_with_settings(shifted, comparison)])
 
-    facts, parting = judgement.facts, comparison.parting()
-    first = comparison.unconfirmed(parting) if parting else None
-    if first and _part(first) > 0:  # the records took other tensors for the batch, which agrees
-        kinds = DATA if comparison.has_same_batch() else {"input_values", "label_alignment"}
-        mistaken = [fact for fact in recorded if fact.kind in kinds]
-        facts, recorded = ([fact for fact in own if fact not in mistaken] for own in (facts, recorded))
     shift = next((fact for fact in recorded if fact.kind == "rng_stream"), None)
     if shift and parting and (draw := other_draw(comparison.a, comparison.b, parting)):
         facts = [_joined(shift, comparison, draw) if fact is shift else fact for fact in facts]
-    elif parting and first and (own := _same_cause(first, recorded)):
+    elif parting and first and (own := _same_cause(first, recorded) or _same_state(comparison, parting, recorded)):
         joined = _joined(own, comparison, parting)
         synonyms = _OTHER_ROWS if joined.kind in _OTHER_ROWS else ()
         facts = [joined if fact is own else fact for fact in facts if fact is own or fact.kind not in synonyms]
@@ -51,7 +51,8 @@ def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
     known = [fact.places[0] for fact in facts if fact.confirmed]
     if (new := [fact for fact in new if fact.places[0] not in known]) and not judgement.explained:
         facts = [fact for fact in facts if fact.kind != "unexplained"]
-    return replace(judgement, facts=[_with_settings(fact, comparison) for fact in (*new, *facts)], same=same)
+    facts = [_with_settings(_with_uses(fact, comparison), comparison) for fact in (*new, *facts)]
+    return replace(judgement, facts=facts or judgement.facts, same=same)
 
 
 def with_lost_precision(judgement: Judgement, lost: Fact) -> Judgement:
@@ -61,7 +62,42 @@ def with_lost_precision(judgement: Judgement, lost: Fact) -> Judgement:
         message = f"{recorded.message} {lost.message}"
         lost = replace(recorded, message=message, places=lost.places + recorded.places, operation=lost.operation)
     others = [fact for fact in judgement.facts if fact.kind not in ("dtype", "unexplained") and not fact.by_drift]
+    others = [fact for fact in others if not (fact.is_guess and fact.step <= lost.step)]
     return replace(judgement, verdict="different", facts=[lost, *others], explained=True)
+
+
+def _is_overruled(fact: Fact, comparison: Comparison, first: Fact | None) -> bool:
+    """The records only guess which tensors are the batch and the weights. The tape must bear that out."""
+    if first is None or fact.step > comparison.step:
+        return False
+    if fact.kind in DATA:
+        return _part(first) > 0 and (fact.is_guess or comparison.has_same_batch())
+    return fact.is_guess and not comparison.has_other_weights()
+
+
+def _same_state(comparison: Comparison, parting: Parting, recorded: list[Fact]) -> Fact | None:
+    """Return the recorded edit, if the tapes part before the step that it tells on."""
+    is_earlier = parting.stage == "kept" or parting.at[1] < comparison.b.tape.last_step
+    return next((fact for fact in recorded if fact.kind == "weight_edit" and is_earlier), None)
+
+
+def _with_uses(fact: Fact, comparison: Comparison) -> Fact:
+    """A weight gets no update if its run never uses it. The line to edit is then where the other run does."""
+    if fact.kind != "optimized_parameters" or not fact.modules or fact.step != comparison.step:
+        return fact
+    side = fact.places[0][0]
+    own = comparison.a if side == "A" else comparison.b
+    use = _first_use(own.other, fact.modules[0])
+    if not use or _first_use(own, fact.modules[0]):
+        return fact
+    message = f"{fact.message} {side} never uses it, where {other(side)} does at {own_line(use)}."
+    return replace(fact, message=message, places=[(other(side), use), *fact.places])
+
+
+def _first_use(run: Run, weight: str) -> str:
+    lineage = sorted(run.ancestors(run.tape.marked("loss")))
+    users = (position for position in lineage if any(run[source].name == weight for source in run.inputs(position)))
+    return next((run[position].location for position in users if not run[position].weight), "")
 
 
 def _is_drawn_otherwise(comparison: Comparison) -> bool:
@@ -118,6 +154,8 @@ def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
         message = recorded.message if recorded.kind == "data_split" else "The runs take other rows of the same data."
         places = comparison.unconfirmed(parting).places + recorded.places
         return replace(recorded, kind="data_split", message=message, places=places)
+    if recorded.kind in DATA and any(_is_unseen_batch(run, parting) for run in (comparison.a, comparison.b)):
+        return replace(recorded, places=recorded.places + comparison.unconfirmed(parting).places)
     found = comparison.confirm(parting)[0]
     return replace(
         recorded,
@@ -126,6 +164,16 @@ def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
         places=found.places + recorded.places,
         operation=found.operation,
         confirmed=found.confirmed,
+    )
+
+
+def _is_unseen_batch(run: Run, parting: Parting) -> bool:
+    """Whether the runs part where their models take a batch that no tape has seen made, as in a loader's workers."""
+    entry = run[run.of(parting.at)]
+    return (
+        not (entry.operation or entry.inputs)
+        and entry.phase != "python"
+        and run.other[run.other.of(parting.at)].needs_grad
     )
 
 

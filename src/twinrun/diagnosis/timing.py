@@ -3,20 +3,49 @@
 import importlib.util
 import json
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from twinrun.diagnosis.facts import other
 from twinrun.diagnosis.findings import TimedLine, Timing
+from twinrun.diagnosis.reruns import Reruns
 from twinrun.diagnosis.sources import Source
+from twinrun.errors import TwinrunError
 from twinrun.recording.options import PROFILE, Options
 from twinrun.recording.trace import Trace
 
 _WARM_UP = 200  # updates
 _STRETCHES = 8
 _MOST_LINES = 8
-_SLOWER, _SECONDS_LOST = 1.5, 0.25  # per update, and in all: from here on a profile is worth another run
+_STANDARD_ERRORS = 3.5  # of eight stretches each. Chance alone gives a wider gap in under 1% of diffs
+_TESTED = (1.1, 0.1)  # an update takes so many times as long, and so many seconds are lost: that is worth short reruns
+_PROFILED = (1.5, 0.25)  # and this is worth a run under the profiler
+_SHORT_SECONDS = 0.3
+_FEWEST_UPDATES = 20
+_MOST_UPDATES = 800
+
+
+def times_of(recorded: tuple[Trace, Trace], reruns: Reruns, tests_speed: bool) -> tuple[Timing, Timing]:
+    """A machine's speed drifts between two runs. So an update costs more only if reruns in both orders say so too."""
+    common = min(len(trace.steps) for trace in recorded)
+    if not common:
+        return Timing(round(reruns.seconds["A"], 4), 0, 0, 0), Timing(round(reruns.seconds["B"], 4), 0, 0, 0)
+    times = {name: timing_of(trace, common) for name, trace in zip("AB", recorded, strict=True)}
+    slow, fast = sorted("AB", key=lambda name: -times[name].each)
+    can_run = all(source.command for source in reruns.sources.values())
+    if tests_speed and can_run and _seems_slower(times[slow], times[fast], *_TESTED):
+        with suppress(TwinrunError):  # the verdict stands without it
+            depth = min(max(round(_SHORT_SECONDS * 1e6 / times[slow].each), _FEWEST_UPDATES), _MOST_UPDATES, common)
+            if all(_is_slower_again(reruns, order, slow, depth) for order in ("BA", "AB")):
+                times[slow] = replace(times[slow], costs_more=True)
+            if times[slow].costs_more and _seems_slower(times[slow], times[fast], *_PROFILED):
+                reruns.say(f"running {slow} under a profiler")
+                folder = reruns.folder / f"{slow.lower()}-profile"
+                times[slow] = _profiled(times[slow], reruns.sources[slow], folder, reruns.options)
+    return times["A"], times["B"]
 
 
 def timing_of(trace: Trace, common: int) -> Timing:
@@ -31,12 +60,20 @@ def timing_of(trace: Trace, common: int) -> Timing:
     return Timing(seconds, data, compute, rest, noise=round(noise, 1))
 
 
-def is_plainly_slower(of_a: Timing, of_b: Timing) -> bool:
-    own, other = (timing.data + timing.compute + timing.rest for timing in (of_a, of_b))
-    return own > _SLOWER * other and of_a.seconds * (1 - other / own) > _SECONDS_LOST
+def _seems_slower(slow: Timing, fast: Timing, ratio: float, seconds: float) -> bool:
+    is_beyond_noise = slow.each - fast.each > _STANDARD_ERRORS * math.hypot(slow.noise, fast.noise)
+    if slow.each > _STANDARD_ERRORS * fast.each:  # a few slow updates, as of an evaluation, look like noise
+        is_beyond_noise = True
+    return is_beyond_noise and slow.each > ratio * fast.each and slow.seconds * (1 - fast.each / slow.each) > seconds
 
 
-def profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:
+def _is_slower_again(reruns: Reruns, order: str, slow: str, depth: int) -> bool:
+    traces = {name: reruns.timed(name, depth + reruns.offset) for name in order}
+    costs = {name: timing_of(trace, len(trace.steps)).each for name, trace in traces.items()}
+    return costs[slow] > _TESTED[0] * costs[other(slow)]
+
+
+def _profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:
     """Run a side under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
     spec = importlib.util.find_spec("pyinstrument")
     assert spec is not None

@@ -10,8 +10,7 @@ from twinrun.diagnosis.facts import Fact, both, other
 from twinrun.diagnosis.findings import Verdict
 from twinrun.diagnosis.output import Printed
 from twinrun.diagnosis.pair import Pair
-from twinrun.recording.tape import Array, Entry, Tape
-from twinrun.recording.trace import Trace
+from twinrun.recording.tape import Array, Entry
 
 
 def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
@@ -20,7 +19,7 @@ def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
         message = f"{other(side)} never trains, and {side} makes {len(trace.steps):,} updates."
         places = [(side, trace.config(1).step_location or trace.config(1).location)]
         return "different", [Fact("step_count", 1, message, places, pair.counts)]
-    a, b = Run.pair(results_of(pair.a), results_of(pair.b))
+    a, b = Run.pair(pair.a.results, pair.b.results)
     identical = results.are_identical(a, b)
     for x, y in [] if identical else results.unmatched_results(a, b):
         if walk.differ(a, b, (x, y)):
@@ -31,18 +30,18 @@ def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
 
 
 def have_same_bits(pair: Pair) -> bool:
-    return results.are_identical(*Run.pair(results_of(pair.a), results_of(pair.b)))
+    return results.are_identical(*Run.pair(pair.a.results, pair.b.results))
 
 
 def blind_spot_of_results(pair: Pair) -> float:
     """Without shadows, the results' own types set the limits."""
-    runs = Run.pair(results_of(pair.a), results_of(pair.b))
+    runs = Run.pair(pair.a.results, pair.b.results)
     return max((max(run.limit(p), run.floor(p)) for run in runs for p in run.tape.marked("result")), default=0.0)
 
 
 def judge_printed(pair: Pair, identical: bool) -> tuple[Verdict, list[Fact]]:
     """The results agree, but a script may go on with them in plain Python."""
-    entries = zip(results_of(pair.a).entries, results_of(pair.b).entries, strict=False)
+    entries = zip(pair.a.results.entries, pair.b.results.entries, strict=False)
     alike = [] if identical else [(first, second) for first, second in entries if first.size == second.size]
 
     def are_results(a: Printed, b: Printed) -> bool:
@@ -55,7 +54,7 @@ def judge_printed(pair: Pair, identical: bool) -> tuple[Verdict, list[Fact]]:
         tolerance = max(tolerances.Precision(tolerances.SINGLE, 0).score, tolerances.MEASURED * widest)
     if printed := other_printed_numbers(pair, tolerance, not identical, are_results):
         message = f"The results in torch agree, but B prints {printed[1].line!r}, and A {printed[0].line!r}."
-        places = both(*(results_of(trace).entries[-1].location for trace in (pair.a, pair.b)))
+        places = both(*(trace.results.entries[-1].location for trace in (pair.a, pair.b)))
         return "different", [Fact("unexplained", 0, message, places, (printed[0].value, printed[1].value))]
     return "identical" if identical else "rounding", []
 
@@ -64,12 +63,3 @@ def _stands_for(number: Printed, result: Entry) -> Array:
     if result.values is None or not result.is_whole:
         return np.zeros(1, bool)
     return np.asarray(np.abs(result.values.astype(np.float64) - number.value) <= 0.51 * number.unit)
-
-
-def results_of(trace: Trace) -> Tape:
-    """Return the results of all the processes of a run, one after the other."""
-    tapes = [Tape.load(folder) for folder in trace.tapes]
-    entries = [tape[position] for tape in tapes for position in tape.marked("result")]
-    for entry in entries:
-        entry.inputs = []
-    return Tape(entries, {"result": list(range(len(entries)))}, cut_short=any(tape.cut_short for tape in tapes))

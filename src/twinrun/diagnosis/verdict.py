@@ -10,7 +10,7 @@ from twinrun.diagnosis.by_value.matching import gap
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
 from twinrun.diagnosis.checks import data, edits, gradients, length, modes, randomness, scores, start, updates
 from twinrun.diagnosis.closeness import first_mismatch, is_sudden, same_update
-from twinrun.diagnosis.facts import DATA, Fact, both, causes_among
+from twinrun.diagnosis.facts import DATA, Fact, Places, both, causes_among
 from twinrun.diagnosis.findings import Kind, Verdict
 from twinrun.diagnosis.pair import Pair, StepMismatch
 from twinrun.diagnosis.untrained import judge_results
@@ -119,6 +119,8 @@ def _until(pair: Pair, mismatch: StepMismatch | None) -> int:
 
 def _refuted(pair: Pair, fact: Fact) -> bool:
     """Other data or handling that gives the same gradient is the same: data scaled within the model, say, or padded."""
+    if fact.is_guess and max(fact.step, 1) in pair.shown.same:
+        return True
     # Ranks that average by hand alter their gradients, and so get the gradient of one process.
     applies = fact.kind in DATA | {"rng_stream"} or (
         fact.kind == "gradient_transform" and max(pair.a.ranks, pair.b.ranks) > 1
@@ -168,8 +170,17 @@ def _unexplained(pair: Pair, mismatch: StepMismatch) -> Fact:
         in_pass = program and (program.loss_location if mismatch.stage == "loss" else program.backward_location)
         lines.append(in_pass if in_pass and mismatch.stage in ("loss", "gradient") else config.location)
     by_drift = not (pair.in_lockstep or mismatch.in_shadows) and step > max(pair.divergence_step or 0, 1) + _DELAY
-    drift = " Rounding had parted the weights earlier, and may have grown to this." * by_drift
-    return Fact("unexplained", step, f"At update {step:,} {what}.{drift}", both(*lines), (a, b), by_drift=by_drift)
+    message = f"At update {step:,} {what}."
+    if by_drift:
+        message += " Rounding had parted the weights earlier, and may have grown to this."
+    if suspects := _custom_backwards(pair, step) if mismatch.stage == "gradient" else []:
+        message += f" The gradient goes through a custom backward function of {suspects[0][0]}'s: look there first."
+    return Fact("unexplained", step, message, suspects + both(*lines), (a, b), by_drift=by_drift)
+
+
+def _custom_backwards(pair: Pair, step: int) -> Places:
+    programs = [(side, program) for side, trace in reversed(pair.sides) if (program := trace.program(step))]
+    return [(side, location) for side, program in programs for location in program.custom_backwards]
 
 
 def _as_small_as_rounding(pair: Pair, repeatable: bool) -> Fact | None:

@@ -25,9 +25,12 @@ class Options:
     tape: int | None = None  # the step to tape. The one after the last holds what follows training
     shadows_from: int | None = None  # the step from which each value has a float64 shadow, with a tape or without
     unfused: bool = False  # compute attention in plain operations, so that the tape shows its scores and weights too
+    watches_writes: bool = False  # note each tensor's last write, in the steps that are not taped
+    notes_moments: bool = False  # of a script that never trains
+    window: list[int] = field(default_factory=list)  # the two moments between which to tape
     transplants: str | None = None  # an .npz file of values that replace some on the tape, by their serial numbers
     whole: list[int] = field(default_factory=list)  # the serial numbers of values to keep whole, however large
-    last_serial: int | None = None  # stop after this value on the tape, so that no transplanted result gets saved
+    last_serial: int | None = None  # stop after this value on the tape
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
     profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes

@@ -146,6 +146,7 @@ class Program:
     recomputations: list[Recomputation] = field(default_factory=list)
     compiled: str | None = None  # the location of the torch.compile whose code it runs
     has_gradient_jumps: bool = False  # an operation such as ReLU or max, whose gradient jumps
+    custom_backwards: list[str] = field(default_factory=list)  # the first statement of each that the user has written
 
     @property
     def backward_location(self) -> str:
@@ -265,6 +266,9 @@ class Ending:
     seconds: float = 0.0  # from the first forward pass, less the recorder's own
     environment: dict[str, str] = field(default_factory=dict)
     peak_kilobytes: int = 0  # of the process's memory, on Linux
+    clips: dict[str, str] = field(default_factory=dict)  # by location: what each call of torch's clipping asks for
+    is_padded: bool = False  # its rows are whole numbers, and their width varies from batch to batch
+    model_calls: int = 0
     has_tape: bool = False
     sharded: bool = False  # this rank's digests and sums are of its own part of the weights
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.random.mtrand import RandomState  # the original: the name in numpy.random gets wrapped
@@ -25,8 +25,10 @@ Phase = Literal["python", "forward", "backward"]  # "forward" is any tensor oper
 Role = Literal["inputs", "targets", "loss", "gradient", "updated", "kept", "result"]
 # How a value came by its float64 shadow. One that is "given" is its own: it was drawn, or is older than the shadows, or
 # came from outside torch. So is one that is "opaque", which was computed where no shadow could follow.
-Shadowing = Literal["", "computed", "given", "opaque"]
+# One that is "single" comes from a custom kernel, which was given the shadows but may keep to float32 within.
+Shadowing = Literal["", "computed", "single", "given", "opaque"]
 READ = "read"  # the operation that gives a result out
+HIDDEN_WRITE = "a write through a pointer"  # the operation of a line that changes a tensor where torch does not see it
 READS = "count of "  # before a line's text, in a step's shadow sums: how many results the line gave out
 COPIES = {"clone", "copy_", "_to_copy", "_unsafe_view", "lift_fresh"}
 NUMBER = "number"  # the dtype of a plain Python number
@@ -66,6 +68,11 @@ class Entry:
     rearranges: bool = False  # it is a view, a copy or a cast to a wider type, and changes no number
     values: Array | None = None  # flat: all of them, or those at `sample_places`
     projection: float | None = None  # of one that is not kept whole: the sum of its values with random signs
+    name: str = ""  # of the variable, weight or buffer that holds it, where the tape did not see it made
+    written_in: int = 0  # for such a value, the step of its last write, if that was watched. `location` is then there
+    definition: str = ""  # where the custom kernel that makes it is defined
+    in_custom_backward: bool = False
+    autocast: str = ""  # for a cast under autocast, where that was switched on
     kernel_type: str = ""  # a narrower type than its own that a flag allows its kernel, as "tf32"
     shadowing: Shadowing = ""
     shadow: "Entry | None" = None  # only its numbers count. None if they are the value's own
@@ -123,6 +130,17 @@ class Entry:
             self.sums = [total + float(part) for total, part in zip(self.sums, parts, strict=True)]
 
 
+class Moment(NamedTuple):
+    """What a model has returned, or a result, in a script that never trains. A few sums stand for its values."""
+
+    series: str  # the line and the call within it
+    dtype: str
+    size: int
+    length: float
+    projection: float
+    last_row: float  # its length. A model with a cache returns only this one
+
+
 @dataclass
 class Tape:
     entries: list[Entry] = field(default_factory=list)
@@ -134,6 +152,8 @@ class Tape:
     last_step: int = 0  # the position at which that begins
     has_shadows: bool = False  # throughout that step
     shadow_sums: list[dict[str, float]] = field(default_factory=list)  # of each step that was shadowed but not taped
+    moments: list[Moment] = field(default_factory=list)  # of the whole run, if they were asked for
+    outruns_a_tape: bool = False  # that run, which was not taped, has more operations than a tape would hold
 
     def __getitem__(self, position: int) -> Entry:
         return self.entries[position]
@@ -141,6 +161,11 @@ class Tape:
     def add(self, entry: Entry) -> int:
         self.entries.append(entry)
         return len(self.entries) - 1
+
+    def text_of(self, location: str) -> str:
+        """Return the text of any line of the files that ran."""
+        file, _, number = location.rpartition(":")
+        return "".join(self.files.get(file, [])[int(number) - 1 :][:1]).strip()
 
     def marked(self, role: Role) -> list[int]:
         return self.marks.get(role, [])
@@ -164,7 +189,9 @@ class Tape:
         fields = json.loads((folder / "tape.json").read_text())
         file = folder / "tape.bin"
         numbers = np.memmap(file, mode="r") if file.stat().st_size else np.zeros(0, np.uint8)
-        return Tape(**fields | {"entries": [_loaded(entry, numbers) for entry in fields["entries"]]})
+        fields["entries"] = [_loaded(entry, numbers) for entry in fields["entries"]]
+        fields["moments"] = [Moment(*moment) for moment in fields.get("moments", ())]
+        return Tape(**fields)
 
 
 def _stored(entry: Entry, file: BinaryIO, offsets: dict[int, int]) -> dict[str, Any]:

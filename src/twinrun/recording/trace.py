@@ -23,6 +23,7 @@ from twinrun.recording.records import (
     Unseen,
     Weight,
 )
+from twinrun.recording.tape import Tape
 
 NamedArrays = dict[str, NDArray[Any]]
 LOGS = "stdout.log", "stderr.log"
@@ -84,6 +85,20 @@ class Trace:
     def _updated(self) -> list[frozenset[int]]:
         return [frozenset(number for group in config.groups for number in group.weights) for config in self.configs]
 
+    @cached_property
+    def results(self) -> Tape:
+        """Of a run that never trains: those of all its processes, one after the other."""
+        tapes = [Tape.load(folder) for folder in self.tapes]
+        entries = [tape[position] for tape in tapes for position in tape.marked("result")]
+        for entry in entries:
+            entry.inputs = []
+        joined = Tape(entries, {"result": list(range(len(entries)))})
+        joined.cut_short = any(tape.cut_short for tape in tapes)
+        if tapes:
+            joined.moments = tapes[-1].moments
+            joined.outruns_a_tape = tapes[-1].outruns_a_tape
+        return joined
+
     def rows(self, record: Step | MetricRead) -> NDArray[np.float32]:
         """Return (rows, 3) sketches: two of each row's input, and one of its target."""
         return self.sketches[record.offset : record.offset + record.rows]
@@ -119,7 +134,11 @@ class Trace:
         if steps is None or steps >= len(self.steps):
             return self
         ending = Ending("stopped", reason or f"--max-steps {steps}", steps, environment=self.ending.environment)
-        return replace(self, steps=self.steps[:steps], ending=replace(ending, printed=self.ending.printed))
+        return replace(
+            self,
+            steps=self.steps[:steps],
+            ending=replace(ending, printed=self.ending.printed, is_padded=self.ending.is_padded),
+        )
 
     def printed(self) -> str:
         """Return what the script wrote after its first update: to standard error, then to standard output."""

@@ -4,7 +4,7 @@
 2. `walk.py`: from a result that is not shared, go back to the operation whose inputs all are. A harmless respelling
    ends in a shared value, so the walk never enters it.
 3. `transplant.py`: run B again with A's value at that place. If the result then agrees, that is proof.
-4. `places.py`: name the lines, and last of all the kind, from where the place lies.
+4. `places.py` and `state.py`: name the lines. `kinds.py`: last of all, name the kind, from where the place lies.
 
 `explain.py` takes these steps in turn, and `description.py` words the outcome.
 """

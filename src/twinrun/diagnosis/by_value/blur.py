@@ -65,6 +65,8 @@ class _Blur:
         inherited = [self._found[source] for source in run.inputs(position)]
         if self._is_part_of_given(position):
             inherited.append(self._of_given(position))
+        if entry.shadowing == "single":
+            inherited.append(tolerances.SINGLE)
         has_returned = not self._others_numbers.issuperset(_computed_numbers(entry))
         return max([*inherited, self._left_torch if has_returned else 0.0])
 

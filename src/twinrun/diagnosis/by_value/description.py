@@ -2,81 +2,149 @@
 
 import math
 from dataclasses import replace
+from typing import Any, Literal
 
-from twinrun.diagnosis.by_value import transplant, walk
+from twinrun.diagnosis.by_value import state, transplant, walk
+from twinrun.diagnosis.by_value.kinds import kind_of
 from twinrun.diagnosis.by_value.matching import Run
-from twinrun.diagnosis.by_value.places import kind_of, lines_of
+from twinrun.diagnosis.by_value.places import lines_of
 from twinrun.diagnosis.by_value.transplant import Plan
-from twinrun.diagnosis.by_value.walk import Parting
+from twinrun.diagnosis.by_value.walk import Parting, Stage
 from twinrun.diagnosis.facts import MODEL, Fact, other
-from twinrun.diagnosis.findings import Operation
+from twinrun.diagnosis.findings import Kind, Operation
 from twinrun.recording.records import own_line
-from twinrun.recording.tape import Entry
+from twinrun.recording.tape import HIDDEN_WRITE, Entry
 
-_PROOFS = {
-    True: "Confirmed: given A's values {}, B goes on as A does.",
-    False: "Not confirmed: given A's values {}, B still differs.",
-    None: "Not confirmed by a rerun.",
+# What a transplant has shown. A stage is the one at which the runs then agreed.
+Proof = Stage | Literal["window", "rejoined", "failed", "untried"]
+_PROOFS: dict[Proof, str] = {
+    "result": "Confirmed: given A's values {}, all of B's results agree with A's.",
+    "window": "Confirmed: given A's values {}, the first result that differed agrees. Later ones were not tried.",
+    "loss": "Confirmed: given A's values {}, B's loss agrees with A's.",
+    "gradient": "Confirmed: given A's values {}, B's gradient agrees with A's.",
+    "updated": "Confirmed: given A's values {}, B's update agrees with A's.",
+    "kept": "Confirmed: given A's values {}, B keeps what A does.",
+    "rejoined": "Confirmed: given A's values {}, B goes on as A does, until they part again.",
+    "failed": "Not confirmed: given A's values {}, B still differs.",
+    "untried": "Not confirmed by a rerun.",
 }
+_REDUCTIONS = {0: "none", 1: "mean", 2: "sum"}  # ATen numbers them
+_MOST_ARGUMENTS = 3
 
 
-def describe(a: Run, b: Run, step: int, parting: Parting, plan: Plan | None, confirmed: bool | None) -> Fact:
-    """`plan` is the transplant that was tried, and `confirmed` says whether the runs then agreed."""
-    first, second = a[parting.at[0]], b[parting.at[1]]
-    pair = plan.pairs[0] if plan and confirmed else parting.at
+def describe(a: Run, b: Run, step: int, parting: Parting, plan: Plan | None, proof: Proof) -> Fact:
+    """`plan` is the transplant that was tried."""
+    confirmed = None if proof == "untried" else proof != "failed"
+    first = a[parting.at[0]]
+    second = b[parting.at[1]]
+    proved = plan.pairs[:1] if plan and confirmed else []
+    pair = proved[0] if proved else parting.at
     gaps = transplant.largest_gap(a, b, pair) if parting.reason != "cut" else None
+    max_abs, max_rel = gaps or (None, None)
     calls = _spell(first, second, parting), _spell(second, first, parting)
-    operation = Operation(*calls, b[pair[1]].shape, *(gaps or (None, None)))
-    proved = [y for _, y in plan.pairs[:1]] if plan and confirmed else []
-    places = [("B", line) for line in lines_of(b, parting, proved)] + [("A", line) for line in lines_of(a, parting)]
-    # Where B only lacks something, such as a step in preparing the data, A's place says in which part it lies.
-    kind = kind_of(a, parting)
-    is_in_a = kind == "input_values" or not parting.regions[1] or (parting.reason == "cut" and second.needs_grad)
-    kind = kind if is_in_a else kind_of(b, parting)
-    modules = tuple(dict.fromkeys(filter(None, (second.module, first.module))))
+    operation = Operation(a=calls[0], b=calls[1], shape=b[pair[1]].shape, max_abs=max_abs, max_rel=max_rel)
+
     given_at = own_line(b[pair[1]].location)
-    proof = _PROOFS[confirmed].format("there" if given_at == own_line(second.location) else f"at {given_at}")
-    message = f"{_message(parting, first, second, operation)} {proof}"
-    fact = Fact(kind, step, message, places, calls, modules, operation=operation, confirmed=confirmed)
+    there = "there" if given_at == own_line(second.location) else f"at {given_at}"
+    sentences = [
+        _what(a, b, parting, operation),
+        _how_far(first, second, operation, there),
+        *state.remarks(b, parting),
+        *state.remarks(a, parting),
+        _PROOFS[proof].format(there),
+    ]
+    of_b = [("B", line) for line in lines_of(b, parting, [y for _, y in proved])]
+    of_a = [("A", line) for line in lines_of(a, parting)]
+    fact = Fact(
+        kind=_kind(a, b, parting),
+        step=step,
+        message=" ".join(filter(None, sentences)),
+        places=of_b + of_a,
+        values=calls,
+        modules=tuple(dict.fromkeys(filter(None, (second.module, first.module)))),
+        operation=operation,
+        confirmed=confirmed,
+    )
     # A transplant does not put a generator back, so a model that draws more still shifts the later draws.
-    return replace(fact, follows=MODEL) if kind == "rng_stream" else fact
+    return replace(fact, follows=MODEL) if fact.kind == "rng_stream" else fact
+
+
+def _kind(a: Run, b: Run, parting: Parting) -> Kind:
+    """Where B only lacks something, such as a step in preparing the data, A's place says in which part it lies."""
+    if state.cached_cast(a, parting) or state.cached_cast(b, parting):
+        return "weight_edit"
+    in_a = kind_of(a, parting)
+    only_a_cuts = parting.reason == "cut" and b[parting.at[1]].needs_grad
+    if in_a == "input_values" or not parting.regions[1] or only_a_cuts:
+        return in_a
+    return kind_of(b, parting)
 
 
 def _spell(entry: Entry, twin: Entry, parting: Parting) -> str:
     """Write a call with the arguments that set it apart."""
     if entry.phase == "python":
-        return "a NumPy array"
+        return f"the array {name}" if (name := state.variable_of(entry)) else "a NumPy array"
     if not entry.operation:
-        return "a value from outside torch or from an earlier step"
-    name = entry.operation.removeprefix("_foreach").strip("_").removeprefix("native_")
+        return entry.name or "a value from outside torch or from an earlier step"
+    if entry.operation == HIDDEN_WRITE:
+        return HIDDEN_WRITE
+    name = _name(entry)
     if parting.reason == "dtype":
         return f"{name} in {entry.dtype}"
     if entry.random and entry.shape != twin.shape:
         return f"{name} of shape {entry.shape}"
-    is_alike = entry.operation.strip("_") == twin.operation.strip("_")
-    names = walk.other_arguments(entry, twin) if is_alike else list(entry.arguments)
-    shown = [(key, value) for key in names if (value := entry.arguments.get(key)) is not None]
-    shown = shown if is_alike else [(key, value) for key, value in shown if value not in (1, False)][:3]
-    arguments = (f"{key}={value:.6g}" if type(value) is float else f"{key}={value!r}" for key, value in shown)
-    return f"{name}({', '.join(arguments)})"
+    if _name(twin) == name:
+        keys = [key for key in walk.other_arguments(entry, twin) if entry.arguments.get(key) is not None]
+    else:
+        telling = (key for key, value in entry.arguments.items() if value not in (None, 1, False))
+        keys = [key for key in telling if key.isidentifier()][:_MOST_ARGUMENTS]
+    return f"{name}({', '.join(_argument(key, entry.arguments[key]) for key in keys)})"
 
 
-def _message(parting: Parting, first: Entry, second: Entry, operation: Operation) -> str:
-    module = second.module or first.module
-    within = f" (in {module})" * bool(module) + ", in the backward pass" * (second.phase == "backward")
-    stops, spoilt = "B" if first.needs_grad else "A", "A" if second.is_finite else "B"
-    what = {
-        "call": f"Where A has {operation.a}, B has {operation.b}{within}.",
-        "dtype": f"Where A computes {operation.a}, B computes {operation.b}{within}.",
-        "operand": f"Both call {operation.b}{within}, but give it different tensors.",
-        "random": f"Both call {operation.b}{within}, and draw different numbers.",
-        "cut": f"The losses agree, but {stops} stops the gradient at a value where {other(stops)} lets it flow.",
-        "nan": f"In {spoilt} alone, {operation.a if spoilt == 'A' else operation.b}{within} leads to a NaN.",
-        "nothing": f"Both have {operation.b}{within}, but with other values.",
-    }["nothing" if parting.reason == "call" and operation.a == operation.b else parting.reason]
+def _name(entry: Entry) -> str:
+    name = entry.operation.removeprefix("_foreach").strip("_").removeprefix("native_").removesuffix("_forward")
+    return name.partition("_flash_attention")[0] + "_attention" if "_flash_attention" in name else name
+
+
+def _argument(key: str, value: Any) -> str:
+    if key == "reduction":
+        value = _REDUCTIONS.get(value, value)
+    return f"{key}={value:.6g}" if type(value) is float else f"{key}={value!r}"
+
+
+def _what(a: Run, b: Run, parting: Parting, operation: Operation) -> str:
+    first = a[parting.at[0]]
+    second = b[parting.at[1]]
+    within = f" (in {module})" if (module := second.module or first.module) else ""
+    if second.phase == "backward":
+        within += ", in a custom backward function" if second.in_custom_backward else ", in the backward pass"
+    match parting.reason:
+        case "call" if second.operation and not (b.is_shared(parting.at[1]) or walk.are_related(a, b, parting.at)):
+            return f"B's first value that A does not have comes from {operation.b}{within}."
+        case "call" if operation.a != operation.b:
+            return f"Where A has {operation.a}, B has {operation.b}{within}."
+        case "dtype":
+            return f"Where A computes {operation.a}, B computes {operation.b}{within}."
+        case "operand":
+            return f"Both call {operation.b}{within}, but give it different tensors."
+        case "random":
+            return f"Both call {operation.b}{within}, and draw different numbers."
+        case "cut":
+            stops = "B" if first.needs_grad else "A"
+            return f"The losses agree, but {stops} stops the gradient at a value where {other(stops)} lets it flow."
+        case "nan" if second.is_finite:
+            return f"In A alone, {operation.a}{within} leads to a NaN."
+        case "nan":
+            return f"In B alone, {operation.b}{within} leads to a NaN."
+    return f"Both have {operation.b}{within}, but with other values."
+
+
+def _how_far(first: Entry, second: Entry, operation: Operation, there: str) -> str:
     if operation.max_abs and operation.max_rel is not None and math.isfinite(operation.max_abs):
-        what += f" The results, of shape {operation.shape}, differ by up to {operation.max_abs:.2g}"
-        what += f", which is {operation.max_rel:.2g} of the largest."
-    elif first.size != second.size and first.operation == second.operation and not first.random:
-        what += f" The results have the shapes {first.shape} and {second.shape}."
-    return what
+        return (
+            f"The results {there}, of shape {operation.shape}, differ by up to {operation.max_abs:.2g}, "
+            f"which is {operation.max_rel:.2g} of the largest."
+        )
+    if first.size != second.size and first.operation == second.operation and not first.random:
+        return f"The results have the shapes {first.shape} and {second.shape}."
+    return ""

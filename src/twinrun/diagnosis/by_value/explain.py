@@ -7,18 +7,17 @@ from dataclasses import dataclass, field, replace
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value import gaps, transplant, walk
 from twinrun.diagnosis.by_value.blur import exact_runs
-from twinrun.diagnosis.by_value.description import describe
-from twinrun.diagnosis.by_value.matching import Run, distance
+from twinrun.diagnosis.by_value.description import Proof, describe
+from twinrun.diagnosis.by_value.matching import Both, Run, distance
 from twinrun.diagnosis.by_value.results import unmatched_results, widest_gap
 from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Transplants
-from twinrun.diagnosis.by_value.walk import Both, Parting
+from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.diagnosis.facts import Fact
 from twinrun.recording.records import own_line
 from twinrun.recording.tape import Entry, Role, Tape
 
-# Runs B again with some values replaced, perhaps only up to a serial number. It returns None if it cannot.
-Rerun = Callable[[Transplants, int | None], Tape | None]
-_MOST_CAUSES = 3
+Rerun = Callable[[Transplants], Tape | None]  # runs B again with some values replaced, if it can
+_MOST_ROUNDS = 4  # of finding a place, and giving B the values of A there
 
 
 @dataclass
@@ -30,11 +29,13 @@ class Comparison:
     computed: tuple[Run, Run]  # with the scripts' own values. Without shadows, these are `a` and `b`
     step: int
     of_results: bool  # else of the loss, the gradient and the update
-    rerun: Rerun = lambda transplants, last_serial: None
+    rerun: Rerun = lambda transplants: None
     fetch: Fetch = lambda serials: None
     coarsest: float = 0.0
     given: Transplants = field(default_factory=dict)  # to B, so far
-    pairs: list[Both] | None = None  # the results that stand for each other, if that is known
+    by_position: bool = False  # each result stands for the other run's of the same number
+    is_window: bool = False  # the tapes hold only a stretch of the runs, up to one result
+    masked: Parting | None = None  # a difference that the transplants have kept from the results
     loss_differs: bool = False  # by the records. Else a loss that gives the same gradient counts as the same
     like_gradients: list[tuple[int, int]] = field(default_factory=list)  # of one tensor, by their places in the marks
     drifted: bool = False  # rounding had parted the runs before this step
@@ -54,6 +55,13 @@ class Comparison:
     @property
     def has_shadows(self) -> bool:
         return self.b.blur is not None
+
+    @property
+    def pairs(self) -> list[Both] | None:
+        """The results that stand for each other, if that is known."""
+        if not (self.by_position and self.of_results):
+            return None
+        return list(zip(self.a.tape.marked("result"), self.b.tape.marked("result"), strict=False))
 
     def differs(self, rescaled: bool = False) -> bool:
         """Whether the shadows show other mathematics. `rescaled`: the update rules undo another gradient."""
@@ -78,7 +86,7 @@ class Comparison:
         a, b = self.a, self.b
         a.tolerance = b.tolerance = math.inf
         if self.of_results:
-            return self._of_results()
+            return self.masked or self._of_results()
         if not (a.tape.marked("loss") and b.tape.marked("loss")):
             return None
         losses = a.tape.marked("loss")[0], b.tape.marked("loss")[0]
@@ -102,12 +110,15 @@ class Comparison:
         """Each is found with the values of those before it replaced, so none is a consequence of another."""
         found: list[Fact] = []
         comparison: Comparison | None = self
-        while comparison and len(found) < _MOST_CAUSES and (parting := comparison.parting()):
+        for _ in range(_MOST_ROUNDS):
+            if comparison is None or (parting := comparison.parting()) is None:
+                break
             # After a transplant, the same call with other inputs may only show that something was left out of it.
             needs_proof = bool(comparison.given) and parting.reason in ("operand", "nothing")
             fact, comparison = comparison.confirm(parting)
             is_new = not any(fact.places[0] == earlier.places[0] for earlier in found)
-            found += [fact] if is_new and (fact.confirmed or not needs_proof) else []
+            if is_new and (fact.confirmed or not needs_proof):
+                found.append(fact)
         return found
 
     def may_part_in_attention(self) -> bool:
@@ -132,6 +143,21 @@ class Comparison:
         as_many_passes = len(self.a.tape.marked("loss")) == len(self.b.tape.marked("loss"))
         return as_many_passes and (is_also_used(self.a) or is_also_used(self.b))
 
+    def has_other_weights(self) -> bool:
+        """Whether some weight that leads to one run's loss has no like among the other's."""
+        self.a.tolerance = self.b.tolerance = math.inf
+        of_a, of_b = ([p for p in run.ancestors(run.tape.marked("loss")) if run[p].weight] for run in (self.a, self.b))
+        sides = (self.a, of_a, of_b), (self.b, of_b, of_a)
+        return any(run.distance_to(p, others) > run.limit(p) for run, own, others in sides for p in own)
+
+    def parts_in_unseen_state(self) -> bool:
+        """Whether the runs part at a tensor that was last written in a step that is not on the tapes."""
+        parting = self.parting()
+        entries = [run[run.original(run.of(parting.at))] for run in (self.a, self.b)] if parting else []
+        return any(
+            not (entry.operation or entry.inputs or entry.weight) and entry.phase != "python" for entry in entries
+        )
+
     def parts_at_draws(self) -> bool:
         return (parting := self.parting()) is not None and self.a[parting.at[0]].random and self.b[parting.at[1]].random
 
@@ -153,7 +179,7 @@ class Comparison:
 
     def with_level_start(self) -> "Comparison | None":
         """Return the comparison in which B has A's batch, weights and random numbers, if that can be had."""
-        return self._with(transplant.level_start(self.a, self.b), None)
+        return self._with(transplant.level_start(self.a, self.b))
 
     def accounts_for(self, gap: float) -> bool:
         """Whether the results on these tapes lie about as far apart as those of the untaped runs did."""
@@ -165,21 +191,25 @@ class Comparison:
         return unmatched_results(self.a, self.b) if self.pairs is None else self.pairs
 
     def unconfirmed(self, parting: Parting) -> Fact:
-        return describe(self.a, self.b, self.step, parting, None, None)
+        return describe(self.a, self.b, self.step, parting, None, "untried")
 
     def confirm(self, parting: Parting) -> tuple[Fact, "Comparison | None"]:
         """Return the cause, and the comparison in which to look for the next."""
         plans = list(transplant.plans(self.a, self.b, parting)) if parting.reason not in ("cut", "dtype") else []
-        confirmed = None
+        proof: Proof = "untried"
         for plan in plans:
-            if (after := self._with(plan, parting)) is None:
+            if (after := self._with(plan)) is None:
                 break
             if not after._still_differs(parting):
-                return describe(self.a, self.b, self.step, parting, plan, True), None
+                proof = "window" if self.is_window else parting.stage
+                after.masked = after._masked_by(self, parting)
+                # Where B has been given only data or constants, its gradient and its update can be judged too.
+                goes_on = after.masked or not (self.of_results or any(self.b[y].needs_grad for _, y in plan.pairs))
+                return describe(self.a, self.b, self.step, parting, plan, proof), after if goes_on else None
             if after._has_rejoined(self, plan):
-                return describe(self.a, self.b, self.step, parting, plan, True), after
-            confirmed = False
-        return describe(self.a, self.b, self.step, parting, next(iter(plans), None), confirmed), None
+                return describe(self.a, self.b, self.step, parting, plan, "rejoined"), after
+            proof = "failed"
+        return describe(self.a, self.b, self.step, parting, next(iter(plans), None), proof), None
 
     def _of_results(self) -> Parting | None:
         a, b = self.a, self.b
@@ -247,27 +277,33 @@ class Comparison:
                 return x, y
         return None
 
-    def _with(self, plan: Plan, parting: Parting | None) -> "Comparison | None":
+    def _with(self, plan: Plan) -> "Comparison | None":
         if not (transplants := plan.transplants(self.a, self.b, self.fetch)):
             return None
-        root = _last_computed(self.b, parting.roots[1]) if parting and self.of_results else None
         given = self.given | transplants
-        if (tape := self.rerun(given, root and self.b[root].serial)) is None:
+        if (tape := self.rerun(given)) is None:
             return None
-        after = Comparison.of(self.computed[0].tape, tape, self.step, self.of_results, self.coarsest, self.drifted)
-        after = replace(after, rerun=self.rerun, fetch=self.fetch, given=given, kept_differs=self.kept_differs)
-        after.like_gradients = self.like_gradients
-        if parting and root is not None:
-            again = (p for p, entry in enumerate(tape.entries) if entry.serial == self.b[root].serial)
-            if (position := next(again, None)) is None:
-                return None
-            after.pairs = [(_last_computed(self.a, parting.roots[0]), position)]
-        return after
+        runs = Comparison.of(self.computed[0].tape, tape, self.step, self.of_results, self.coarsest, self.drifted)
+        return replace(self, a=runs.a, b=runs.b, computed=runs.computed, given=given, loss_differs=False, masked=None)
+
+    def _masked_by(self, before: "Comparison", parting: Parting) -> Parting | None:
+        """B has been given A's values at each call of a line. That hides a fault in what later calls are given."""
+        if parting.stage != "result" or not all(map(before.b.is_shared, before.b.inputs(parting.at[1]))):
+            return None
+        positions = {entry.serial: position for position, entry in enumerate(self.b.tape.entries)}
+        for x, earlier in transplant.later_calls(before.a, before.b, parting.at):
+            for y in self.b.inputs(positions.get(before.b[earlier].serial, 0)):
+                alike = [source for source in self.a.ancestors([x]) if self.a[source].size == self.b[y].size]
+                if alike and not self.b.is_shared(y):
+                    found = walk.locate(self.a, self.b, "result", (max(alike), y))
+                    return found if found.reason == "call" else None
+        return None
 
     def _still_differs(self, parting: Parting) -> bool:
         """A line that computes something else also has another gradient, so a forward pass is judged by its end."""
         if parting.stage == "result":
-            return any(walk.differ(self.a, self.b, pair) for pair in self._results())
+            is_unfinished = not self.b.tape.marked("result")
+            return is_unfinished or any(walk.differ(self.a, self.b, pair) for pair in self._results())
         if parting.stage == "loss":
             return not self.b.tape.marked("loss") or self._other_losses() is not None
         return not self.b.tape.marked(parting.stage) or self._furthest(parting.stage) is not None
@@ -284,12 +320,6 @@ class Comparison:
                 if is_new and not before.b.is_shared(places[entry.serial]):
                     return True
         return False
-
-
-def _last_computed(run: Run, position: int) -> int:
-    while run[position].serial < 0 and run.inputs(position):
-        position = run.inputs(position)[-1]
-    return position
 
 
 def _computes(entry: Entry) -> bool:

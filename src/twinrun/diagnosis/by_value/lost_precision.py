@@ -14,10 +14,9 @@ from functools import cached_property
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value.equality import are_unlike
 from twinrun.diagnosis.by_value.explain import Comparison
-from twinrun.diagnosis.by_value.matching import Run
+from twinrun.diagnosis.by_value.matching import Both, Run
 from twinrun.diagnosis.by_value.measurement import added_error, forward_pass
 from twinrun.diagnosis.by_value.places import ranked_lines
-from twinrun.diagnosis.by_value.walk import Both
 from twinrun.diagnosis.facts import Fact, by_side
 from twinrun.diagnosis.findings import Operation
 from twinrun.diagnosis.shares import share
@@ -170,7 +169,7 @@ def _describe(errors: _Errors, loss: _Loss, step: int) -> Fact:
     else:
         effect = f"{where} it is {share(loss.own)} from the exact value, against {share(loss.others)} in {other.name}."
     calls = by_side(run.name, own_call, other_call)
-    lines = ranked_lines(run, origin.location, [origin.module_location, shown.location])
+    lines = ranked_lines(run, origin.location, [origin.autocast, origin.module_location, shown.location])
     return Fact(
         kind="dtype",
         step=step,

@@ -4,18 +4,21 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice, permutations
+from itertools import groupby, islice, permutations
 from typing import Any
 
 import numpy as np
 
 from twinrun.diagnosis import tolerances
+from twinrun.diagnosis.by_value.graphs import reachable
 from twinrun.diagnosis.tolerances import EPSILON, SINGLE
 from twinrun.recording.records import own_line
 from twinrun.recording.tape import MASKED, NUMBER, SAMPLE, Array, Entry, Tape, sample_places, unmasked
 
+Both = tuple[int, int]  # a position on A's tape, and one on B's
 _MOST_CANDIDATES = 24  # of those with the nearest lengths
 _MOST_LAYOUTS = 120  # all orders of five axes
+_FIRST_GRADIENT = "ones_like"  # with which a backward pass begins
 _FIRST_ROWS = 64
 _NARROWEST_ROW = 3  # fewer numbers in a row would match by chance
 _UNRELATED = 0.5  # values whose samples are this far apart are not compared in full
@@ -121,12 +124,14 @@ class Run:
 
     def ancestors(self, positions: Iterable[int], past_weights: bool = False) -> set[int]:
         """Return the values that these are made from, and themselves. A weight's own history is the earlier steps'."""
-        found, waiting = set(), list(positions)
-        while waiting:
-            if (position := waiting.pop()) not in found:
-                found.add(position)
-                waiting += self.inputs(position) if past_weights or not self[position].weight else ()
-        return found
+        return reachable(positions, lambda p: self.inputs(p) if past_weights or not self[p].weight else ())
+
+    def of(self, pair: Both) -> int:
+        """Return this run's half of a pair."""
+        return pair[0] if self.name == "A" else pair[1]
+
+    def paired(self, own: int, others: int) -> Both:
+        return (own, others) if self.name == "A" else (others, own)
 
     def is_shared(self, position: int) -> bool:
         return self.distance(position) <= self.limit(position)
@@ -245,8 +250,10 @@ class Run:
         groups, squares = self._by_size.get(entry.size, ([], np.zeros(0)))
         if not entry.sums:
             return []
-        order = np.argsort(np.abs(squares - entry.sums[0]), kind="stable")
-        return [groups[place] for place in order[:_MOST_CANDIDATES]]
+        middle = int(np.searchsorted(squares, entry.sums[0]))
+        start = max(middle - _MOST_CANDIDATES, 0)
+        order = np.argsort(np.abs(squares[start : middle + _MOST_CANDIDATES] - entry.sums[0]), kind="stable")
+        return [groups[start + place] for place in order[:_MOST_CANDIDATES]]
 
     def _distance_to_rows(self, entry: Entry, limit: float) -> float:
         if (rows := _projected_rows(entry)) is None or not rows.any() or _has_few_possible_rows(entry):
@@ -279,15 +286,27 @@ class Run:
 
     @cached_property
     def _by_size(self) -> dict[int, tuple[list[list[int]], Array]]:
-        """For each size, the groups of equal values, and the sum of squares of each."""
-        groups = defaultdict[int, defaultdict[object, list[int]]](lambda: defaultdict(list))
+        """For each size, the groups of equal values and their sums of squares, in the order of those."""
+        groups = defaultdict[tuple[int, float, int, tuple[int, ...]], list[int]](list)
         for position, entry in enumerate(self.tape.entries):
             if entry.sums:
-                groups[entry.size][entry.sums[0], entry.checksum, *entry.shape].append(position)
-        return {
-            size: (list(alike.values()), np.array([key[0] for key in alike]))  # type: ignore[index]
-            for size, alike in groups.items()
-        }
+                groups[entry.size, entry.sums[0], entry.checksum, tuple(entry.shape)].append(position)
+        found = {}
+        for size, of_size in groupby(sorted(groups, key=lambda key: key[:2]), key=lambda key: key[0]):
+            keys = list(of_size)
+            found[size] = [groups[key] for key in keys], np.array([key[1] for key in keys])
+        return found
+
+    @cached_property
+    def gradients(self) -> set[int]:
+        """The values of the backward pass, less those that a custom function only computes again from saved tensors."""
+        found: set[int] = set()
+        for position, entry in enumerate(self.tape.entries):
+            sources = self.inputs(position)
+            takes_gradient = any(source in found or self[source].operation == _FIRST_GRADIENT for source in sources)
+            if entry.phase == "backward" and (takes_gradient or not entry.in_custom_backward):
+                found.add(position)
+        return found
 
     @cached_property
     def epsilons(self) -> list[float]:

@@ -8,8 +8,7 @@ import numpy as np
 
 from twinrun.diagnosis.by_value import gaps
 from twinrun.diagnosis.by_value.explain import Comparison
-from twinrun.diagnosis.by_value.matching import Run, distance, gap
-from twinrun.diagnosis.by_value.walk import Both
+from twinrun.diagnosis.by_value.matching import Both, Run, distance, gap
 from twinrun.diagnosis.findings import ErrorSource, Measurement
 from twinrun.recording.records import own_line
 from twinrun.recording.tape import Array

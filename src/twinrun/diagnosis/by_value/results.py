@@ -1,13 +1,17 @@
 """Pair the results of two runs: the tensors that they print, save, or turn into Python or NumPy values."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from twinrun.diagnosis.by_value.equality import are_unlike, have_unlike_numbers, row_width
-from twinrun.diagnosis.by_value.matching import Run, distance, gap
-from twinrun.diagnosis.by_value.walk import Both
+from twinrun.diagnosis.by_value.matching import Both, Run, distance, gap
+from twinrun.recording.records import THROUGH
 from twinrun.recording.tape import Array, Entry
+
+_MOST_UNMATCHED = 100  # of one series. The first show the fault
 
 
 def are_identical(a: Run, b: Run) -> bool:
@@ -47,24 +51,47 @@ def spell_result(entry: Entry) -> str:
 def _unmatched(run: Run) -> list[int]:
     """A result is matched by one of the other run's, or together with its whole series, as batches by their rows."""
     given_out = set(run.other.tape.marked("result"))
-    wholes = [whole for series in _by_call(run.other).values() if (whole := _joined(run.other, series)) is not None]
-    found = []
+    others = list(_by_call(run.other).values())
+    wholes = [whole for series in others if (whole := _joined(run.other, series)) is not None]
+    found: list[int] = []
     for series in _by_call(run).values():
-        if any(_is_whole_series(run, series, whole) for whole in wholes):
+        if _steers_a_library(run, series) or any(_is_whole_series(run, series, whole) for whole in wholes):
             continue
-        last = -1  # a series must come in the same order
-        for position in series:
-            twins = (twin for twin in run.twins(position) if twin in given_out and twin > last)
-            match = next((twin for twin in twins if _matches(run, position, twin)), None)
-            if match is None:
-                found.append(position)
-            else:
-                last = match
+        found += islice(_unmatched_in(run, series, others, given_out), _MOST_UNMATCHED)
     return sorted(found)
 
 
+def _unmatched_in(run: Run, series: list[int], others: list[list[int]], given_out: set[int]) -> Iterator[int]:
+    """A series must come in the same order. Most often another has its results at the very same places."""
+    alike = next((other for other in others if _matches(run, series[0], other[0])), [])
+    last = -1
+    for place, position in enumerate(series):
+        if place < len(alike) and alike[place] > last and _matches(run, position, alike[place]):
+            last = alike[place]
+            continue
+        twins = (twin for twin in run.twins(position) if twin in given_out and twin > last)
+        match = next((twin for twin in twins if _matches(run, position, twin)), None)
+        if match is None:
+            yield position
+        else:
+            last = match
+
+
+def _steers_a_library(run: Run, series: list[int]) -> bool:
+    """A library takes single numbers out to choose its way, as `generate` does. They count if both runs take them."""
+    line = run[series[0]].location.partition(THROUGH)[2]
+    if not line or any(run[position].size > 1 for position in series):
+        return False
+    return not any(location.endswith(line) for location, _ in _by_call(run.other))
+
+
 def _matches(run: Run, position: int, twin: int) -> bool:
-    own, other = run[position], run.other[twin]
+    own = run[position]
+    other = run.other[twin]
+    if own.size != other.size:
+        return False
+    if (own.checksum, own.sums) == (other.checksum, other.sums):
+        return True
     return distance(own, other) <= _allowed(run, position) and not are_unlike(own, other, run.limit(position))
 
 
@@ -81,10 +108,10 @@ def _allowed(run: Run, position: int) -> float:
 
 def _by_call(run: Run) -> dict[tuple[str, int], list[int]]:
     """Return the series of results that each call gives out."""
-    seriess = defaultdict(list)
+    found = defaultdict(list)
     for position in run.tape.marked("result"):
-        seriess[run[position].location, run[position].site].append(position)
-    return seriess
+        found[run[position].location, run[position].site].append(position)
+    return found
 
 
 def _joined(run: Run, positions: list[int]) -> Array | None:

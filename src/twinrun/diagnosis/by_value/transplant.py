@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.diagnosis.by_value.matching import Run, distance, distance_in_any_layout, laid_out_like
-from twinrun.diagnosis.by_value.walk import Both, Parting
+from twinrun.diagnosis.by_value.graphs import reachable
+from twinrun.diagnosis.by_value.matching import Both, Run, distance, distance_in_any_layout, laid_out_like
+from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.recording.tape import Array, Entry, Tape
 
 Transplants = dict[int, Array]  # by the serial number of the value that each replaces
@@ -61,7 +62,7 @@ def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
 
         return max([x for x in regions[0] if a[x].size == b[y].size][:_MOST_RIVALS], key=likeness, default=None)
 
-    downstream = _descendants(parting.at[1], users[1])
+    downstream = sorted(reachable([parting.at[1]], users[1].__getitem__))
     before = b.ancestors(b.inputs(parting.at[1]))
     onward = [y for y in regions[1] if y not in before]
     replaceable = [y for y in downstream if b[y].serial > 0]
@@ -76,8 +77,23 @@ def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
                 repeats = sites[0][_site(a[x])], sites[1][_site(b[y])]
                 in_step = len(repeats[0]) == len(repeats[1]) and repeats[0].index(x) == repeats[1].index(y)
                 pairs += [(x, y), *zip(*repeats, strict=True)] if in_step else [(x, y)]
+                if parting.stage == "result":  # the line also runs for the results that follow
+                    pairs += later_calls(a, b, (x, y))
         if pairs:
             yield Plan(pairs)
+    # Part of what a call computes may be shared by chance, and so lie outside the region. Its result may still do.
+    ends = _end_of_call(a, parting.at[0]), _end_of_call(b, parting.at[1])
+    if ends[1] not in parting.regions[1] and ends[1] != parting.at[1] and a[ends[0]].size == b[ends[1]].size:
+        yield Plan([ends, *later_calls(a, b, ends)])
+
+
+def later_calls(a: Run, b: Run, pair: Both) -> list[Both]:
+    """Pair what the two calls behind a pair of values make later, if they run as often and give the same sizes."""
+    of_a = _later_at_its_site(a, pair[0])
+    of_b = _later_at_its_site(b, pair[1])
+    if [a[x].size for x in of_a] != [b[y].size for y in of_b]:
+        return []
+    return list(zip(of_a, of_b, strict=True))
 
 
 def level_start(a: Run, b: Run) -> Plan:
@@ -160,15 +176,6 @@ def _users(run: Run, region: list[int]) -> dict[int, list[int]]:
     return users
 
 
-def _descendants(position: int, users: dict[int, list[int]]) -> list[int]:
-    found, waiting = set(), [position]
-    while waiting:
-        if (own := waiting.pop()) not in found:
-            found.add(own)
-            waiting += users[own]
-    return sorted(found)
-
-
 def _next_operation(run: Run, position: int, users: dict[int, list[int]]) -> str:
     while users[position] and run[position := users[position][0]].rearranges:
         pass
@@ -180,6 +187,28 @@ def _by_site(run: Run, region: Iterable[int]) -> dict[Hashable, list[int]]:
     for position in region:
         sites[_site(run[position])].append(position)
     return sites
+
+
+def _end_of_call(run: Run, position: int) -> int:
+    """Return the last value of the call, within a line, that has made this one."""
+    call = run[position].location, run[position].site
+    while position + 1 < len(run.tape.entries) and (run[position + 1].location, run[position + 1].site) == call:
+        position += 1
+    return position
+
+
+def _later_at_its_site(run: Run, position: int) -> list[int]:
+    def call(at: int) -> Hashable:
+        entry = run[at]
+        is_last = _end_of_call(run, at) == at
+        return entry.location, entry.site, entry.operation, entry.module, len(entry.shape), is_last
+
+    own = call(position)
+    return [
+        later
+        for later in range(position + 1, len(run.tape.entries))
+        if run[later].location == run[position].location and call(later) == own
+    ]
 
 
 def _site(entry: Entry) -> Hashable:

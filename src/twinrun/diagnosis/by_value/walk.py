@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from twinrun.diagnosis.by_value.equality import are_unlike
-from twinrun.diagnosis.by_value.matching import Run, distance
+from twinrun.diagnosis.by_value.graphs import reachable
+from twinrun.diagnosis.by_value.matching import Both, Run, distance
 from twinrun.diagnosis.tolerances import EPSILON, MAGNIFIED, SETTING
 from twinrun.recording.tape import READ, Entry, Tape
 
 Stage = Literal["result", "loss", "gradient", "updated", "kept"]
-Both = tuple[int, int]  # a position on A's tape, and one on B's
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Parting:
     # "cut": one stops the gradient. "nan": one makes a NaN. "nothing": the tape shows no reason.
     reason: Literal["call", "operand", "random", "dtype", "cut", "nan", "nothing"]
     operands: Both | None = None  # the other values
+
+    def region_of(self, run: Run) -> set[int]:
+        return self.regions[0] if run.name == "A" else self.regions[1]
 
 
 def differ(a: Run, b: Run, pair: Both) -> bool:
@@ -83,7 +86,7 @@ def within_rounding(a: Run, b: Run, stage: Stage, roots: Both) -> Parting | None
                 continue
             if not (twins := [twin for twin in run.twins(position) if run.other[twin].phase != "python"]):
                 continue
-            pairs = [(twin, position) if run is b else (position, twin) for twin in twins]
+            pairs = [run.paired(position, twin) for twin in twins]
             if run.blur is None and position in spine and all(_is_coarser(entry, run.other[twin]) for twin in twins):
                 return Parting(stage, roots, pairs[0], ({pairs[0][0]}, {pairs[0][1]}), "dtype")
             alike = [pair for pair in pairs if _name(a[pair[0]]) == _name(b[pair[1]]) and _same_inputs(a, b, pair)]
@@ -102,7 +105,7 @@ def lone_cut(a: Run, b: Run, roots: Both) -> Parting | None:
                 run[p].needs_grad or run[p].weight for p in run.inputs(position)
             )
             if stops and (twins := [twin for twin in run.twins(position) if twin in elsewhere]):
-                pair = (twins[0], position) if run is b else (position, twins[0])
+                pair = run.paired(position, twins[0])
                 return Parting("gradient", roots, pair, ({pair[0]}, {pair[1]}), "cut")
     return None
 
@@ -140,38 +143,59 @@ def same_call(a: Run, b: Run, pair: Both) -> bool:
     return _name(first) == _name(second) and not other_arguments(first, second) and _takes_as_many(a, b, pair)
 
 
+def are_related(a: Run, b: Run, pair: Both) -> bool:
+    """Whether two operations stand for each other: by their name, or by a value that both take."""
+    of_a = {a.original(source) for source in a.inputs(pair[0])} | {a.original(pair[0])}
+    of_b = {a.original(twin) for source in b.inputs(pair[1]) for twin in b.twins(b.original(source))}
+    return _name(a[pair[0]]) == _name(b[pair[1]]) or not of_a.isdisjoint(of_b)
+
+
 def other_arguments(first: Entry, second: Entry) -> list[str]:
     names = first.arguments | second.arguments
     return [name for name in names if not close(first.arguments.get(name), second.arguments.get(name))]
 
 
+class _Way:
+    """One run's values on the way to a root."""
+
+    def __init__(self, run: Run, root: int, region: set[int]) -> None:
+        self.run = run
+        self.root = root
+        self.region = region
+        self.firsts = _frontier(run, region, root)
+
+    def pair_with(self, others: int, among: Sequence[int] = ()) -> Both:
+        """Choose the counterpart here for a value of the other run."""
+        own = self.run.other.namesake(others)
+        if own is None or own not in self.run.ancestors([self.root], past_weights=True):
+            # A run that only leaves something out has no value of its own. Then any on its way may be the place.
+            candidates = among or self.firsts or [self.root, *sorted(self.run.ancestors([self.root]))]
+            own = _most_alike(self.run.other, others, candidates)
+        return self.run.paired(own, others)
+
+
+def _first_apart(of_a: _Way, of_b: _Way) -> Both | None:
+    for own, other in ((of_b, of_a), (of_a, of_b)):
+        # If one run goes on from the other's very result, as by adding a term to the loss, that is the place.
+        user = None if other.firsts else _first_user(own.run, other.run.twins(other.root), own.region)
+        if user is not None:
+            return other.pair_with(user, among=[other.root])
+    for own, other in ((of_b, of_a), (of_a, of_b)):
+        if own.firsts:
+            return other.pair_with(own.firsts[0])
+    return None
+
+
 def _walk(a: Run, b: Run, stage: Stage, roots: Both) -> Parting:
     regions = _region(a, roots[0], stage), _region(b, roots[1], stage)
-    firsts = _frontier(a, regions[0], roots[0]), _frontier(b, regions[1], roots[1])
-    # A run that only leaves something out has no value of its own. Then any on its way may be the place.
-    on_the_way = a.ancestors([roots[0]], past_weights=True), b.ancestors([roots[1]], past_weights=True)
-    candidates = [
-        own or [root, *sorted(run.ancestors([root]))] for run, root, own in zip((a, b), roots, firsts, strict=True)
-    ]
-
-    def with_counterpart(run: Run, position: int, among: Sequence[int] = ()) -> Both:
-        alike = run.namesake(position)
-        if alike is None or alike not in on_the_way[run is a]:
-            alike = _most_alike(run, position, among or candidates[run is a])
-        return (position, alike) if run is a else (alike, position)
-
-    for run, root, other_root in ((b, roots[1], roots[0]), (a, roots[0], roots[1])):
-        if run[root].nans and not run.other[other_root].nans:  # a NaN marks its own way back, through any respelling
-            return Parting(stage, roots, with_counterpart(run, first_non_finite(run.tape, root)), regions, "nan")
-    # If one run goes on from the other's very result, as by adding a term to the loss, that is the place.
-    if not firsts[0] and (y := _first_user(b, a.twins(roots[0]), regions[1])) is not None:
-        at = with_counterpart(b, y, among=roots[:1])
-    elif not firsts[1] and (x := _first_user(a, b.twins(roots[1]), regions[0])) is not None:
-        at = with_counterpart(a, x, among=roots[1:])
-    elif firsts[0] or firsts[1]:
-        at = with_counterpart(b, firsts[1][0]) if firsts[1] else with_counterpart(a, firsts[0][0])
-    else:
-        at = roots
+    of_a = _Way(a, roots[0], regions[0])
+    of_b = _Way(b, roots[1], regions[1])
+    for own, other in ((of_b, of_a), (of_a, of_b)):
+        if own.run[own.root].nans and not other.run[other.root].nans:
+            # A NaN marks its own way back, through any respelling.
+            return Parting(stage, roots, other.pair_with(first_non_finite(own.run.tape, own.root)), regions, "nan")
+    at = _first_apart(of_a, of_b) or roots
+    at = _as_made(a, at[0]), _as_made(b, at[1])
     parting = _past_same_calls(a, b, Parting(stage, roots, at, regions, "call"))
     apart_before = (not all(map(run.is_shared, run.inputs(p))) for run, p in zip((a, b), parting.at, strict=True))
     if parting.at == at or parting.reason != "call" or not all(apart_before):
@@ -202,6 +226,13 @@ def _past_same_calls(a: Run, b: Run, parting: Parting) -> Parting:
     return parting
 
 
+def _as_made(run: Run, position: int) -> int:
+    """Where the tape has only met a tensor again, go back to the operation that made it."""
+    while not run[position].operation and (source := run.rearranged_from(position)) is not None:
+        position = source
+    return position
+
+
 def _first_user(run: Run, values: Iterable[int], region: set[int]) -> int | None:
     used = set(values)
     return min((position for position in region if not used.isdisjoint(run.inputs(position))), default=None)
@@ -209,15 +240,14 @@ def _first_user(run: Run, values: Iterable[int], region: set[int]) -> int | None
 
 def _region(run: Run, root: int, stage: Stage) -> set[int]:
     """The backward pass uses values from within a respelling of the forward pass, which ended well. Leave those out."""
-    region, waiting = set(), [root]
-    while waiting:
-        if (position := waiting.pop()) not in region and not run.is_shared(position):
-            region.add(position)
-            sources = run.inputs(position)
-            if stage in ("gradient", "updated") and run[position].phase == "backward":
-                sources = [source for source in sources if run[source].phase == "backward"]
-            waiting += sources
-    return region
+
+    def unshared_sources(position: int) -> list[int]:
+        sources = run.inputs(position)
+        if stage in ("gradient", "updated") and run[position].phase == "backward":
+            sources = [source for source in sources if source in run.gradients]
+        return [source for source in sources if not run.is_shared(source)]
+
+    return set() if run.is_shared(root) else reachable([root], unshared_sources)
 
 
 def _frontier(run: Run, region: set[int], root: int) -> list[int]:
@@ -289,12 +319,8 @@ def _have_same_numbers(a: Run, b: Run, pair: Both) -> bool:
 
 
 def _reached_by_gradient(run: Run, root: int) -> set[int]:
-    found, waiting = set(), [root]
-    while waiting:
-        if (position := waiting.pop()) not in found and run[position].needs_grad:
-            found.add(position)
-            waiting += run.inputs(position)
-    return found
+    reached = reachable([root], lambda position: run.inputs(position) if run[position].needs_grad else ())
+    return {position for position in reached if run[position].needs_grad}
 
 
 def _takes_as_many(a: Run, b: Run, pair: Both) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from twinrun.diagnosis.checks import loaders
 from twinrun.diagnosis.checks.randomness import redrawn_inputs, resampled, reshuffled
 from twinrun.diagnosis.facts import Fact, both, other
+from twinrun.diagnosis.findings import Kind
 from twinrun.diagnosis.pair import Pair, summary
 from twinrun.diagnosis.rows import Numbers, Stream, number_together
 from twinrun.recording.trace import Trace
@@ -68,7 +69,9 @@ def labels(pair: Pair) -> Iterator[Fact]:
     if not _are_rearranged(a.targets, b.targets, 0.8) and not _are_rearranged(first, second, 0.9):
         values = summary(first), summary(second)
         message = f"The same rows have other target values: {values[1]} in B, {values[0]} in A."
-        yield pair.unless_from_weights(Fact("input_values", step, message, pair.data_places(step), values))
+        yield pair.unless_from_weights(
+            Fact("input_values", step, message, pair.data_places(step), values, is_guess=True)
+        )
         return
     counts = [len(np.unique(side)) for side in couples]
     message = f"The same inputs come with other labels, from update {step:,}."
@@ -76,7 +79,8 @@ def labels(pair: Pair) -> Iterator[Fact]:
         message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
     values = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
     # If the inputs differ, those that are still alike may be so by chance.
-    yield Fact("label_alignment", step, message, pair.data_places(step), values, follows=frozenset({"input_values"}))
+    follows: frozenset[Kind] = frozenset({"input_values"})
+    yield Fact("label_alignment", step, message, pair.data_places(step), values, follows=follows, is_guess=True)
 
 
 def rows(pair: Pair) -> Iterator[Fact]:
@@ -99,6 +103,9 @@ def rows(pair: Pair) -> Iterator[Fact]:
         return
     if drawn := resampled(pair, step) or redrawn:
         yield pair.unless_from_weights(drawn)
+    elif other_rows and pair.is_padded:  # a row has another sketch at each width, so the rows cannot be counted
+        is_reordered = _order_of(pair.a, step) != _order_of(pair.b, step) and not _are_altered(pair, position)
+        yield pair.unless_from_weights(_other_order(pair, step) if is_reordered else _other_inputs(pair, step))
     elif other_rows and _are_altered(pair, position):
         yield pair.unless_from_weights(_other_inputs(pair, step))
     elif dropped := _dropped(pair, first, second, position) or _dropped(pair, second, first, position):
@@ -116,6 +123,11 @@ def rows(pair: Pair) -> Iterator[Fact]:
         yield pair.unless_from_weights(_other_order(pair, step) if shared else _other_inputs(pair, step))
     else:
         yield _other_order(pair, step)
+
+
+def _order_of(trace: Trace, step: int) -> tuple[str, int] | None:
+    draw = trace.steps[min(step, len(trace.steps)) - 1].order
+    return (draw.how, draw.state) if draw else None
 
 
 def _are_rearranged(first: Numbers, second: Numbers, share: float) -> bool:
@@ -142,7 +154,7 @@ def _other_inputs(pair: Pair, step: int) -> Fact:
     datasets = [loader.dataset_location if (loader := trace.loader(step)) else "" for trace in (pair.a, pair.b)]
     models = [program.input_location if (program := trace.program(step)) else "" for trace in (pair.a, pair.b)]
     message = f"The inputs have other values, from update {step:,}{detail}."
-    return Fact("input_values", step, message, both(*datasets) + both(*models), values)
+    return Fact("input_values", step, message, both(*datasets) + both(*models), values, is_guess=True)
 
 
 def _other_split(pair: Pair, step: int, shared: int) -> Fact:
@@ -180,6 +192,8 @@ def _dropped(pair: Pair, small: _Run, large: _Run, position: int) -> Fact | None
     if other_datasets or len(np.setdiff1d(few.distinct, many.distinct)) or _own_remainders(few, many):
         return None
     per_pass, missing = large.declared_rows or many.rows_per_pass, len(many.distinct) - len(few.distinct)
+    if len(many.distinct) > per_pass:  # it makes new rows for each pass
+        return None
     remainder = per_pass % few.batch_size
     restarts_early = len(np.unique(few.inputs[:per_pass])) < len(np.unique(many.inputs[:per_pass]))
     if many.has_short_batches and not few.has_short_batches and restarts_early and remainder >= max(missing, 1):

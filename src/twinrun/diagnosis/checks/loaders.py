@@ -62,7 +62,12 @@ def other_order(step: int, side: str, places: Places, habits: Sequence[str | Non
 
 
 def hide_their_rows(pair: Pair) -> bool:
-    """Whether both runs met more rows than their datasets have: augmented ones, or noise for a generator."""
+    """Whether both runs met more rows than their datasets have: augmented ones, or noise for a generator.
+
+    So do rows that are padded to the width of their batch.
+    """
+    if pair.is_padded:
+        return bool(rows_per_pass(pair.a) and rows_per_pass(pair.b))
     return all(
         0 < rows_per_pass(trace) < len(rows.distinct) for (_, trace), rows in zip(pair.sides, pair.streams, strict=True)
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,10 @@ _ENOUGH_FOR_A_SPREAD = 64  # with so many values, chance does not make one sprea
 
 
 def initial_weights(pair: Pair) -> Iterator[Fact]:
+    return (replace(fact, is_guess=True) for fact in _other_start(pair))
+
+
+def _other_start(pair: Pair) -> Iterator[Fact]:
     if not (pair.a.weights and pair.b.weights):  # a run without a backward pass does not show its weights
         return
     if not pair.same_start and not pair.same_shapes and pair.sizes[0] != pair.sizes[1]:

@@ -19,7 +19,7 @@ from twinrun.recording.recorder.fingerprints import as_rows, is_dense, sketch
 from twinrun.recording.recorder.functions import describe
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.tags import Tags
-from twinrun.recording.recorder.torch_compat import unwrap
+from twinrun.recording.recorder.torch_compat import is_slice_of_graph, unwrap
 from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.records import Draw, Mode, Recomputation
 
@@ -299,7 +299,10 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def is_weight(tensor: Tensor) -> bool:
-    return tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, Parameter))
+    if isinstance(tensor, Parameter):
+        return tensor.is_leaf
+    # A slice that is taken without autograd, as in a custom function, looks like a leaf and is none.
+    return tensor.is_leaf and tensor.requires_grad and not is_slice_of_graph(tensor)
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """What all parts of the recorder write to: the trace, and the list of what they could not see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 
@@ -17,6 +19,15 @@ class Journal:
         self.step = 0  # the updates made so far
         self.at_work = 0  # above 0 while the recorder's own code runs, whose operations are none of the script's
         self._unseen: set[str] = set()
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Keep some of the script's work off the tape. Unlike a Guard, this lets its errors through."""
+        self.at_work += 1
+        try:
+            yield
+        finally:
+            self.at_work -= 1
 
     def unseen(self, what: str, why: str) -> None:
         if what not in self._unseen:

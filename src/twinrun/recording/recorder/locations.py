@@ -16,7 +16,7 @@ from types import CodeType, FrameType
 from twinrun.common.redaction import redact
 from twinrun.recording.options import inherited_mirror
 from twinrun.recording.recorder.writer import Writer
-from twinrun.recording.records import THROUGH, SourceLine
+from twinrun.recording.records import THROUGH, SourceLine, own_line
 
 _TWINRUN = str(Path(__file__).parents[2]) + os.sep
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/")
@@ -45,6 +45,7 @@ class Locations:
         self._writer, self._home, self._mirror_top = writer, home, inherited_mirror()
         self._owners: dict[str, _Owner] = {}
         self.texts: dict[str, str] = {}
+        self._users_lines: set[str] = set()
         self._names: dict[tuple[str, int], str] = {}
 
     def here(self) -> str:
@@ -83,6 +84,15 @@ class Locations:
         is_users = self._owner(code.co_filename) is _Owner.USER
         return self.name(code.co_filename, code.co_firstlineno) if is_users else ""
 
+    def body_of(self, code: CodeType) -> str:
+        """Return where a function's first statement is."""
+        start = first_line(code)
+        lines = (line for *_, line in code.co_lines() if line and line > start)
+        return self.name(code.co_filename, min(lines, default=start))
+
+    def is_users(self, location: str) -> bool:
+        return own_line(location) in self._users_lines
+
     def loops(self) -> list[str]:
         """Return the user's loops around the running line, innermost first."""
         frame: FrameType | None = sys._getframe(1)
@@ -115,8 +125,17 @@ class Locations:
             shown = real.relative_to(home) if real.is_relative_to(home) else real
             name = self._names[file, line] = f"{_INSTALLED.sub('', str(shown))}:{line}"
             self.texts[name] = redact(linecache.getline(str(path), line).strip())[:200]
+            if self._owner(file) is _Owner.USER:
+                self._users_lines.add(name)
             self._writer.write(SourceLine(name, self.texts[name]))
         return name
+
+
+def first_line(code: CodeType) -> int:
+    """Return the line of a function's `def`. Python's own first line is that of its decorators."""
+    lines = linecache.getlines(code.co_filename)
+    following = range(code.co_firstlineno, len(lines) + 1)
+    return next((line for line in following if re.search(r"\b(def|lambda)\b", lines[line - 1])), code.co_firstlineno)
 
 
 def _package_being_run() -> str:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -11,7 +11,9 @@ from torch.nn import Parameter
 from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.fingerprints import has_values, is_dense
 from twinrun.recording.recorder.graph import Node, ancestry
+from twinrun.recording.recorder.locations import Locations
 from twinrun.recording.recorder.outlines import outline_of, reach
+from twinrun.recording.recorder.torch_compat import custom_backward_of
 from twinrun.recording.recorder.transfers import Later
 from twinrun.recording.records import Program
 
@@ -28,7 +30,9 @@ class Batch(NamedTuple):
 
 class Pass:
     def __init__(self, losses: list[Tensor], ends: list[Node], is_optimized: Callable[[Tensor], bool]) -> None:
-        self.ends, self.nodes = ends, ancestry(ends)
+        self.losses = losses  # until the step has taken the pass
+        self.ends = ends
+        self.nodes = ancestry(ends)
         self.weights = self._find_weights(losses, is_optimized)
         places = {node: place for place, node in enumerate(self.nodes)}
         self.key = hash(
@@ -41,10 +45,11 @@ class Pass:
                 ]
             )
         )
-        self.loss: Later[float] = lambda: math.nan  # the step fills in these five
+        self.loss: Later[float] = lambda: math.nan  # the step fills in these
         self.stores = True  # its gradients went into `.grad`
         self.location = ""
         self.loops: list[str] = []
+        self.custom_backwards: list[str] = []
         self.batch = Batch(None, None, False)
 
     @property
@@ -121,19 +126,29 @@ def program_of(passes: list[Pass]) -> Program:
         recomputations=outlines[-1].recomputations,
         compiled=outlines[-1].compiled,
         has_gradient_jumps=any(outline.has_gradient_jumps for outline in outlines),
+        custom_backwards=last.custom_backwards,
     )
 
 
 def autograd_leaves(results: list[Tensor]) -> list[Tensor]:
+    return [shards.as_optimized(node.variable) for node in _autograd_nodes(results) if hasattr(node, "variable")]
+
+
+def custom_backwards(losses: list[Tensor], locations: Locations) -> list[str]:
+    """Return the first statement of each backward function of the user's that a gradient goes through."""
+    codes = dict.fromkeys(filter(None, map(custom_backward_of, _autograd_nodes(losses))))
+    return [locations.body_of(code) for code in codes if locations.of(code)]
+
+
+def _autograd_nodes(results: list[Tensor]) -> Iterator[Any]:
     stack: list[Any] = [result.grad_fn for result in results]
-    seen, leaves = set(), []
+    seen = set()
     while stack:
-        step = stack.pop()
-        if step is not None and step not in seen:
-            seen.add(step)
-            leaves += [shards.as_optimized(step.variable)] if hasattr(step, "variable") else []
-            stack += [following for following, _ in reversed(step.next_functions)]
-    return leaves
+        node = stack.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            stack += [following for following, _ in reversed(node.next_functions)]
 
 
 def _is_blank(tensor: Tensor | None) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,9 +35,16 @@ class RowLog:
         self._sample: list[list[Later[Tensor]]] | None = []  # the first rows as they are, and their targets
         self._widths: list[int] = []
         self._sample_rows = 0
+        self._token_widths: set[int] = set()
+
+    @property
+    def is_padded(self) -> bool:
+        return len(self._token_widths) > 1
 
     def add(self, batches: list[Rows], count: int, inputs: Tensor, targets: Tensor | None) -> None:
         """Add a batch to a step's."""
+        if not inputs.is_floating_point():
+            self._token_widths.add(inputs.numel() // count)
         is_large = max(inputs.numel(), 0 if targets is None else targets.numel()) > SMALL
         if inputs.is_cpu and not (batches or is_large or transforms_are_active()):
             batches.append(Rows(count, inputs.data.clone(), None if targets is None else targets.data.clone()))
@@ -69,8 +77,10 @@ class RowLog:
     def save_sample(self) -> None:
         if self._sample:
             columns = zip("xy", zip(*self._sample, strict=True), strict=False)
-            arrays = {name: np.concatenate([as_array(part()) for part in parts]) for name, parts in columns}
-            np.savez(self._writer.path("sample.npz"), allow_pickle=False, **arrays)
+            arrays: dict[str, Any] = {
+                name: np.concatenate([as_array(part()) for part in parts]) for name, parts in columns
+            }
+            np.savez(self._writer.path("sample.npz"), **arrays)
         self._sample = None
 
     def _add_to_sample(self, x: Tensor, y: Tensor | None) -> None:

@@ -83,6 +83,22 @@ class Shadows:
         if shadow:
             shadow.witness = _witness(tensor)
 
+    def copies(self, tensors: list[Tensor]) -> dict[int, Tensor] | None:
+        """Return a copy of each tensor's shadow, by the tensor's id, with the same strides and the same aliases."""
+        if self.is_out_of_memory or not all(map(_has_storage, tensors)):
+            return None
+        flats = {}
+        for tensor in tensors:
+            flat = self._flat(tensor)
+            source = _whole(tensor, tensor.dtype.to_real()) if flat is None else flat
+            flats[tensor.untyped_storage().data_ptr()] = source.to(wide(source.dtype), copy=True)
+        return {id(tensor): _view_like(flats[tensor.untyped_storage().data_ptr()], tensor) for tensor in tensors}
+
+    def forget(self, tensor: Tensor) -> None:
+        """A kernel has written to it."""
+        if _has_storage(tensor):
+            self._shadows.discard(tensor.untyped_storage())
+
     def call(self, func: Any, schema: Schema, arguments: Arguments, run: Any) -> tuple[Any, Shadowing]:
         """Return the result of `run()`, which makes the script's own call, and how that came by its shadow."""
         if self.is_out_of_memory or schema.changes_only_views:

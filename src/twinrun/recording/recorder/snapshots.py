@@ -81,8 +81,8 @@ class PendingSnapshot:
 
     def save(self, writer: Writer, after: Mapping[int, Tensor]) -> int:
         """Return the bytes of tensors written."""
-        arrays = self._arrays | {f"after{number}": as_array(after[number]) for number in self._weights}
-        np.savez(writer.path(f"step-{self.record.step}.npz"), allow_pickle=False, **arrays)
+        arrays: dict[str, Any] = self._arrays | {f"after{number}": as_array(after[number]) for number in self._weights}
+        np.savez(writer.path(f"step-{self.record.step}.npz"), **arrays)
         writer.path(f"step-{self.record.step}.json").write_text(json.dumps(self.record, default=fields_of))
         return sum(array.nbytes for array in arrays.values())
 

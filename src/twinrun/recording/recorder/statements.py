@@ -5,55 +5,60 @@ variables that it sets and the arrays that it changes. A number is linked to its
 through calls, attributes and containers alike. Of several sources with that value, one of the same name comes first.
 """
 
-import ast
 import linecache
-import re
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torch.nn import Parameter
 
+from twinrun.recording.recorder.graph import address
 from twinrun.recording.recorder.journal import Guard, Journal
+from twinrun.recording.recorder.syntax import Statement, is_number, look_up, statements_of
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.taping import number_entry
 from twinrun.recording.tape import SAMPLE, Entry, Tape, sample_places
 
 _MOST_STATEMENTS = 30_000
+_MOST_ITEMS = 1000  # of a list, that are searched for a tensor
 _MOST_WHOLE = 2**18  # values of an array
 _MOST_BYTES = 2**26  # of arrays that are kept whole
 
 
-@dataclass(eq=False)
-class _Statement:
-    line: int
-    reads: list[str] = field(default_factory=list)  # names, such as "x" or "self.rate"
-    writes: list[str] = field(default_factory=list)
-    constants: list[tuple[float, int]] = field(default_factory=list)  # with their lines
-
-
 @dataclass
 class _Running:
-    statement: _Statement
+    statement: Statement
+    frame: FrameType
     location: str
     inputs: list[int]
 
 
 class Statements:
-    def __init__(self, tape: Tape, journal: Journal) -> None:
-        self._tape, self._locations, self._guard = tape, journal.locations, Guard(journal, "some lines of Python")
-        self._running: dict[int, _Running] = {}  # by the id of their frame
+    """`on_end` is given the tensors that a statement names, and its location, when it has run."""
+
+    def __init__(self, tape: Tape, journal: Journal, on_end: Callable[[list[Tensor], str], None]) -> None:
+        self._tape = tape
+        self._journal = journal
+        self._locations = journal.locations
+        self._on_end = on_end
+        self._guard = Guard(journal, "some lines of Python")
+        self._running: dict[int, _Running] = {}  # by the id of their frame, the innermost last
         self._numbers: dict[float, int] = {}  # the latest entry with each value
         self._variables: dict[tuple[str, object], int] = {}  # and with each name and value
-        self._constants: dict[_Statement, list[int]] = {}
+        self._constants: dict[Statement, list[int]] = {}
         self._arrays: Tags[tuple[int, int]] = Tags()  # an array's entry, and a checksum of its sample
-        self._left, self._room, self._indexed = 0, _MOST_BYTES, 0
+        self._left = 0
+        self._room = _MOST_BYTES
+        self._indexed = 0
         self._is_users: dict[CodeType, bool] = {}
         self._by_sums: dict[tuple[int, str], int] = {}
 
@@ -63,7 +68,7 @@ class Statements:
         under_way = [(frame, frame.f_trace) for frame, _ in traceback.walk_stack(sys._getframe())]
         sys.settrace(self._on_call)
         for frame, _ in under_way:
-            frame.f_trace = self._on_call(frame)
+            frame.f_trace = self._tracer_for(frame)
         try:
             yield
         finally:
@@ -83,7 +88,22 @@ class Statements:
         singles = {} if tensor.values is None else {float(value) for value in tensor.values[:SAMPLE]}
         return [position for number, position in self._numbers.items() if float(np.float32(number)) in singles]
 
+    def name_of(self, tensor: Tensor) -> str:
+        """Return the variable by which a running statement names a tensor, or a container of it."""
+        for running in reversed(self._running.values()):
+            for name, variable in running.statement.reads.items():
+                value = look_up(running.frame, variable)
+                items = value if type(value) in (list, tuple, deque) else [value]
+                if any(
+                    _is_tensor(item) and address(item) == address(tensor) != 0 for item in islice(items, _MOST_ITEMS)
+                ):
+                    return name
+        return ""
+
     def _on_call(self, frame: FrameType, *_: object) -> Any:
+        return None if self._journal.at_work else self._tracer_for(frame)
+
+    def _tracer_for(self, frame: FrameType) -> Any:
         if (code := frame.f_code) not in self._is_users:
             # A comprehension or a lambda is part of the statement around it.
             has_statements = code.co_name == "<module>" or not code.co_name.startswith("<")
@@ -98,16 +118,16 @@ class Statements:
             return None
         with self._guard:
             running = self._running.get(id(frame))
-            following = _statements(frame.f_code.co_filename).get(frame.f_lineno) if event == "line" else None
+            following = statements_of(frame.f_code.co_filename).get(frame.f_lineno) if event == "line" else None
             if running and following is running.statement:
                 return self._on_line
             if running:
-                self._finish(frame, self._running.pop(id(frame)), returned if event == "return" else None)
+                self._finish(self._running.pop(id(frame)), returned if event == "return" else None)
             if following:
                 self._running[id(frame)] = self._begin(frame, following)
         return self._on_line
 
-    def _begin(self, frame: FrameType, statement: _Statement) -> _Running:
+    def _begin(self, frame: FrameType, statement: Statement) -> _Running:
         self._left -= 1
         location = self._location(frame, statement.line)
         if statement not in self._constants:
@@ -116,22 +136,25 @@ class Statements:
                 for number, line in statement.constants
             ]
         caller = self._caller_of(frame)
-        found = (self._find(name, _look_up(frame, name), location, caller) for name in statement.reads)
+        values = {name: look_up(frame, variable) for name, variable in statement.reads.items()}
+        found = (self._find(name, value, location, caller) for name, value in values.items())
         inputs = [*self._constants[statement], *(position for position in found if position is not None)]
         self._tape.numbers_read[location] = inputs
-        return _Running(statement, location, inputs)
+        return _Running(statement, frame, location, inputs)
 
-    def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
-        statement, location = running.statement, running.location
-        for name in (*statement.writes, *statement.reads):
-            value = _look_up(frame, name)
+    def _finish(self, running: _Running, returned: object) -> None:
+        statement = running.statement
+        variables = statement.writes | statement.reads
+        values = {name: look_up(running.frame, variable) for name, variable in variables.items()}
+        for name, value in values.items():
             if _is_array(value) or name in statement.writes:
-                self._add(value, f"{name} =", running.inputs, location)
-                if _is_number(value):
+                self._add(value, f"{name} =", running.inputs, running.location)
+                if is_number(value):
                     self._variables[name, value] = self._numbers[float(value)]
-        position = self._add(returned, "return", running.inputs, location)
-        if position is not None and (caller := self._caller_of(frame)):
+        position = self._add(returned, "return", running.inputs, running.location)
+        if position is not None and (caller := self._caller_of(running.frame)):
             caller.inputs.append(position)
+        self._on_end([value for value in values.values() if _is_tensor(value)], running.location)
 
     def _caller_of(self, frame: FrameType) -> _Running | None:
         outer = frame.f_back
@@ -141,15 +164,18 @@ class Statements:
 
     def _find(self, name: str, value: Any, location: str, caller: _Running | None) -> int | None:
         """An array that is new to the tape has been made by the calling statement, as an argument."""
-        if _is_number(value):
+        if is_number(value):
             return self._variables.get((name, value), self._numbers.get(value))
         if caller and _is_array(value) and not self._arrays.get(value):
             return self._add(value, "argument", caller.inputs, caller.location)
-        return self._add(value, "", [], location)
+        position = self._add(value, "", [], location)
+        if position is not None and not self._tape[position].operation:
+            self._tape[position].name = name
+        return position
 
     def _add(self, value: Any, operation: str, inputs: list[int], location: str) -> int | None:
         """An array that the tape has already, and that has not changed, keeps its entry."""
-        if _is_number(value):
+        if is_number(value):
             return self._add_number(float(value), operation, inputs[:], location)
         if not _is_array(value):
             return None
@@ -173,54 +199,14 @@ class Statements:
         return self._locations.name(frame.f_code.co_filename, line)
 
 
-def _is_number(value: object) -> bool:
-    return type(value) in (float, np.float64, np.float32) or (type(value) in (int, bool) and abs(value) < 2**53)  # type: ignore[arg-type]
-
-
 def _is_array(value: object) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative and value.ndim > 0
+
+
+def _is_tensor(value: object) -> bool:
+    return type(value) in (Tensor, Parameter)
 
 
 def _signature(entry: Entry) -> tuple[int, str]:
     """The same for an array and for the tensor that is made of it, in either precision."""
     return entry.size, "{:.5g} {:.5g}".format(*entry.sums[:2]) if entry.sums else ""
-
-
-def _look_up(frame: FrameType, name: str) -> Any:
-    """Only stored attributes are followed, as a property would run the user's code."""
-    first, *attributes = name.split(".")
-    value = frame.f_locals.get(first, frame.f_globals.get(first))
-    for attribute in attributes:
-        try:
-            value = object.__getattribute__(value, "__dict__").get(attribute, vars(type(value)).get(attribute))
-        except AttributeError:
-            return None
-    return value
-
-
-@cache
-def _statements(file: str) -> dict[int, _Statement]:
-    """Return the statement that each line belongs to. A `for`, an `if` or a `def` counts without its body."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return {}
-    by_line = {}
-    for node in (node for node in ast.walk(tree) if isinstance(node, ast.stmt)):
-        statement = by_line[node.lineno] = _Statement(node.lineno)
-        for part in _own_parts(node):
-            by_line[getattr(part, "lineno", node.lineno)] = statement
-            if isinstance(part, ast.Constant) and _is_number(part.value):
-                statement.constants.append((float(part.value), part.lineno))  # type: ignore[arg-type]
-            elif isinstance(part, ast.Name | ast.Attribute) and re.fullmatch(r"[\w.]+", name := ast.unparse(part)):
-                is_set = isinstance(part.ctx, ast.Store)
-                statement.writes += [name] * is_set
-                statement.reads += [name] * (not is_set or isinstance(node, ast.AugAssign))
-    return by_line
-
-
-def _own_parts(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.stmt):
-            yield child
-            yield from _own_parts(child)

@@ -22,7 +22,7 @@ from twinrun.recording.recorder.graph import Graph
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.manual import ManualUpdate
 from twinrun.recording.recorder.optimizers import Optimizers, skips_itself, unscaled_gradients
-from twinrun.recording.recorder.passes import MOST_CACHED, Batch, Pass, program_of
+from twinrun.recording.recorder.passes import MOST_CACHED, Batch, Pass, custom_backwards, program_of
 from twinrun.recording.recorder.registry import ModuleRegistry
 from twinrun.recording.recorder.rows import RowLog, Rows
 from twinrun.recording.recorder.seeds import Seeds
@@ -80,6 +80,8 @@ class Steps:
         self._unwritten: list[tuple[Step, list[Rows], dict[str, Later[Any]]]] = []
         self.batch_source: tuple[int, Draw | None, Draw | None] = (-1, None, None)  # loader, order, noise
         self.hook_location: str | None = None
+        self.clips: dict[str, str] = {}
+        self.model_calls = 0
         self.may_have_updated = False
         self._buffers: dict[int, Tensor] = {}
         self._batches: dict[int, Batch] = {}
@@ -99,6 +101,8 @@ class Steps:
         one.location, one.stores = self.journal.here(), stores
         if (*[earlier.key for earlier in pending.passes], one.key) not in self._programs:
             one.loops = self.journal.locations.loops()
+            one.custom_backwards = custom_backwards(one.losses, self.journal.locations)
+        one.losses = []
         weights = self.weights.enrol(one.weights, one.location)
         # Gradients may hold zeros, or the last step's values. Within a step, only the script can have cleared them.
         held = {n: t.grad for n, t in weights.items() if stores and t.grad is not None}
@@ -394,11 +398,14 @@ class Steps:
 
     def finish(self, ending: Ending) -> None:
         self.finish_manual_update()
+        ending.model_calls = self.model_calls
         if not self.journal.step:
             return
         self._write()
         self._rows.save_sample()
         ending.sharded = shards.in_use()
+        ending.clips = self.clips
+        ending.is_padded = self._rows.is_padded
         self.evaluations.before_change()
         ending.seconds = self._seconds + sum(self.clock.take(self.clock.pause())()) / 1e6
         ending.train_mode_evaluations = self.evaluations.take_train_mode_evaluations()

@@ -1,38 +1,40 @@
 """Decide which stretches of a run go on its tape, and mark the values that the diagnosis starts from.
 
-A rerun for step k tapes the set-up with the first step, and then steps k - 1 and k. Shadows begin with step k. A run
-that is not asked for a tape keeps only its results, in case it never trains.
-
-A rerun may also have shadows and no tape. They then follow it from step to step, as a training in float64 beside the
-script's own, for as long as that stays cheap. Of each step only a few sums are kept.
+| The request has | What is kept |
+| --- | --- |
+| A step k | The set-up with the first step, and then steps k - 1 and k. Shadows begin with step k |
+| A window | What lies between two moments of a script that never trains. The second is its only result |
+| Shadows alone | A few sums of each step |
+| Nothing | The results, in case the script never trains |
 """
 
-import time
-from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import ExitStack
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import is_dense, is_plain, sum_of_squares
+from twinrun.recording.recorder.fingerprints import is_plain
 from twinrun.recording.recorder.journal import Guard, Journal
+from twinrun.recording.recorder.kernels import Kernel
+from twinrun.recording.recorder.last_writes import LastWrites
+from twinrun.recording.recorder.moments import Moments, OperationCount
 from twinrun.recording.recorder.patches import Patches
+from twinrun.recording.recorder.placement import Placement
+from twinrun.recording.recorder.results import Results
+from twinrun.recording.recorder.shadow_sums import ShadowSums
 from twinrun.recording.recorder.shadows import Shadows
 from twinrun.recording.recorder.statements import Statements
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.taping import TapeRequest, Taping
 from twinrun.recording.recorder.tensor_log import TensorLog
-from twinrun.recording.recorder.torch_compat import outside_transforms, unwrap, without_function_modes
+from twinrun.recording.recorder.torch_compat import outside_transforms, unobserved, unwrap, without_function_modes
 from twinrun.recording.records import own_line
-from twinrun.recording.tape import MOST_OPERATIONS, READ, READS, Entry, Role, Tape
+from twinrun.recording.tape import MOST_OPERATIONS, READ, Role, Tape
 
-# Shadows without a tape end after the step in which they pass one of these.
-_MOST_SHADOWED_CALLS = 80_000
-_MOST_SHADOWED_SECONDS = 15
-_MOST_DENSE = 2**24  # values of a sparse result that is compared as a dense one
+_TRITON = "triton.runtime.jit"
 
 
 class TapeRecorder:
@@ -43,55 +45,57 @@ class TapeRecorder:
         self._journal = journal
         self._request = request
         self._step = request.step
-        self._statements = Statements(self.tape, journal)
         self._log = TensorLog(self.tape, journal)
+        self._placement = Placement(self.tape, journal)
+        self._taping = Taping(self._log, self._placement, journal, request)
+        self._statements = Statements(self.tape, journal, self._taping.note_hidden_writes)
         self._log.maker_of = self._statements.maker_of
-        self._taping = Taping(self._log, journal, request)
+        self._log.name_of = self._statements.name_of
+        self._results = Results(self._log, journal)
+        self._moments = Moments(self.tape, journal, self._on_moment) if request.notes_moments else None
         self._guard = Guard(journal, "some values")
-        self._window = ExitStack()
+        self._stretch = ExitStack()
         self._unscaled: Tags[Tensor] = Tags()
         self._is_running = False
-        self._sums: defaultdict[str, float] | None = None  # of the step under way, while shadows run without a tape
-        self._deadline = 0.0
+        self._count: OperationCount | None = None  # while a run that notes its moments might still fit on a tape
+        self._sums: ShadowSums | None = None  # while shadows run without a tape
 
     @property
     def has_shadows(self) -> bool:
         return self._log.shadows is not None
 
     def start(self, patches: Patches) -> None:
+        if self._moments:
+            self._moments.watch(patches)
         if self._step is None and self._request.shadows_from is None:
+            if self._moments:
+                self._count = self._stretch.enter_context(OperationCount())
             return
         if self._step is not None and self._step < 1:  # the step was an earlier process's
             return
-
-        @patches.around(nn.Module, "__init__")
-        def note_location(make: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
-            make(module, *args, **kwargs)
-            forward = getattr(type(module).forward, "__code__", None)
-            if not (forward and self._journal.locations.of(forward)):  # the user's own module shows its own lines
-                self._taping.module_locations.set(module, self._journal.here())
-
-        if self._step is not None:
-            self._run()
-        elif self._request.shadows_from == 1:
+        self._placement.watch(patches)
+        patches.after_import(_TRITON, lambda: self._watch_triton(patches))
+        if self._step is None and self._request.shadows_from == 1:
             self._run_only_shadows()
+        elif self._step is not None and not (self._request.window and self._request.window[0]):
+            self._run()
         patches.add(lambda: self._pause, hidden_from_compiler=False)
 
     def mark(self, role: Role, tensors: Iterable[Tensor | None], anew: bool = False) -> None:
         """`anew`: they take the place of those that have this role so far."""
-        if not self._is_running and self._sums is None:
+        if not (self._is_running or self._sums):
             return
         with self._guard, outside_transforms():
             present = [unwrap(self._before_scaling(tensor)) for tensor in tensors if tensor is not None]
-            if self._sums is not None:
-                self._add_to_sums(role, present, anew)
+            if self._sums:
+                self._sums.add(role, present, anew)
             else:
                 found = [self._log.find(tensor) for tensor in present]
                 self.tape.marks[role] = found if anew else self.tape.marked(role) + found
 
     def note_scaled(self, product: Tensor, loss: Tensor) -> None:
         """A GradScaler has multiplied a loss. It is the loss itself that gets the mark."""
-        if self._is_running or self._sums is not None:
+        if self._is_running or self._sums:
             self._unscaled.set(product, loss)
 
     def note_data(self, leaves: Iterable[Tensor | None]) -> None:
@@ -102,19 +106,16 @@ class TapeRecorder:
 
     def add_result(self, tensor: Tensor, whole: bool = False) -> None:
         """`whole`: keep it whatever the limits, with all its numbers."""
-        if self._sums is not None:
-            with self._guard, outside_transforms():
-                line = self.tape.sources.get(own_line(self._journal.here()), "")
-                self._add_to_sums(line, [unwrap(tensor)])
-                self._sums[READS + line] += 1
-            return
-        if not tensor.numel() or (not self._is_running and (self._step is not None or self._journal.step)):
-            return
-        if self._taping.is_full or (len(self.tape.marked("result")) >= MOST_OPERATIONS and not whole):
-            self.tape.cut_short = True
-            return
-        with self._guard, outside_transforms():
-            self._add_result(unwrap(tensor), whole)
+        is_plain_start = self._step is None and not self._journal.step
+        with self._guard, outside_transforms(), unobserved() if is_plain(tensor) else nullcontext():
+            if self._sums:
+                self._sums.add_result(self.tape.sources.get(own_line(self._journal.here()), ""), unwrap(tensor))
+            elif self._taping.is_full:
+                self.tape.cut_short = True
+            elif tensor.numel() and (self._is_running or is_plain_start) and not self._request.window:
+                self._results.add(unwrap(tensor), self._is_running, whole)
+        if self._moments:
+            self._moments.note(tensor)
 
     def note_read(self, tensor: Tensor) -> None:
         """Its numbers leave torch, and so their shadows, but are no result."""
@@ -129,8 +130,8 @@ class TapeRecorder:
         if self._step is None:
             self.tape.entries = []
             self.tape.marks = {}
-            if self._sums is not None:
-                self._end_shadowed_step()
+            if self._sums:
+                self._end_shadowed_step(self._sums)
             elif coming == self._request.shadows_from:
                 self._run_only_shadows()
         elif coming <= self._step + 1:
@@ -140,48 +141,58 @@ class TapeRecorder:
                 self.tape.cut_short = False
             if self._step - 1 <= coming <= self._step:
                 self._run()
+            elif coming < self._step and self._request.watches_writes:
+                self._stretch.enter_context(LastWrites(self._log, self._journal))
 
     def finish(self) -> bool:
         """Save the tape, and return whether it holds the step that was asked for, or any result."""
-        if self._sums is not None:  # what followed the last update
-            self._end_shadowed_step()
+        if self._sums:  # what followed the last update
+            self._end_shadowed_step(self._sums)
         self._pause()
+        if not self._journal.step:
+            self._results.finish()
         has_step = bool(self.tape.entries) and (self._step is None or self._journal.step + 1 >= self._step)
         if is_wanted := has_step or bool(self.tape.shadow_sums):
             self.tape.save(self._journal.writer.path(""))
         return is_wanted
 
+    def _watch_triton(self, patches: Patches) -> None:
+        """A real launch goes past torch altogether."""
+
+        @patches.around(sys.modules[_TRITON].KernelInterface, "__getitem__")
+        def on_grid(prepare: Any, launchable: Any, grid: Any) -> Callable[..., Any]:
+            launch = prepare(launchable, grid)
+
+            def taped(*args: Any, **kwargs: Any) -> Any:
+                if self._journal.at_work or not (self._is_running or self._sums):
+                    return launch(*args, **kwargs)
+                return self._taping.call_kernel(Kernel.of_triton(launchable), launch, args, kwargs)
+
+            return taped
+
+    def _on_moment(self, tensor: Tensor) -> None:
+        first, last = self._request.window or (None, None)
+        if len(self.tape.moments) == first:
+            self._run()
+        elif len(self.tape.moments) == last:
+            with self._guard, outside_transforms(), without_function_modes():
+                self._results.add(unwrap(tensor), self._is_running)
+            self._request.on_window_end()
+        elif self._is_running and self._taping.is_full:  # the rest of the run is quicker without it
+            self.tape.cut_short = True
+            self._pause()
+        elif self._count and self._count.count > MOST_OPERATIONS:
+            self.tape.outruns_a_tape = True
+            self._count = None
+            self._stretch.close()
+
     def _before_scaling(self, tensor: Tensor) -> Tensor:
         loss = self._unscaled.get(tensor)
         return tensor if loss is None else loss
 
-    def _add_result(self, tensor: Tensor, whole: bool) -> None:
-        inputs = [self._log.find(tensor)] if self._is_running else []
-        for part in _as_dense(tensor):
-            entry = Entry(READ, inputs[:], [], "", self._journal.here(), rearranges=True)
-            entry.site = self._journal.locations.site()
-            entry.shadowing = "computed" if self.has_shadows else ""
-            position = self.tape.add(self._log.describe(entry, part, whole))
-            self.tape.marks.setdefault("result", []).append(position)
-
-    def _add_to_sums(self, name: str, tensors: list[Tensor], anew: bool = False) -> None:
-        assert self._sums is not None
-        if anew:
-            self._sums[name] = 0.0
-        with without_function_modes():
-            shadows = (self.shadows.of(tensor) for tensor in tensors if is_plain(tensor))
-            if name == "loss":  # which accumulation cuts into parts
-                self._sums[name] += sum(float(shadow.sum().real) for shadow in shadows)
-            else:
-                self._sums[name] += sum_of_squares(shadows)()
-
-    def _end_shadowed_step(self) -> None:
-        assert self._sums is not None
-        if not self.shadows.is_out_of_memory:
-            self.tape.shadow_sums.append(dict(self._sums))
-        self._sums.clear()
-        is_costly = self._taping.calls > _MOST_SHADOWED_CALLS or time.monotonic() > self._deadline
-        if is_costly or self.shadows.is_out_of_memory:
+    def _end_shadowed_step(self, sums: ShadowSums) -> None:
+        sums.end_step()
+        if sums.is_spent(self._taping.calls):
             self._pause()
             self.is_spent = True
 
@@ -191,14 +202,13 @@ class TapeRecorder:
         self.tape.last_step = len(self.tape.entries)
         if coming == self._request.shadows_from:
             self._log.shadows = self.shadows
-        self._window.enter_context(self._statements.running())
-        self._window.enter_context(self._taping.running(unfused=self._request.unfused and coming == self._step))
+        self._stretch.enter_context(self._statements.running())
+        self._stretch.enter_context(self._taping.running(unfused=self._request.unfused and coming == self._step))
 
     def _run_only_shadows(self) -> None:
         self._log.shadows = self.shadows
-        self._sums = defaultdict(float)
-        self._deadline = time.monotonic() + _MOST_SHADOWED_SECONDS
-        self._window.enter_context(self._taping.running(only_shadows=True))
+        self._sums = ShadowSums(self.tape, self.shadows)
+        self._stretch.enter_context(self._taping.running(only_shadows=True))
 
     def _pause(self) -> None:
         if self._is_running:
@@ -206,20 +216,4 @@ class TapeRecorder:
         self._is_running = False
         self._sums = None
         self._log.shadows = None
-        self._window.close()
-
-
-def _as_dense(tensor: Tensor) -> list[Tensor]:
-    """Return a result as plain tensors in which each number has its place. A large sparse one takes two."""
-    if not is_plain(tensor) and not tensor.is_nested and not tensor.is_meta:
-        return [torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.detach())]
-    if tensor.is_quantized:
-        return [tensor.dequantize()]
-    if tensor.is_nested:
-        return list(tensor.detach().unbind())
-    if is_dense(tensor) or tensor.is_meta:
-        return [tensor]
-    if tensor.is_mkldnn or tensor.numel() <= _MOST_DENSE:
-        return [tensor.detach().to_dense()]
-    entries = tensor.detach().to_sparse_coo().coalesce()
-    return [entries.indices(), entries.values()]
+        self._stretch.close()

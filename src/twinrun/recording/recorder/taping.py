@@ -4,7 +4,6 @@ This is a TorchDispatchMode, under which torch may pick other kernels. So it is 
 that is judged.
 """
 
-import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,15 +13,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map_only
 
 from twinrun.recording.recorder import torch_compat as compat
 from twinrun.recording.recorder.environment import torch_flags
 from twinrun.recording.recorder.fingerprints import is_plain
 from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.journal import Guard, Journal
-from twinrun.recording.recorder.tags import Tags
+from twinrun.recording.recorder.kernels import Kernel, run_kernel
+from twinrun.recording.recorder.locations import first_line
+from twinrun.recording.recorder.placement import Placement
 from twinrun.recording.recorder.tensor_log import TensorLog
-from twinrun.recording.tape import COPIES, MOST_OPERATIONS, NUMBER, Array, Entry, Shadowing
+from twinrun.recording.tape import COPIES, HIDDEN_WRITE, MOST_OPERATIONS, NUMBER, Array, Entry, Shadowing
 
 _UNTOLD = {"device", "layout", "pin_memory", "memory_format", "non_blocking", "generator"}
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm"}
@@ -34,6 +36,11 @@ class TapeRequest:
     step: int | None = None  # to tape
     shadows_from: int | None = None  # a step
     unfused: bool = False
+    watches_writes: bool = False  # in the steps that are not taped
+    # For a script that never trains. It may outrun any tape, so a second run tapes only between two of its moments.
+    notes_moments: bool = False
+    window: tuple[int, int] | None = None
+    on_window_end: Callable[[], None] = lambda: None
     # These three go by the results' serial numbers.
     transplants: Mapping[int, Array] = field(default_factory=dict)  # other values for some
     whole: Container[int] = ()  # those to keep with all their numbers, however many
@@ -41,18 +48,15 @@ class TapeRequest:
 
 
 class Taping(compat.DispatchMode):
-    def __init__(self, log: TensorLog, journal: Journal, request: TapeRequest) -> None:
+    def __init__(self, log: TensorLog, placement: Placement, journal: Journal, request: TapeRequest) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.module_locations: Tags[str] = Tags()
         self.calls = 0  # of the script's, whether or not they went on the tape
         self._log = log
         self._tape = log.tape
+        self._placement = placement
         self._journal = journal
         self._guard = Guard(journal, "some values")
         self._request = request
-        self._names: Tags[dict[int, str]] = Tags()
-        self._forwards: dict[int, int] = {}  # the entry that each of autograd's nodes belongs to
-        self._backward_call = ""
         self._serial = 0
         self._limit = 0
         self._trains = False
@@ -85,8 +89,8 @@ class Taping(compat.DispatchMode):
         tensors = tensors_in((args, kwargs))
         if self._journal.at_work or compat.is_being_traced() or any(map(compat.is_fake, tensors)):
             return run()
-        if compat.is_higher_order(func):
-            return self._call_higher_order(func.name(), tensors, run)
+        if kernel := Kernel.of_operator(func, args):
+            return self.call_kernel(kernel, func, args, kwargs)
         if not all(map(is_plain, tensors)):
             return NotImplemented  # the subclass takes the call apart, and its parts come here
         with compat.without_function_modes():
@@ -98,6 +102,31 @@ class Taping(compat.DispatchMode):
             arguments = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
             return self._call(func, schema, arguments, run)
 
+    def call_kernel(self, kernel: Kernel, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Whatever of torch's it calls within stays off the tape."""
+        self.calls += 1
+        entry = None
+        with compat.without_function_modes():
+            with self._guard:
+                entry = self._describe_kernel(kernel, args, kwargs)
+            with self._journal.unwatched():
+                outcome = run_kernel(kernel, call, args, kwargs, None if self.is_full else self._log.shadows)
+            if entry is None:
+                return outcome.result
+            entry.shadowing = outcome.shadowing
+            return self._record(entry, outcome.result, outcome.written)
+
+    def note_hidden_writes(self, tensors: list[Tensor], location: str) -> None:
+        """A statement that names these tensors has ended. Code outside torch may have written to some of them."""
+        shadows = self._log.shadows
+        with compat.unobserved():
+            if shadows and (written := [tensor for tensor in tensors if shadows.is_newly_overwritten(tensor)]):
+                operands = [tensor for tensor in tensors if not self._log.is_unset(tensor)]
+                entry = Entry(HIDDEN_WRITE, [self._log.find(tensor) for tensor in operands], [], "", location)
+                entry.shadowing = "opaque"
+                self._placement.place(entry, operands)
+                self._record(entry, None, written)
+
     def _call(self, func: Any, schema: compat.Schema, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
         self.calls += 1
         entry = None
@@ -108,24 +137,33 @@ class Taping(compat.DispatchMode):
             result, shadowing = self._log.shadows.call(func, schema, arguments, run)
         else:
             result = run()
-        if entry:
-            entry.shadowing = shadowing
-            with self._guard:
-                written = tensors_in([arguments[name] for name in schema.written])
-                is_view = func.is_view and schema.name != "lift_fresh" and entry.inputs
-                result = self._add_results(entry, result, written, schema.operands(arguments)[0] if is_view else None)
-            self._request.on_result(self._serial)
+        if schema.leaves_result_unset:
+            self._log.note_unset(result)
+        if entry is None:
+            return result
+        compat.wait_for_collective(func, result)
+        entry.shadowing = shadowing
+        is_view = func.is_view and schema.name != "lift_fresh" and entry.inputs
+        written = tensors_in([arguments[name] for name in schema.written])
+        return self._record(entry, result, written, viewed=schema.operands(arguments)[0] if is_view else None)
+
+    def _record(self, entry: Entry, result: Any, written: list[Tensor], viewed: Tensor | None = None) -> Any:
+        with self._guard:
+            result = self._add_results(entry, result, written, viewed)
+        self._request.on_result(self._serial)
         return result
 
-    def _call_higher_order(self, name: str, operands: list[Tensor], run: Callable[[], Any]) -> Any:
-        result = run()
-        if not self._only_shadows and self._has_room(operands):
-            with self._guard:
-                entry = Entry(name, [self._log.find(tensor) for tensor in operands], [], "", self._journal.here())
-                entry.shadowing = "opaque" if self._log.shadows else ""
-                self._place(entry)
-                result = self._add_results(entry, result, [], viewed=None)
-        return result
+    def _describe_kernel(self, kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> Entry | None:
+        operands = [tensor for tensor in tensors_in((args, kwargs)) if not self._log.is_unset(tensor)]
+        if self._only_shadows or not self._has_room(operands):
+            return None
+        entry = Entry(kernel.name, [self._log.find(tensor) for tensor in operands], [], "", self._journal.here())
+        named = {f"argument {place}": value for place, value in enumerate(args, start=1)} | kwargs
+        entry.arguments = {name: value for name, value in named.items() if isinstance(value, int | float | str)}
+        lines = [(function.__code__.co_filename, first_line(function.__code__)) for function in kernel.functions]
+        entry.definition = self._journal.locations.in_stack(lines)
+        self._placement.place(entry, operands)
+        return entry
 
     def _has_room(self, operands: list[Tensor]) -> bool:
         """A long preparation of the data must not use up the room for the step itself."""
@@ -153,66 +191,41 @@ class Taping(compat.DispatchMode):
         entry.random = schema.is_random
         entry.rearranges = (is_view or name in COPIES) and bool(operands)
         entry.needs_grad = torch.is_grad_enabled() and name != "detach" and any(t.requires_grad for t in operands)
-        self._place(entry)
-        for tensor, position in zip(operands, entry.inputs, strict=True):
-            if tensor.grad_fn is not None and not self._tape[position].needs_grad:
-                # A custom autograd function runs without gradients, and yet passes one on.
-                for inner in self._tape.entries[
-                    self._forwards.get(compat.number_of(tensor.grad_fn), position) : position + 1
-                ]:
-                    inner.needs_grad = True
+        self._placement.place(entry, operands)
         return entry
 
-    def _place(self, entry: Entry) -> None:
-        """Say which modules are running. In a backward pass, the forward operation's place stands in."""
-        if (node := compat.running_backward_node()) is None:
-            self._forwards.setdefault(compat.latest_backward_node(), len(self._tape.entries))
-            self._backward_call, entry.site = "", self._journal.locations.site()
-            if modules := compat.running_modules(sys._getframe()):
-                inner, outer = modules[0], modules[-1]
-                if (names := self._names.get(outer)) is None:
-                    self._names.set(outer, names := {id(module): name for name, module in outer.named_modules()})
-                entry.module, entry.training = names.get(id(inner)) or type(inner).__name__, inner.training
-                entry.module_location = self.module_locations.get(inner) or ""
-                entry.in_model = next(outer.parameters(), None) is not None
-            return
-        entry.phase, entry.forward = "backward", self._forwards.get(node, -1)
-        self._backward_call = self._backward_call or entry.location
-        # Any other line than the call of `backward` is in a hook, or in a backward function of the user's.
-        if entry.forward >= 0 and entry.location == self._backward_call:
-            forward = self._tape[entry.forward]
-            entry.location, entry.site = forward.location, forward.site
-            entry.module, entry.module_location = forward.module, forward.module_location
-
     def _add_results(self, entry: Entry, result: Any, written: list[Tensor], viewed: Tensor | None) -> Any:
+        transplants = self._request.transplants
         if isinstance(result, float):
             self._tape.add(number_entry(result, "item", entry.inputs, entry.location))
-        if isinstance(result, Tensor) and (values := self._request.transplants.get(self._serial + 1)) is not None:
-            result = self._transplanted(result, values, in_place=bool(written))
+        serials = range(self._serial + 1, self._serial + 1 + len(tensors_in([result])))
+        if viewed is not None and any(serial in transplants for serial in serials):
+            result = tree_map_only(Tensor, Tensor.clone, result)  # the tensor that they view must stay as it is
+            viewed = None
         results = tensors_in([result])
         outputs = results + [tensor for tensor in written if not any(tensor is other for other in results)]
         for place, tensor in enumerate(outputs):
             self._serial += 1
+            if self._serial in transplants:
+                self._transplant(tensor, transplants[self._serial])
             own = replace(entry, serial=self._serial, needs_grad=entry.needs_grad and _can_have_gradient(tensor))
             if entry.operation.startswith("_foreach"):  # each result comes from its own place in the lists
                 own.inputs = entry.inputs[place :: len(outputs)]
+            if viewed is not None and len(outputs) > 1:  # the parts of a split
+                own.arguments = entry.arguments | {"part": place}
             own.rearranges = entry.rearranges and _holds_exactly(tensor.dtype, self._tape[entry.inputs[0]].dtype)
             self._log.add(own, tensor, viewed, whole=self._serial in self._request.whole)
         return result
 
-    def _transplanted(self, result: Tensor, values: Array, in_place: bool) -> Tensor:
-        """A view gets a tensor of its own, so that what it is a view of stays as it is."""
+    def _transplant(self, tensor: Tensor, values: Array) -> None:
         given = torch.tensor(values)
-        if result.is_complex():
+        if tensor.is_complex():
             given = torch.view_as_complex(given.view(-1, 2))
-        given = given.reshape(result.shape).to(result.device)
-        if not in_place:
-            result = torch.empty_like(result)
+        given = given.reshape(tensor.shape).to(tensor.device)
         if self._log.shadows:
-            self._log.shadows.overwrite(result, given)
+            self._log.shadows.overwrite(tensor.data, given)
         else:
-            result.copy_(given)
-        return result
+            tensor.data.copy_(given)
 
 
 def number_entry(number: float, operation: str, inputs: list[int], location: str) -> Entry:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from twinrun.recording.recorder.graph import address, is_weight
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.shadows import Shadows
 from twinrun.recording.recorder.tags import Tags
+from twinrun.recording.recorder.torch_compat import without_function_modes
 from twinrun.recording.tape import MASKED, SAMPLE, Array, Entry, Tape, sample_places
 
 _MOST_BYTES = 2**27  # of a step's tensors that are kept whole. Each may take a sixteenth of what is left
@@ -26,6 +28,8 @@ class _Memory:
     views: dict[object, int] = field(default_factory=dict)  # the entry for each view that has not been written since
     writes: list[int] = field(default_factory=list)  # the entries that filled it
     is_data: bool = False  # and no weight, even if it has a gradient
+    is_unset: bool = False  # it was made by `empty`, and nothing on the tape has written to it
+    last_write: tuple[str, int] | None = None  # its location and step, if that was watched while the tape paused
 
 
 class TensorLog:
@@ -33,6 +37,7 @@ class TensorLog:
         self.tape = tape
         self.shadows: Shadows | None = None
         self.maker_of: Callable[[Entry], list[int]] = lambda entry: []  # for a tensor that was made outside torch
+        self.name_of: Callable[[Tensor], str] = lambda tensor: ""
         self._journal = journal
         self._memories: Tags[_Memory] = Tags()
         self._room = _MOST_BYTES
@@ -58,6 +63,15 @@ class TensorLog:
         self.tape[known].weight |= is_weight(tensor) and not memory.is_data
         return known
 
+    def note_unset(self, tensor: Tensor) -> None:
+        self._memory(tensor).is_unset = True
+
+    def is_unset(self, tensor: Tensor) -> bool:
+        return self._memory(tensor).is_unset
+
+    def note_write(self, tensor: Tensor) -> None:
+        self._memory(tensor).last_write = self._journal.here(), self._journal.step + 1
+
     def take_for_data(self, tensor: Tensor) -> None:
         memory = self._memory(tensor)
         memory.is_data = True
@@ -74,6 +88,8 @@ class TensorLog:
             position = self.tape.add(self.describe(entry, tensor, whole))
         if not is_view:
             fills_it = is_dense(tensor) and tensor.nbytes >= tensor.untyped_storage().nbytes()
+            memory.is_unset = False
+            memory.last_write = None
             memory.views = {}
             memory.writes = [position] if fills_it else [*memory.writes[-_MOST_WRITES:], position]
         memory.views[(_DETACHED, _view(tensor)) if entry.operation == _DETACHED else _view(tensor)] = position
@@ -107,6 +123,14 @@ class TensorLog:
         elif self.tape[earlier].checksum == entry.checksum:
             entry.inputs = [earlier]
             entry.rearranges = True
+        if earlier is None and entry.inputs and self.tape[entry.inputs[-1]].phase == "backward":
+            entry.phase = "backward"  # a gradient that was written piece by piece
+        if not entry.inputs or entry.inputs[-1] < self._trusted_from:
+            with without_function_modes():
+                entry.name = self.name_of(tensor)
+        if memory.last_write and not entry.rearranges:
+            entry.inputs = []
+            entry.location, entry.written_in = memory.last_write
         if self.shadows:
             is_pieced_together = bool(memory.writes) and min(memory.writes) >= self._trusted_from
             entry.shadowing = "computed" if is_pieced_together else self.shadows.origin_of(tensor)
@@ -151,6 +175,9 @@ def _error(entry: Entry, tensor: Tensor, shadow: Tensor) -> float:
     """Masked values are left out, as the sums leave them out. An overflow in one of the two is an infinite error."""
     assert entry.shadow
     squares = 0.0
+    if entry.is_whole and entry.shadow.is_whole and entry.is_ordinary and entry.shadow.is_ordinary:
+        differences = np.subtract(entry.values, entry.shadow.values, dtype=np.float64)  # type: ignore[arg-type]
+        return math.sqrt(np.einsum("i,i->", differences, differences)) / (max(entry.length, entry.shadow.length) or 1)
     for own, exact in zip(pieces([tensor]), pieces([shadow]), strict=True):
         own, exact = own.double(), exact.double()
         apart = own - exact

@@ -2,11 +2,11 @@
 
 import inspect
 import traceback
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 DYNAMO = "torch._dynamo"  # every optimizer imports it, which takes as long as torch itself
 FSDP = "torch.distributed.fsdp"
+_RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _OVERWRITES = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_"}
 _UNDECLARED_WRITERS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}  # of the running statistics
 
@@ -29,6 +30,13 @@ without_dispatch_modes = _disable_current_modes
 push_mode = torch._C._push_on_torch_function_stack
 divide_each = torch._foreach_div
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For the recorder's own operations on plain tensors, which would be many times slower under its modes."""
+    with without_function_modes(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def loader_iterator() -> type:
@@ -83,6 +91,11 @@ def unwrap(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def is_slice_of_graph(tensor: Tensor) -> bool:
+    """Whether a tensor is a view of one that needs a gradient."""
+    return tensor._base is not None and tensor._base.requires_grad
+
+
 def has_lost_cuda() -> bool:
     """Whether this is a fork of a process that had asked for CUDA, after which the fork cannot use it."""
     return bool(torch.cuda._is_in_bad_fork())
@@ -123,6 +136,10 @@ def is_compiled(module: nn.Module) -> bool:
 def name_in_parent(name: str) -> str:
     """torch.compile keeps the user's module under a name of its own."""
     return "" if name == "_orig_mod" else name
+
+
+def without_compiler_prefix(dotted: str) -> str:
+    return ".".join(filter(None, map(name_in_parent, dotted.split("."))))
 
 
 def version_of(tensor: Tensor) -> int:
@@ -214,9 +231,34 @@ def latest_backward_node() -> int:
     return torch._C._autograd._get_sequence_nr() - 1
 
 
-def running_backward_node() -> int | None:
-    node = torch._C._current_autograd_node()
-    return None if node is None else number_of(node)
+def running_backward_node() -> Any:
+    return torch._C._current_autograd_node()
+
+
+def custom_backward_of(node: Any) -> CodeType | None:
+    """Return the code of a node's backward function, if that is written in Python."""
+    function = getattr(getattr(node, "_forward_cls", None), "backward", None)
+    return getattr(inspect.unwrap(function), "__code__", None) if function else None
+
+
+def lines_within_backward(frame: FrameType) -> Iterator[tuple[str, int]]:
+    """Yield the file and line of each frame that autograd's engine has called, innermost first."""
+    for outer, line in traceback.walk_stack(frame):
+        if outer.f_code is _RUN_BACKWARD:
+            return
+        yield outer.f_code.co_filename, line
+
+
+def python_function_of(operation: Any) -> Any:
+    """Return the function from which `torch.library.custom_op` has made an operator, if it has."""
+    return getattr(torch._library.custom_ops.OPDEFS.get(operation._schema.name), "_init_fn", None)
+
+
+def wait_for_collective(operation: Any, result: Any) -> None:
+    """A collective returns at once, and fills its tensors later. All ranks make it, so each may wait for it."""
+    if operation._schema.name.startswith(("c10d::all", "c10d::_all", "c10d::reduce", "c10d::broadcast")):
+        for work in (leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.ScriptObject)):
+            torch.distributed.Work.unbox(work).wait()
 
 
 def number_of(node: Any) -> int:
@@ -226,4 +268,10 @@ def number_of(node: Any) -> int:
 def running_modules(frame: FrameType) -> list[nn.Module]:
     """Return the modules whose calls lead to a frame, innermost first."""
     code = nn.Module._call_impl.__code__
-    return [outer.f_locals["self"] for outer, _ in traceback.walk_stack(frame) if outer.f_code is code]
+    modules = []
+    outer: FrameType | None = frame
+    while outer:
+        if outer.f_code is code:
+            modules.append(outer.f_locals["self"])
+        outer = outer.f_back
+    return modules

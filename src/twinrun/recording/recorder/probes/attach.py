@@ -61,6 +61,10 @@ class Probes:
             shadows_from=options.shadows_from and options.shadows_from - steps_before,
             unfused=options.unfused,
             transplants={int(serial): values for serial, values in given.items()},
+            watches_writes=options.watches_writes,
+            notes_moments=options.notes_moments,
+            window=(options.window[0], options.window[1]) if options.window else None,
+            on_window_end=lambda: host.stop("the end of the tape"),
             whole=frozenset(options.whole),
             on_result=self._stop_after_last_serial,
         )

@@ -79,6 +79,10 @@ def watch_clipping(steps: Steps, switch: ProbeSwitch, patches: Patches) -> None:
         try:
             with guard:
                 steps.gradient_touched(writes=True)
+                limit = kwargs.get("max_norm", kwargs.get("clip_value", args[1] if len(args) > 1 else None))
+                if isinstance(limit, int | float):
+                    what = "the gradient's norm" if "norm" in function.__name__ else "each gradient"
+                    steps.clips[steps.pending.record.gradient_location] = f"clips {what} to {limit:g}"
             return function(*args, **kwargs)
         finally:
             switch.resume(suspension)

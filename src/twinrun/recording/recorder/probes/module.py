@@ -137,6 +137,7 @@ class Models:
     def _enter(self, arguments: list[Tensor]) -> Call:
         """What a model is given is the data, and all that it does to it is the model's."""
         steps, graph = self._steps, self._graph
+        steps.model_calls += 1
         if steps.may_have_updated:
             steps.finish_manual_update()
         call, known = Call([], None, steps.journal.here(), arguments[0].device if arguments else CPU), {}
