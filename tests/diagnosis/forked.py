@@ -15,6 +15,7 @@ import torch._dynamo  # the first optimizer would import it
 
 from twinrun.diagnosis import reruns
 from twinrun.diagnosis.api import diagnose
+from twinrun.diagnosis.investigate import Manner
 from twinrun.diagnosis.sources import parse_side, source_of
 from twinrun.isolation.runs import Isolation, Protection
 from twinrun.recording import launch
@@ -46,7 +47,7 @@ def quick_diff(folder):
     with warm_starts():
         isolation = Isolation(folder, Protection())
         a, b = (source_of(parse_side(name), isolation) for name in ("a.py", "b.py"))
-        return diagnose(a, b, folder, Options(), lambda text: None, tests_speed=False)[0]
+        return diagnose(a, b, folder, Options(), Manner(tests_speed=False))[0]
 
 
 def run_plainly(script, folder):

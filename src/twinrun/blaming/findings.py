@@ -25,6 +25,7 @@ class Culprit:
     role: Role = "alone"
     step: int | None = None  # the first update that it alters
     messages: list[str] = field(default_factory=list)  # diff's words for the causes
+    of_evaluation: bool = False  # training is the same, and only a score, a file or a printed word is not
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def prove(trials: Trials) -> tuple[list[Suspect], Outcome]:
 
 def _horizon(trials: Trials, undone: Undone, whole: Outcome) -> int | None:
     """Return the fewest updates in which diff sees this mixture's difference. Some causes take more than the first."""
-    horizon = whole.step if whole.diagnosis else None
+    horizon = whole.step if whole.diagnosis and not whole.is_of_evaluation else None
     while horizon and trials.outcome(undone, horizon).trains_as_a:
         horizon = 4 * horizon if 4 * horizon <= len(trials.a.steps) else None
     return horizon

@@ -40,7 +40,7 @@ def _verdict(blame: Blame) -> str:
         return f"No line is to blame: with all {changes} undone, B still does not train as A does."
     if blame.verdict == "harmless":
         among = ", none that ran" if blame.not_run else ", none"
-        return f"Of {changes}{among} alters training: B trains as A does, {how}, {reach}."
+        return f"Of {changes}{among} alters training or its results: B trains as A does, {how}, {reach}."
     count = len(blame.culprits)
     culprits, them = ("1 culprit", "it") if count == 1 else (f"{count} culprits", "them")
     return f"{culprits} among {changes}. With {them} undone, B was run again and trained as A does, {how}, {reach}."
@@ -48,7 +48,9 @@ def _verdict(blame: Blame) -> str:
 
 def title(culprit: Culprit) -> str:
     kind = "" if culprit.kind == "hunk" else f"{culprit.kind} "
-    return f"{kind}{culprit.where}" + (f", from commit {culprit.commit}" if culprit.commit else "")
+    commit = f", from commit {culprit.commit}" if culprit.commit else ""
+    part = " (of the evaluation)" if culprit.of_evaluation else ""
+    return f"{kind}{culprit.where}{commit}{part}"
 
 
 def old_and_new(culprit: Culprit) -> list[str]:

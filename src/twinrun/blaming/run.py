@@ -118,7 +118,18 @@ def _culprit(suspect: Suspect, changes: Changes) -> Culprit:
         a, b = (text and shown(first.name, text) for text in (a, b))
     kinds, messages = [*dict.fromkeys(c.kind for c in suspect.causes)], [c.message for c in suspect.causes]
     commit = _commit(edits, changes)
-    return Culprit(first.kind, changes.where(edits), a, b, commit, [*kinds], None, suspect.role, suspect.step, messages)
+    return Culprit(
+        kind=first.kind,
+        where=changes.where(edits),
+        a=a,
+        b=b,
+        commit=commit,
+        causes=list(kinds),
+        role=suspect.role,
+        step=suspect.step,
+        messages=messages,
+        of_evaluation=kinds == ["evaluation"],
+    )
 
 
 def _commit(edits: Change, changes: Changes) -> str | None:
@@ -134,8 +145,7 @@ def _commit(edits: Change, changes: Changes) -> str | None:
 
 def _notes(changes: Changes, proof: Outcome) -> list[str]:
     assert proof.diagnosis is not None
-    notes = [f"Training aside: {cause.message}" for cause in proof.diagnosis.causes]
-    notes += [note for note in proof.diagnosis.notes if "stopped by" not in note]  # the finding states any limit
+    notes = [note for note in proof.diagnosis.notes if "stopped by" not in note]  # the finding states any limit
     return notes + [note for side in changes.sides if side.revision for note in side.revision.notes()]
 
 

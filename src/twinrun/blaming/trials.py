@@ -14,6 +14,7 @@ from twinrun.checkout.edits import Edit
 from twinrun.checkout.variant import Variant, VariantSource
 from twinrun.diagnosis.api import diagnose
 from twinrun.diagnosis.findings import Cause, Diagnosis
+from twinrun.diagnosis.investigate import Manner
 from twinrun.diagnosis.sources import Source, TraceSource
 from twinrun.errors import TwinrunError
 from twinrun.recording.command import Command
@@ -30,16 +31,16 @@ class Outcome:
 
     @property
     def causes(self) -> list[Cause]:
-        """How a run is evaluated or printed is no part of how it trains. Without training, it is all there is."""
-        if self.diagnosis is None:
-            return []
-        return [cause for cause in self.diagnosis.causes if cause.kind != "evaluation" or not any(self.diagnosis.steps)]
+        return self.diagnosis.causes if self.diagnosis else []
 
     @property
     def trains_as_a(self) -> bool | None:
-        if self.diagnosis is None:
-            return None
-        return self.diagnosis.verdict != "different" or bool(self.diagnosis.causes and not self.causes)
+        """Its scores and all else that it gives out count too."""
+        return None if self.diagnosis is None else self.diagnosis.verdict != "different"
+
+    @property
+    def is_of_evaluation(self) -> bool:
+        return bool(self.causes) and all(cause.kind == "evaluation" for cause in self.causes)
 
     @property
     def may_be_rounding(self) -> bool:
@@ -110,12 +111,15 @@ class Trials:
         steps = limits.max_steps or len(self.a.steps) + 1  # one more than A's shows that a mixture trains on
         try:
             if trace is None:
-                trace = self._record(source, self._folder / "run", Options(steps, self._timeout))
+                trace = self._record(
+                    source, self._folder / "run", Options(steps, self._timeout, keeps_files=not horizon)
+                )
                 if not trace.complete and len(trace.steps) < steps:
                     return Outcome()
             if not explain:
                 outcome = self._diagnose(TraceSource("A", self.a), TraceSource("B", trace), limits)
-                if horizon or not outcome.may_be_rounding:
+                # Only a rerun shows whether a printed number or a file is just a timing.
+                if horizon or not (outcome.may_be_rounding or outcome.is_of_evaluation):
                     return outcome
             sides = _Recorded(self._side_a, self.a, self._count_rerun), _Recorded(source, trace, self._count_rerun)
             return self._diagnose(*sides, limits)
@@ -125,7 +129,7 @@ class Trials:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _diagnose(self, a: Source, b: Source, limits: Options) -> Outcome:
-        return Outcome(diagnose(a, b, self._folder, limits, lambda text: None, tests_speed=False)[0])
+        return Outcome(diagnose(a, b, self._folder, limits, Manner(tests_speed=False))[0])
 
     def _record(self, source: Source, folder: Path, options: Options) -> Trace:
         self.count += 1

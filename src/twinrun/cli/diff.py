@@ -7,10 +7,11 @@
   twinrun diff train.py "torchrun --nproc-per-node 2 train.py"
   twinrun diff train.py        (why is it not repeatable?)
 
-Exit status: 0 for identical or rounding, 1 for different, 2 for trouble.
+Exit status: 0 for identical or rounding, 1 for different, 2 for trouble. Ctrl-C gives the answer so far, and 130.
 """
 
 import argparse
+import signal
 
 from twinrun.cli.options import add_isolation, add_limits, add_output, add_python, add_revisions, add_trust, say
 
@@ -44,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         sandbox=arguments.sandbox,
         network=arguments.network,
         say=say,
+        attended=True,
     )
     if arguments.json:
         print(to_json(diagnosis).rstrip())
@@ -53,4 +55,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(describe_stored(diagnosis))
     else:
         print(describe_diff(diagnosis))
+    if not isinstance(diagnosis, StoredDiagnosis) and diagnosis.interrupted:
+        return 128 + signal.SIGINT
     return int(diagnosis.verdict == "different")

@@ -16,7 +16,9 @@ from twinrun.recording.trace import Trace
 
 
 def answer(found: Findings) -> Diagnosis:
-    pair, judgement, (a, b) = found.pair, found.judgement, found.sources
+    pair = found.pair
+    judgement = found.judgement
+    a, b = found.sources
     settings = (
         a.run.read_settings().differences(b.run.read_settings())
         if isinstance(a, RunSource) and isinstance(b, RunSource)
@@ -24,16 +26,17 @@ def answer(found: Findings) -> Diagnosis:
     )
     sources = {side: trace.sources for side, trace in pair.sides}
     return Diagnosis(
-        FORMAT,
-        judgement.verdict,
-        pair.first_divergent_step,
-        (len(found.recorded[0].steps), len(found.recorded[1].steps)),
-        [cause_of(fact, sources) for fact in judgement.causes],
-        (a.text, b.text),
-        _same(found),
-        found.timing,
-        pair.a.complete and pair.b.complete,
-        pair.common - found.offset,
+        format=FORMAT,
+        verdict=judgement.verdict,
+        first_divergent_step=pair.first_divergent_step,
+        steps=(len(found.recorded[0].steps), len(found.recorded[1].steps)),
+        causes=[cause_of(fact, sources) for fact in judgement.causes],
+        sides=(a.text, b.text),
+        same=_same(found),
+        timing=found.timing,
+        complete=pair.a.complete and pair.b.complete and not found.is_interrupted,
+        steps_compared=pair.common - found.offset,
+        interrupted=found.is_interrupted,
         settings=settings,
         versions=_differing(found),
         notes=list(dict.fromkeys(_notes(found))),
@@ -47,6 +50,7 @@ def answer(found: Findings) -> Diagnosis:
         steps_shadowed=max(found.steps_shadowed - found.offset, 0),
         blind_spot=found.blind_spot or None if judgement.verdict == "rounding" else None,
         variations=found.variations,
+        files=found.files,
     )
 
 

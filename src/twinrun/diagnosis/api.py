@@ -16,9 +16,8 @@ from twinrun.errors import TwinrunError
 from twinrun.recording.options import limits_of
 
 if TYPE_CHECKING:
-    from twinrun.checkout.evidence import Evidence
     from twinrun.diagnosis.findings import Diagnosis
-    from twinrun.diagnosis.investigate import Findings
+    from twinrun.diagnosis.investigate import Findings, Manner
     from twinrun.diagnosis.sources import Source
     from twinrun.recording.options import Options
     from twinrun.stored.findings import StoredDiagnosis
@@ -43,21 +42,21 @@ def diff(
     sandbox: bool = True,
     network: bool = False,
     say: Callable[[str], None] | None = None,
+    attended: bool = False,
 ) -> Diagnosis | StoredDiagnosis:
     """Say why two runs differ. Each is a script, a notebook, a command, a run folder or a trace.
 
     With rev="OLD[..NEW]", the runs are one command at two git revisions. With neither that nor `b`, they are `a` and
-    its own rerun. `say` is told of progress.
+    its own rerun. `say` is told of each run. With `attended`, a bar shows progress, and Ctrl-C gives the answer so far.
 
-    Two modules or functions are called on `args` and `kwargs` in this process. With `backward`, their gradients count.
+    Two modules, functions or ONNX files are called on `args` and `kwargs` in this process. With `backward`, their
+    gradients count.
     """
-    if callable(a) or callable(b):
-        from twinrun.diagnosis.functions import diff_functions
+    if callable(a) or callable(b) or (args and str(a).endswith(".onnx")):
+        from twinrun.diagnosis.functions import diff_functions, is_callable_side
 
-        if not (callable(a) and callable(b)) or rev or out or max_steps or timeout or python:
-            raise TwinrunError(
-                "A module or a function is compared with another, and takes only args, kwargs and backward."
-            )
+        if not (is_callable_side(a) and is_callable_side(b)) or rev or out or max_steps or timeout or python:
+            raise TwinrunError("A module or a function goes with another, and takes only args, kwargs and backward.")
         if not isinstance(args, tuple | list):
             raise TwinrunError("args is a tuple of the arguments. For a single one, write args=(x,).")
         return diff_functions(a, b, args, dict(kwargs or {}), backward)
@@ -70,7 +69,9 @@ def diff(
     from twinrun.checkout.evidence import Evidence
     from twinrun.checkout.variant import at_revisions
     from twinrun.common.files import claim, discarded_if_interrupted, output_folder, require_absent
+    from twinrun.diagnosis.investigate import Manner
     from twinrun.diagnosis.page import save_diff
+    from twinrun.diagnosis.revisions import with_changes
     from twinrun.diagnosis.sources import TraceSource, parse_side, source_of
     from twinrun.isolation.runs import Isolation, Protection
     from twinrun.recording.command import find_python
@@ -102,10 +103,11 @@ def diff(
             sides += evidence.sides
         for side in parsed:
             sides.append(source_of(side, isolation, starter, after=folder / "a" if sides else None))
-        diagnosis, found = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, say or (lambda text: None))
+        manner = Manner(say=say or (lambda text: None), is_attended=attended)
+        diagnosis, found = diagnose(sides[0], next(iter(sides[1:]), None), folder, limits, manner)
         diagnosis = replace(diagnosis, notes=[*diagnosis.notes, *isolation.notes])
         if variants:
-            diagnosis = _with_changes(diagnosis, evidence)
+            diagnosis = with_changes(diagnosis, evidence)
         flags = [*(["--rev", rev] if rev else []), *(["--python", python] if python else []), *protection.flags]
         if flags and diagnosis.next_step:
             start = ["twinrun", "compare", *texts] if rev else shlex.split(diagnosis.next_step)
@@ -117,25 +119,12 @@ def diff(
     return diagnosis
 
 
-def diagnose(
-    a: Source, b: Source | None, folder: Path, limits: Options, say: Callable[[str], None], tests_speed: bool = True
-) -> tuple[Diagnosis, Findings]:
+def diagnose(a: Source, b: Source | None, folder: Path, limits: Options, manner: Manner) -> tuple[Diagnosis, Findings]:
     from twinrun.diagnosis.answer import answer
     from twinrun.diagnosis.investigate import investigate
 
-    found = investigate(a, b, folder, limits, say, tests_speed)
+    found = investigate(a, b, folder, limits, manner)
     return answer(found), found
-
-
-def _with_changes(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
-    """List the hunks between two revisions. If the runs agree, say what that leaves untested."""
-    from twinrun.checkout.evidence import caveats
-    from twinrun.diagnosis.findings import Hunk
-
-    hunks = [Hunk(evidence.changes.where(hunk), evidence.ran(hunk)) for hunk in evidence.changes.hunks]
-    hunks.sort(key=lambda hunk: (True, None, False).index(hunk.ran))
-    untested = caveats([hunk.where for hunk in hunks if hunk.ran is False], evidence.untracked_reads())
-    return replace(diagnosis, changes=hunks, notes=[*diagnosis.notes, *untested * (diagnosis.verdict != "different")])
 
 
 def _with_advice_to_blame(diagnosis: Diagnosis, arguments: list[str]) -> Diagnosis:

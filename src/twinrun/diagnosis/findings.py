@@ -143,6 +143,15 @@ class Hunk:
 
 
 @dataclass(frozen=True)
+class WrittenPair:
+    """A file of A's and one of B's that hold results."""
+
+    paths: tuple[str, str]
+    verdict: Verdict
+    message: str
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     format: int
     verdict: Verdict
@@ -168,3 +177,5 @@ class Diagnosis:
     steps_shadowed: int = 0
     blind_spot: float | None = None  # under `rounding`: how large a change could hide, where no exact shadow was had
     variations: list[Variation] = field(default_factory=list)
+    interrupted: bool = False  # by Ctrl-C
+    files: list[WrittenPair] = field(default_factory=list)

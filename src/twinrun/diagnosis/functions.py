@@ -1,7 +1,8 @@
 """Diff two modules or functions, in this process."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +12,16 @@ from twinrun.diagnosis.calls import RESULT, Call, Outcome, rounded_copies
 from twinrun.diagnosis.facts import Fact, cause_of
 from twinrun.diagnosis.findings import FORMAT, Diagnosis, Timing, Verdict
 from twinrun.diagnosis.named_results import Pairing, pair_up
+from twinrun.diagnosis.onnx_call import OnnxCall, is_onnx_file
 from twinrun.diagnosis.shadowed_results import Ruling, rule_on_results
 from twinrun.errors import TwinrunError
 from twinrun.recording.tape import MOST_OPERATIONS, Tape
 
+Side = Call | OnnxCall
 
-def diff_functions(
-    a: Callable[..., Any], b: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], backward: bool
-) -> Diagnosis:
-    calls = Call(a, args, kwargs, backward), Call(b, args, kwargs, backward)
+
+def diff_functions(a: object, b: object, args: Sequence[Any], kwargs: dict[str, Any], backward: bool) -> Diagnosis:
+    calls = _call_of(a, args, kwargs, backward), _call_of(b, args, kwargs, backward)
     (first, seconds_a), (second, seconds_b) = (_timed(call) for call in calls)
     pairing = _paired(first, second)
     for side, (call, own, other) in enumerate(zip(calls, (first, second), (second, first), strict=True)):
@@ -50,7 +52,7 @@ def diff_functions(
 
 
 class _Experiment:
-    def __init__(self, calls: tuple[Call, Call], plain: tuple[Tape, Tape]) -> None:
+    def __init__(self, calls: tuple[Side, Side], plain: tuple[Tape, Tape]) -> None:
         self.sources: dict[str, dict[str, str]] = {"A": {}, "B": {}}
         self.notes: list[str] = []
         self._calls = calls
@@ -114,7 +116,19 @@ class _Experiment:
         return self._tapes[unfused]
 
 
-def _timed(call: Call) -> tuple[Outcome, float]:
+def is_callable_side(side: object) -> bool:
+    return callable(side) or is_onnx_file(side)
+
+
+def _call_of(side: Any, args: Sequence[Any], kwargs: dict[str, Any], backward: bool) -> Side:
+    if not is_onnx_file(side):
+        return Call(side, args, kwargs, backward)
+    if backward:
+        raise TwinrunError("An ONNX file has no gradients. Leave out backward=True.")
+    return OnnxCall(os.fspath(side), args, kwargs)
+
+
+def _timed(call: Side) -> tuple[Outcome, float]:
     started = time.perf_counter()
     outcome = call.plainly()
     return outcome, round(time.perf_counter() - started, 4)
@@ -124,11 +138,12 @@ def _paired(first: Outcome, second: Outcome) -> Pairing:
     """What either side writes into an argument counts as a result."""
     pairing = Pairing()
     for name in (RESULT, *sorted(first.written | second.written)):
-        pair_up(first.trees[name], second.trees[name], (name, name), pairing)
+        if name in first.trees and name in second.trees:  # an ONNX file leaves its arguments alone
+            pair_up(first.trees[name], second.trees[name], (name, name), pairing)
     if not (pairing.paths or pairing.mismatches or pairing.plain_values):
         raise TwinrunError("Neither side returns anything or changes an argument, so there is nothing to compare.")
     return pairing
 
 
-def _name(function: Callable[..., Any]) -> str:
-    return getattr(function, "__qualname__", type(function).__name__)
+def _name(side: Any) -> str:
+    return os.fspath(side) if is_onnx_file(side) else getattr(side, "__qualname__", type(side).__name__)

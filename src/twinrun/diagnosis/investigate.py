@@ -1,7 +1,9 @@
 """The course of a diff: record both sides, judge, and rerun as little as the open questions need."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from twinrun.diagnosis import non_finite, timing
@@ -10,7 +12,8 @@ from twinrun.diagnosis.by_value.lost_precision import lost_precision
 from twinrun.diagnosis.by_value.measurement import measure
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
 from twinrun.diagnosis.facts import DATA, Fact
-from twinrun.diagnosis.findings import Measurement, NonFinite, Timing, Variation
+from twinrun.diagnosis.findings import Measurement, NonFinite, Timing, Variation, WrittenPair
+from twinrun.diagnosis.given_out import compare_given_out
 from twinrun.diagnosis.hunks import sole_hunk, with_hunk
 from twinrun.diagnosis.pair import Pair, Shown
 from twinrun.diagnosis.repeatability import Repeat, depth_in_doubt, with_chance
@@ -48,15 +51,28 @@ class Findings:
     blind_spot: float
     folder: Path
     notes: list[str]
+    files: list[WrittenPair]
+    is_interrupted: bool
 
 
-def investigate(
-    a: Source, b: Source | None, folder: Path, options: Options, say: Callable[[str], None], tests_speed: bool = True
-) -> Findings:
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    say: Callable[[str], None] = lambda text: None
+    tests_speed: bool = True
+    is_attended: bool = False  # show progress, and let Ctrl-C give the answer so far
+
+
+def investigate(a: Source, b: Source | None, folder: Path, options: Options, manner: Manner) -> Findings:
     """Without `b`, compare `a` with its own rerun."""
-    reruns = Reruns({"A": a, "B": b or a}, folder, options, say)
+    reruns = Reruns({"A": a, "B": b or a}, folder, options, manner.say)
+    investigation = _Investigation(reruns, alone=b is None)
     try:
-        return _Investigation(reruns, alone=b is None).run(tests_speed and b is not None)
+        recorded = reruns.first(manner.is_attended)
+        if not reruns.is_interrupted:
+            with suppress(KeyboardInterrupt) if manner.is_attended else nullcontext():
+                return investigation.run(recorded, manner.tests_speed and b is not None)
+        reruns.give_up()
+        return investigation.run(recorded, tests_speed=False)
     finally:
         reruns.clean_up()
 
@@ -68,8 +84,7 @@ class _Investigation:
         self.traces = reruns.traces
         self.alone = alone
 
-    def run(self, tests_speed: bool) -> Findings:
-        recorded = self.reruns.first()
+    def run(self, recorded: tuple[Trace, Trace], tests_speed: bool) -> Findings:
         judgement, repeats = self._judge_alone() if self.alone else self._judge()
         self.reruns.rescaled = judgement.rescaled
         if judgement.verdict == "identical" or any(fact.kind == "unseeded" for fact in judgement.causes):
@@ -79,6 +94,9 @@ class _Investigation:
         else:
             settled = self._with_later_cause(self._with_lines(self._settle_steps(judgement, repeats)))
         settled = self._with_sole_hunk(settled)
+        given_out = compare_given_out(self.reruns, settled)
+        if given_out.facts:
+            settled = replace(settled, judgement=replace(settled.judgement, verdict="different", facts=given_out.facts))
 
         origin_in_a = self._origin_of_nan("A")
         is_a_again = self.alone and settled.judgement.verdict == "identical"
@@ -99,7 +117,9 @@ class _Investigation:
             steps_shadowed=settled.steps_shadowed,
             blind_spot=settled.blind_spot,
             folder=self.reruns.folder,
-            notes=[*self.reruns.notes, *_cut_short(settled.comparison)],
+            notes=[*self.reruns.notes, *_cut_short(settled.comparison), *given_out.notes],
+            files=given_out.files,
+            is_interrupted=self.reruns.is_interrupted,
         )
 
     # What the records say, and whether chance says it too.
@@ -138,9 +158,7 @@ class _Investigation:
             second = self.reruns.tape("B", max(step, 1)) if self.alone else self.reruns.tape(name, max(step, 1), True)
             return find_variation(name, first, second, step) if first and second else None
 
-        return Repeat.of(
-            name, self.traces[name], again, variation_at, lambda depth: self.reruns.with_same_hashes(name, depth)
-        )
+        return Repeat.of(name, self.traces[name], again, variation_at, partial(self.reruns.with_same_hashes, name))
 
     def _unclear_steps(self, pair: Pair, judgement: Judgement) -> list[int]:
         """Return the step at which the weights part, if no record says why and the traces have not kept it in full."""
@@ -177,7 +195,7 @@ class _Investigation:
                 compared.append(self.reruns.sharpened(fused))
             return compared[-1] if unfused else fused
 
-        ruling = rule_on_results((pair.a.results, pair.b.results), compare, by_position=False)
+        ruling = rule_on_results(pair.results, compare, by_position=False)
         if ruling.facts:
             judgement = Judgement("different", ruling.facts)
         else:

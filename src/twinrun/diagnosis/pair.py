@@ -17,6 +17,7 @@ from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.diagnosis.tolerances import DOUBLE, EPSILON, Precision
 from twinrun.recording.records import MODULUS, Program, Step, Weight
+from twinrun.recording.tape import Tape, with_like_results
 from twinrun.recording.trace import NamedArrays, Trace
 
 Stage = Literal["loss", "gradient", "update", "kept"]
@@ -196,6 +197,11 @@ class Pair:
         return all(n in self.partners for n in range(len(_first_weights(self.a)))) and all(
             n in self.partners.values() for n in range(len(_first_weights(self.b)))
         )
+
+    @cached_property
+    def results(self) -> tuple[Tape, Tape]:
+        """Of two runs that never train."""
+        return with_like_results(self.a.results, self.b.results)
 
     @cached_property
     def printed(self) -> tuple[Numbers, Numbers, Numbers]:

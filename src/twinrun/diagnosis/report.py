@@ -22,7 +22,7 @@ def _outcome(diagnosis: Diagnosis) -> str:
     )
     if not any(diagnosis.steps):
         how = {"identical": "agree bit for bit", "rounding": "agree but for rounding", "different": "differ"}
-        return f"Neither side trains. The results that they take out of torch {how[diagnosis.verdict]}."
+        return f"Neither side trains. The results that they give out {how[diagnosis.verdict]}."
     if not all(diagnosis.steps):
         return "Only one side trains."
     if diagnosis.verdict == "identical":

@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,11 +16,12 @@ from twinrun.diagnosis import lockstep
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.transplant import Transplants
 from twinrun.diagnosis.pair import Pair
+from twinrun.diagnosis.progress import Progress
 from twinrun.diagnosis.repeatability import is_exact_repeat
 from twinrun.diagnosis.resumption import continued, offset_of
 from twinrun.diagnosis.screening import Sums
 from twinrun.diagnosis.side_by_side import has_room_for_both, side_by_side
-from twinrun.diagnosis.sources import Source
+from twinrun.diagnosis.sources import Source, TraceSource
 from twinrun.diagnosis.windows import Window, windows_of
 from twinrun.errors import TwinrunError
 from twinrun.recording.options import Options
@@ -71,6 +72,7 @@ class Reruns:
         self.traces: dict[str, Trace] = {}  # as they are compared
         self.seconds: dict[str, float] = {}  # of each side's first run
         self.notes: list[str] = []
+        self.is_interrupted = False
         self.offset = 0
         self.has_format_1 = False
         self.rescaled = False  # the gradients are in other units, and so are the optimizers' averages
@@ -82,23 +84,35 @@ class Reruns:
         self._tapes: dict[str, tuple[Tape, Trace] | None] = {}
         self._taped: dict[tuple[int, _Lens], _Taped | None] = {}
 
-    def first(self) -> tuple[Trace, Trace]:
+    def first(self, shows_progress: bool) -> tuple[Trace, Trace]:
         """Record both sides in full, and return their traces as they were run."""
-        recorded = {}
+        recorded: dict[str, Trace] = {}
         for name, source in self.sources.items():
-            if name == "B" and available_cores() > 1:  # B is about to load its libraries too, which is not timed
+            # B is about to load its libraries too. That counts as its time only if it never trains.
+            if name == "B" and recorded["A"].steps and available_cores() > 1:
                 for own in self.sources.values():
                     own.prepare_reruns()
             if source.command:
                 self.say(f"running {name}: {source.text}")
             started = time.monotonic()
-            recorded[name] = source.trace(self.folder / name.lower(), self.options)
+            progress = Progress(self.folder / name.lower(), self.options.max_steps, recorded.get("A"))
+            with progress.shown() if shows_progress and source.command else nullcontext():
+                recorded[name] = source.trace(self.folder / name.lower(), self.options)
+            self.is_interrupted |= progress.is_interrupted
             self.seconds[name] = time.monotonic() - started
         self.has_format_1 = any(trace.format == 1 for trace in recorded.values())
         self.offset = offset_of(Pair(recorded["A"], recorded["B"]))
         for name, trace in recorded.items():
             self.traces[name] = self._lined_up(name, trace)
         return recorded["A"], recorded["B"]
+
+    def give_up(self) -> None:
+        """Make no more runs. Each side is then like a saved trace."""
+        self.is_interrupted = True
+        self.sources = {name: TraceSource(source.text, self.traces[name]) for name, source in self.sources.items()}
+        self.notes.append(
+            "Ctrl-C stopped the diff. This answer rests on the records so far, and no rerun has tested it."
+        )
 
     def pair(self) -> Pair:
         return Pair(self.traces["A"], self.traces["B"])
@@ -155,6 +169,20 @@ class Reruns:
             return trace
 
         return {name: trace for name, trace in zip("AB", self._for_both(repeat), strict=True) if trace}
+
+    def with_files(self, watched: dict[str, list[str]]) -> dict[str, Trace]:
+        """Repeat each side that can be run, keep its files, and note which lines write those that are watched."""
+
+        def repeat(name: str) -> Trace | None:
+            options = replace(self.options, keeps_files=True, watched_files=watched[name])
+            how = "again, for what it writes and prints"
+            return self._run(name, "files", options, how, is_needed=True) if self.sources[name].command else None
+
+        try:
+            return {name: trace for name, trace in zip("AB", self._for_both(repeat), strict=True) if trace}
+        except TwinrunError as error:
+            self.notes.append(f"A rerun for the written files failed: {error}")
+            return {}
 
     def timed(self, name: str, depth: int) -> Trace:
         number = 1 + sum(own.startswith(f"{name.lower()}-timing") for own in self._purposes)
@@ -308,6 +336,7 @@ class Reruns:
             shadows_from=own_step if shadows else None,
             eager=True,
             notes_moments=not self.traces[name].steps,
+            imports_torch="torch" not in self.traces[name].ending.environment,
         )
 
     def _tape(

@@ -41,7 +41,9 @@ def rule_on_results(plain: tuple[Tape, Tape], compare: Callable[[bool], Comparis
         found = compare(True).causes() if differing and (not by_position or comparison.b.tape.marked("result")) else []
         return Ruling(facts=found or _as_they_are(a, b, differing), blind_spot=tolerances.floor(coarsest))
     if comparison.differs():
-        facts = compare(True).causes() or comparison.causes()
+        # Without the way to a result, as of a NumPy script that has no torch, a walk would blame any first line.
+        is_taped = all(any(tape[position].inputs for position in tape.marked("result")) for tape in tapes)
+        facts = (compare(True).causes() or comparison.causes()) if is_taped else _as_they_are(a, b, differing)
         return Ruling(facts=facts, measurement=measure(comparison, same_mathematics=False))
 
     measurement = measure(comparison, same_mathematics=True)

@@ -112,7 +112,8 @@ class ShadowedSteps:
         comparison.kept_differs = "kept" in leaps
         differs = comparison.differs(self._reruns.rescaled or self._is_scaled(comparison))
         measurement = measure(comparison, same_mathematics=not differs)
-        assert measurement
+        if measurement is None:
+            return None
         if not differs:
             return _Look(comparison, "same", measurement, lost_precision(comparison))
         # Where no call differs, a value from outside may only have drifted, or blurred shadows have tipped a ReLU.

@@ -19,7 +19,7 @@ def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
         message = f"{other(side)} never trains, and {side} makes {len(trace.steps):,} updates."
         places = [(side, trace.config(1).step_location or trace.config(1).location)]
         return "different", [Fact("step_count", 1, message, places, pair.counts)]
-    a, b = Run.pair(pair.a.results, pair.b.results)
+    a, b = Run.pair(*pair.results)
     identical = results.are_identical(a, b)
     for x, y in [] if identical else results.unmatched_results(a, b):
         if walk.differ(a, b, (x, y)):
@@ -30,18 +30,19 @@ def judge_results(pair: Pair) -> tuple[Verdict, list[Fact]]:
 
 
 def have_same_bits(pair: Pair) -> bool:
-    return results.are_identical(*Run.pair(pair.a.results, pair.b.results))
+    return results.are_identical(*Run.pair(*pair.results))
 
 
 def blind_spot_of_results(pair: Pair) -> float:
     """Without shadows, the results' own types set the limits."""
-    runs = Run.pair(pair.a.results, pair.b.results)
+    runs = Run.pair(*pair.results)
     return max((max(run.limit(p), run.floor(p)) for run in runs for p in run.tape.marked("result")), default=0.0)
 
 
 def judge_printed(pair: Pair, identical: bool) -> tuple[Verdict, list[Fact]]:
     """The results agree, but a script may go on with them in plain Python."""
-    entries = zip(pair.a.results.entries, pair.b.results.entries, strict=False)
+    of_a, of_b = ([tape[position] for position in tape.marked("result")] for tape in pair.results)
+    entries = zip(of_a, of_b, strict=False)
     alike = [] if identical else [(first, second) for first, second in entries if first.size == second.size]
 
     def are_results(a: Printed, b: Printed) -> bool:
@@ -53,8 +54,8 @@ def judge_printed(pair: Pair, identical: bool) -> tuple[Verdict, list[Fact]]:
         widest = max((apart for both in alike if (apart := distance(*both)) < tolerances.DRIFTED * 10), default=0.0)
         tolerance = max(tolerances.Precision(tolerances.SINGLE, 0).score, tolerances.MEASURED * widest)
     if printed := other_printed_numbers(pair, tolerance, not identical, are_results):
-        message = f"The results in torch agree, but B prints {printed[1].line!r}, and A {printed[0].line!r}."
-        places = both(*(trace.results.entries[-1].location for trace in (pair.a, pair.b)))
+        message = f"The results agree, but B prints {printed[1].line!r}, and A {printed[0].line!r}."
+        places = both(of_a[-1].location, of_b[-1].location)
         return "different", [Fact("unexplained", 0, message, places, (printed[0].value, printed[1].value))]
     return "identical" if identical else "rounding", []
 

@@ -19,7 +19,7 @@ from twinrun.recording.command import Command
 from twinrun.recording.launch import Starter, cold_start
 from twinrun.recording.offline import offline_variables
 from twinrun.recording.options import Options
-from twinrun.recording.trace import Trace
+from twinrun.recording.trace import FILES, Trace
 
 _NO_SANDBOX = (
     "With --no-sandbox the runs had a plain copy of the project. What they wrote outside it, also through a link or an "
@@ -78,9 +78,11 @@ class Isolation:
         cancel: threading.Event | None = None,
     ) -> Trace:
         """A side's first run reaches the network, and what it writes is kept in the trace's folder."""
-        with self._enclosed(command, folder, is_first) as enclosure:
+        with self._enclosed(command, folder, is_first, keeps_files=is_first or options.keeps_files) as enclosure:
             status = launch.run(enclosure.command, folder, options, cancel, starter)
             launch.conclude(command.text, folder, status)
+        if is_first or options.keeps_files:
+            (folder / FILES).mkdir(exist_ok=True)  # even if empty, as that shows that the run wrote nothing
         return storage.load(folder)
 
     def profile(self, command: Command, folder: Path, options: Options) -> None:
@@ -92,7 +94,7 @@ class Isolation:
         """Let a run write as usual in the end, unless a limit has cut it short. Then its files stay with the trace."""
         if not self._protection.sandbox:
             return self.record(command, folder, options, is_first=True)
-        with self._enclosed(command, folder, is_first=True, journal=True) as enclosure:
+        with self._enclosed(command, folder, is_first=True, keeps_files=True, journal=True) as enclosure:
             assert isinstance(enclosure, Layered)
             status = launch.run(enclosure.command, folder, options)
             launch.conclude(command.text, folder, status)
@@ -102,7 +104,9 @@ class Isolation:
         return trace
 
     @contextmanager
-    def _enclosed(self, command: Command, folder: Path, is_first: bool, journal: bool = False) -> Iterator[Enclosure]:
+    def _enclosed(
+        self, command: Command, folder: Path, is_first: bool, keeps_files: bool = False, journal: bool = False
+    ) -> Iterator[Enclosure]:
         self.check()
         network = is_first or self._protection.network
         if not network:
@@ -117,7 +121,7 @@ class Isolation:
             finally:
                 if isinstance(enclosure, Layered):
                     enclosure.share_caches()
-                if is_first:
+                if keeps_files:
                     keep(enclosure.written(), folder)
                 self._notes |= dict.fromkeys(f"A run of {command.text} {trouble}." for trouble in enclosure.troubles())
 

@@ -175,6 +175,6 @@ def _check_ending(command: str, folder: Path, status: int, processes: list[Proce
         raise TwinrunError(f"{command} ended before a process that it trains in, or killed it. Let it wait. {logs}")
     if not any(process.steps or process.computed for process in processes):
         raise TwinrunError(
-            f"{command} never trained, and took no result out of torch. Check that it needs no arguments, and that it "
+            f"{command} never trained, and gave out no tensor or array. Check that it needs no arguments, and that it "
             f"runs on this machine under Python 3.11 or newer, without -I, -E or a PYTHONPATH of its own. {logs}"
         )

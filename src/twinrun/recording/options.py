@@ -11,6 +11,7 @@ VARIABLE = "TWINRUN_RECORDING"
 PROFILE = "profile.json"  # what a process under the profiler leaves in its own folder
 WATCHED = "watched"  # in a run's folder: the lines to look out for. With it, the run logs what it uses
 USAGE = "usage"  # that log
+STOP = "stop"  # in a run's folder: the user has pressed Ctrl-C, so end after the next update
 STARTUP = Path(__file__).parent / "recorder" / "startup"  # holds the sitecustomize that reads it
 
 
@@ -24,6 +25,7 @@ class Options:
     eager: bool = False  # run compiled code uncompiled, to see into it
     tape: int | None = None  # the step to tape. The one after the last holds what follows training
     shadows_from: int | None = None  # the step from which each value has a float64 shadow, with a tape or without
+    imports_torch: bool = False  # for the tape of a script that does not, as the recorder needs it
     unfused: bool = False  # compute attention in plain operations, so that the tape shows its scores and weights too
     watches_writes: bool = False  # note each tensor's last write, in the steps that are not taped
     notes_moments: bool = False  # of a script that never trains
@@ -31,6 +33,8 @@ class Options:
     transplants: str | None = None  # an .npz file of values that replace some on the tape, by their serial numbers
     whole: list[int] = field(default_factory=list)  # the serial numbers of values to keep whole, however large
     last_serial: int | None = None  # stop after this value on the tape
+    keeps_files: bool = False  # as a side's first run does
+    watched_files: list[str] = field(default_factory=list)  # note each line that changes one
     checkpoint_every: int | None = None
     guide: str | None = None  # a file that lists another run's checkpoints, to continue from in place of its own
     profiler: str | None = None  # the path of pyinstrument. With it, record nothing, and sample where the time goes

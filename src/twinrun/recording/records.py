@@ -219,6 +219,24 @@ class MetricRead:
 
 
 @dataclass
+class Words:
+    """What a line of the user's printed. If it prints the same words again, with other numbers, that is left out."""
+
+    location: str
+    calls: list[str]  # the text of the user's lines that were running, innermost first
+    words: list[str]
+    text: str
+
+
+@dataclass
+class Write:
+    """A watched file has changed."""
+
+    path: str
+    location: str
+
+
+@dataclass
 class Seeding:
     generator: str
     seed: int | None  # None: it was used without a seed

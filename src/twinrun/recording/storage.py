@@ -123,6 +123,8 @@ def _load_process(folder: Path, manifest: Manifest) -> Trace:
         sample=_load_arrays(folder / "sample.npz") if (folder / "sample.npz").exists() else {},
         snapshots={int(path.stem[5:]): _SnapshotFile(path, manifest.format) for path in folder.glob("step-*.json")},
         format=manifest.format,
+        words=parse(records.Words),
+        writes=parse(records.Write),
         tapes=[folder] * endings[-1].has_tape,
     )
 

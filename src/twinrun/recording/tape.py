@@ -21,8 +21,9 @@ from twinrun.recording.records import fields_of
 Array = NDArray[Any]
 Phase = Literal["python", "forward", "backward"]  # "forward" is any tensor operation outside a backward pass
 # What a value is to the run. A result is whatever leaves torch: printed, saved, or turned into Python or NumPy values.
+# An array is one of NumPy's that is printed or saved. Arrays stand in for results where a run has none.
 # Kept are the tensors beside the trained weights, such as running statistics or an average of the weights.
-Role = Literal["inputs", "targets", "loss", "gradient", "updated", "kept", "result"]
+Role = Literal["inputs", "targets", "loss", "gradient", "updated", "kept", "result", "array"]
 # How a value came by its float64 shadow. One that is "given" is its own: it was drawn, or is older than the shadows, or
 # came from outside torch. So is one that is "opaque", which was computed where no shadow could follow.
 # One that is "single" comes from a custom kernel, which was given the shadows but may keep to float32 within.
@@ -33,6 +34,7 @@ READS = "count of "  # before a line's text, in a step's shadow sums: how many r
 COPIES = {"clone", "copy_", "_to_copy", "_unsafe_view", "lift_fresh"}
 NUMBER = "number"  # the dtype of a plain Python number
 SAMPLE = 256  # so many values are kept of a tensor that is not kept whole
+PIECE = 2**17  # values that are measured at once. A piece and its temporaries stay in a CPU's cache
 MOST_OPERATIONS = 30_000  # of one step, or of a script that never trains
 MASKED = -1e8  # attention masks use any huge negative number for minus infinity
 _NUMBERS = ("sums", "nans", "infinities", "is_ordinary", "checksum", "values", "projection")
@@ -71,6 +73,7 @@ class Entry:
     name: str = ""  # of the variable, weight or buffer that holds it, where the tape did not see it made
     written_in: int = 0  # for such a value, the step of its last write, if that was watched. `location` is then there
     definition: str = ""  # where the custom kernel that makes it is defined
+    onnx_node: str = ""  # the name of the one that makes it
     in_custom_backward: bool = False
     autocast: str = ""  # for a cast under autocast, where that was switched on
     kernel_type: str = ""  # a narrower type than its own that a flag allows its kernel, as "tf32"
@@ -106,6 +109,15 @@ class Entry:
         entry = replace(self, rearranges=self.rearranges or is_cast, shadow=None)
         entry.take_numbers(self.shadow)
         return entry
+
+    def take_array(self, array: Array, whole: bool) -> None:
+        """Fill in the shape, the type and the numbers. Half precision becomes float32, as it does for a tensor."""
+        self.shape = list(array.shape)
+        self.dtype = array.dtype.name
+        flat = array.astype(np.float32 if array.dtype == np.float16 else array.dtype.name, order="C").ravel()
+        whole = whole or flat.size <= SAMPLE
+        self.values = flat if whole else flat[sample_places(flat.size)]
+        self.measure((flat[start : start + PIECE] for start in range(0, flat.size, PIECE)), projected=not whole)
 
     def take_numbers(self, other: "Entry") -> None:
         for name in _NUMBERS:
@@ -192,6 +204,19 @@ class Tape:
         fields["entries"] = [_loaded(entry, numbers) for entry in fields["entries"]]
         fields["moments"] = [Moment(*moment) for moment in fields.get("moments", ())]
         return Tape(**fields)
+
+
+def with_like_results(a: Tape, b: Tape) -> tuple[Tape, Tape]:
+    """Where a run takes nothing out of torch or onnxruntime, the arrays that it prints or saves are its results."""
+    if a.marked("result") and b.marked("result"):
+        return a, b
+    both_have_arrays = a.marked("array") and b.marked("array")
+
+    def with_arrays(tape: Tape) -> Tape:
+        is_needed = both_have_arrays or not tape.marked("result")
+        return replace(tape, marks=tape.marks | {"result": tape.marked("array")}) if is_needed else tape
+
+    return with_arrays(a), with_arrays(b)
 
 
 def _stored(entry: Entry, file: BinaryIO, offsets: dict[int, int]) -> dict[str, Any]:

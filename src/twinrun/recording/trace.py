@@ -22,6 +22,8 @@ from twinrun.recording.records import (
     Step,
     Unseen,
     Weight,
+    Words,
+    Write,
 )
 from twinrun.recording.tape import Tape
 
@@ -54,6 +56,8 @@ class Trace:
     snapshots: dict[int, StoredSnapshot]
     format: int = FORMAT
     ranks: int = 1
+    words: list[Words] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
     tapes: list[Path] = field(default_factory=list)  # the folder of each stage that left one
     # Printed numbers that a rerun showed to be timings, by their line's wording and their place in it.
     unsteady_numbers: set[tuple[str, int]] = field(default_factory=set)
@@ -89,10 +93,11 @@ class Trace:
     def results(self) -> Tape:
         """Of a run that never trains: those of all its processes, one after the other."""
         tapes = [Tape.load(folder) for folder in self.tapes]
-        entries = [tape[position] for tape in tapes for position in tape.marked("result")]
-        for entry in entries:
-            entry.inputs = []
-        joined = Tape(entries, {"result": list(range(len(entries)))})
+        joined = Tape()
+        for tape in tapes:
+            for role in ("result", "array"):
+                entries = [replace(tape[position], inputs=[]) for position in tape.marked(role)]
+                joined.marks[role] = joined.marked(role) + [joined.add(entry) for entry in entries]
         joined.cut_short = any(tape.cut_short for tape in tapes)
         if tapes:
             joined.moments = tapes[-1].moments

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from twinrun.common.arguments import StrPath
 from twinrun.common.files import claim, output_folder, require_absent
+from twinrun.common.redaction import redacted
 from twinrun.errors import TwinrunError, listing
 from twinrun.stored.checkpoint import Checkpoint
 from twinrun.stored.configs import Configs, differing_settings, is_config, read_config
@@ -25,7 +26,7 @@ def diff_stored(a: Stored, b: Stored, out: StrPath | None = None) -> StoredDiagn
         require_absent(Path(out), _WRITTEN)
     diagnosis, curves = _diagnose(a, b)
     with claim(output_folder(out, "diff"), lambda folder: require_absent(folder, _WRITTEN)) as folder:
-        diagnosis = replace(diagnosis, folder=str(folder))
+        diagnosis = redacted(replace(diagnosis, folder=str(folder)))
         save_answer(diagnosis, curves)
     return diagnosis
 

@@ -21,6 +21,8 @@ _WHOLE = re.compile(r"\s*[-+]?\d+\s*")
 class Finding:
     verdict: Verdict
     sentence: str
+    share: float = 1.0  # of the values, roughly, that differ beyond rounding
+    aside: str = ""  # what only one side's file holds
 
 
 def compare_tables(a: Table, b: Table, rounding: float) -> Finding | None:
@@ -41,7 +43,7 @@ def compare_tables(a: Table, b: Table, rounding: float) -> Finding | None:
         sentence = next(own.sentence for own in findings if own.verdict == verdict)
     if times:
         sentence += f" Times do not count: {listing(times, 3)}."
-    return Finding(verdict, sentence)
+    return Finding(verdict, sentence, max((own.share for own in findings if own.verdict == verdict), default=1.0))
 
 
 def _time_columns(names: list[str]) -> list[str]:
@@ -59,7 +61,7 @@ def _compare_column(name: str, a: list[str], b: list[str], rounding: float) -> F
     if not unequal:
         return Finding("identical", "")
     if exact := [row for row in unequal if _must_be_equal(a[row], b[row])]:
-        return Finding("different", _describe(name, a, b, unequal, exact[0]))
+        return Finding("different", _describe(name, a, b, unequal, exact[0]), len(exact) / len(a))
     numbers_a = _numbers(a)
     numbers_b = _numbers(b)
     gap = measure(numbers_a, numbers_b, rounding, computed_in=torch.float32)  # text tells no type

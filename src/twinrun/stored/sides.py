@@ -80,6 +80,11 @@ def _in_file(path: Path) -> Stored | None:
         return Stored(path=path, tensor_files=[path], log_files=[], other_files=[])
     if log_format(path):
         return Stored(path=path, tensor_files=[], log_files=[path], other_files=[])
+    if path.suffix == ".onnx":
+        raise TwinrunError(
+            f"{path} needs inputs to run on. Give a script that runs it, or in Python: "
+            f"twinrun.assert_same(model, {str(path)!r}, x). {WHAT_COMPARES}"
+        )
     start = head(path)
     is_program = start.startswith(b"#!") or (not path.suffix and (os.access(path, os.X_OK) or b"\0" not in start))
     if is_program:

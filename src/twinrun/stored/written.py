@@ -1,6 +1,7 @@
 """Compare the results that two scripts wrote: their tensors, arrays and tables."""
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from twinrun.stored.cells import Finding, compare_tables
 from twinrun.stored.checkpoint import Checkpoint
 from twinrun.stored.clocks import is_time
 from twinrun.stored.configs import is_config
-from twinrun.stored.findings import Verdict
+from twinrun.stored.findings import TensorDifference, Verdict, worst
 from twinrun.stored.formats import holds_tensors, log_format, tensor_format
 from twinrun.stored.table_files import Table, read_table
 from twinrun.stored.tensor_files import UNNAMED, reading
@@ -31,6 +32,8 @@ class FilePair:
     paths: tuple[str, str]
     verdict: Verdict
     message: str
+    share: float  # of the values, roughly, that differ beyond rounding
+    aside: str  # what only one side's file holds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,11 @@ def compare_written(
             not_compared.append(NotCompared(paths=names, reason=str(error)))
             continue
         if found:
-            pairs.append(FilePair(paths=names, verdict=found.verdict, message=found.sentence))
+            pairs.append(
+                FilePair(
+                    paths=names, verdict=found.verdict, message=found.sentence, share=found.share, aside=found.aside
+                )
+            )
     only_a = [name for name in a if name not in partners]
     only_b = [name for name in b if name not in partners.values()]
     return WrittenFiles(pairs=pairs, not_compared=not_compared, only=(only_a, only_b))
@@ -181,4 +188,18 @@ def _compare_checkpoints(a: Checkpoint, b: Checkpoint, rounding: float) -> Findi
     sentences = found.summary
     if times:
         sentences = [*sentences, f"Times do not count: {listing(times, 3)}."]
-    return Finding(found.verdict, " ".join(sentences))
+    paired = [own for own in found.differences if None not in own.names]
+    alone = [own for own in found.differences if None in own.names]
+    if sum(bool(own.names[0]) for own in alone) == len(a.entries):  # none has a counterpart
+        return Finding("different", " ".join(sentences))
+    size = sum(math.prod(entry.shape) for entry in a.entries.values())
+    return Finding(
+        verdict=worst(own.verdict for own in paired),
+        sentence=" ".join(sentences),
+        share=sum(_differing_values(own) for own in paired if own.verdict == "different") / (size or 1),
+        aside=" ".join(sentence for sentence in sentences if sentence.startswith("Only ")),
+    )
+
+
+def _differing_values(difference: TensorDifference) -> int:
+    return math.prod(difference.shapes[0] or ()) if difference.unequal is None else difference.unequal

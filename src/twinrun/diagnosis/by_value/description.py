@@ -88,6 +88,9 @@ def _spell(entry: Entry, twin: Entry, parting: Parting) -> str:
         return entry.name or "a value from outside torch or from an earlier step"
     if entry.operation == HIDDEN_WRITE:
         return HIDDEN_WRITE
+    if entry.onnx_node:
+        constant = f" with the constant {entry.arguments['constant']:.6g}" if entry.arguments else ""
+        return f"the ONNX node {entry.operation}{constant} ({entry.onnx_node})"
     name = _name(entry)
     if parting.reason == "dtype":
         return f"{name} in {entry.dtype}"

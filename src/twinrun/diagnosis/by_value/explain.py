@@ -14,7 +14,7 @@ from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Transplants
 from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.diagnosis.facts import Fact
 from twinrun.recording.records import own_line
-from twinrun.recording.tape import Entry, Role, Tape
+from twinrun.recording.tape import Entry, Role, Tape, with_like_results
 
 Rerun = Callable[[Transplants], Tape | None]  # runs B again with some values replaced, if it can
 _MOST_ROUNDS = 4  # of finding a place, and giving B the values of A there
@@ -43,6 +43,8 @@ class Comparison:
 
     @staticmethod
     def of(a: Tape, b: Tape, step: int, of_results: bool, coarsest: float = 0.0, drifted: bool = False) -> "Comparison":
+        if of_results and not step:
+            a, b = with_like_results(a, b)
         computed = first, second = Run.pair(a, b, coarsest)
         if a.has_shadows and b.has_shadows:
             first, second = exact_runs(a, b, coarsest, drifted)

@@ -22,6 +22,8 @@ def measure(comparison: Comparison, same_mathematics: bool) -> Measurement | Non
         return None
     a, b = comparison.computed
     if comparison.of_results:
+        if not all(run[position].shadowing for run in (a, b) for position in run.tape.marked("result")):
+            return None  # as for an ONNX session's
         pairs = result_pairs(comparison)
         computed_gap = _results_apart(a, b, pairs)
         exact_gap = _results_apart(comparison.a, comparison.b, pairs)

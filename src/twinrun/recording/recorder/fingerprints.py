@@ -21,8 +21,8 @@ from twinrun.recording.recorder import shards
 from twinrun.recording.recorder.torch_compat import flatten, is_fake, outside_transforms, unwrap
 from twinrun.recording.recorder.transfers import Later, read_on_host, to_host
 from twinrun.recording.records import MODULUS
+from twinrun.recording.tape import PIECE
 
-PIECE = 2**17  # values. A piece and its temporaries stay in a CPU's cache
 SMALL = 2**14
 _PIECES_AT_ONCE = 64  # on an accelerator, where each call costs a launch. Their temporaries take about 250 MB
 _MOST_REPEATED = 2**28  # an expanded tensor with more values is measured by those that it stores

@@ -90,6 +90,15 @@ class Locations:
         lines = (line for *_, line in code.co_lines() if line and line > start)
         return self.name(code.co_filename, min(lines, default=start))
 
+    def users_stack(self, frame: FrameType | None) -> tuple[str, ...]:
+        """Return the user's lines that lead to a frame, innermost first."""
+        lines = []
+        while frame:
+            if self._owner(frame.f_code.co_filename) is _Owner.USER:
+                lines.append(self.name(frame.f_code.co_filename, frame.f_lineno))
+            frame = frame.f_back
+        return tuple(lines)
+
     def is_users(self, location: str) -> bool:
         return own_line(location) in self._users_lines
 

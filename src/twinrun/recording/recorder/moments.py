@@ -11,12 +11,12 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
-from twinrun.recording.recorder.fingerprints import PIECE, as_array, has_values, is_dense, is_plain
+from twinrun.recording.recorder.fingerprints import as_array, has_values, is_dense, is_plain
 from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches
 from twinrun.recording.recorder.torch_compat import DispatchMode, unobserved
-from twinrun.recording.tape import Array, Entry, Moment, Tape
+from twinrun.recording.tape import PIECE, Array, Entry, Moment, Tape
 
 
 class Moments:
@@ -64,7 +64,9 @@ class Moments:
 
 
 class OperationCount(DispatchMode):
-    count = 0
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.count = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.count += 1

@@ -10,17 +10,23 @@ import shutil
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from twinrun.recording.disk_space import cannot_write, is_disk_full
-from twinrun.recording.options import Assignment
+from twinrun.recording.options import STOP, Assignment
 from twinrun.recording.processes import Process, steps_so_far
 from twinrun.recording.recorder.environment import Environment
+from twinrun.recording.recorder.file_writes import FileWrites
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches
+from twinrun.recording.recorder.printing import Printing
 from twinrun.recording.recorder.seeds import Seeds
 from twinrun.recording.records import Ending
+
+if TYPE_CHECKING:  # it imports NumPy, which must wait for the script
+    from twinrun.recording.recorder.arrays import Arrays
 
 Status = Literal["finished", "stopped", "crashed", "declined"]
 _FLUSH_SECONDS = 0.5
@@ -46,6 +52,7 @@ class Session:
         self.patches = Patches()
         self.seeds = Seeds(self.journal, self.options.seed_shift)
         self._environment, self._process = Environment(), Process()
+        self.arrays: Arrays | None = None  # once the script has imported NumPy
         self._attachment: Attachment | None = None
         self._steps_before = 0  # by the earlier stages of the run
         self._flushed = 0.0
@@ -58,6 +65,14 @@ class Session:
         self._environment.watch(self.patches)
         self.seeds.watch(self.patches, assume_seeded=late)
         self.patches.after_import("torch", lambda: self._attach(late))
+        if not self.options.profiler:
+            self.patches.after_import("numpy", self._watch_arrays)
+            Printing(self.journal, self._has_results).watch(self.patches)
+        if self.options.watched_files:
+            FileWrites(self.journal, self.options.watched_files, self.assignment.mirror).watch(self.patches)
+        if self.options.imports_torch:
+            with suppress(ImportError):
+                import torch  # noqa: F401
 
         @self.patches.around(os, "_exit", hidden_from_compiler=False)
         def end_first(exit_now: Any, status: int) -> None:  # multiprocessing's children end so
@@ -73,6 +88,8 @@ class Session:
         if now - self._flushed > _FLUSH_SECONDS:
             self._flushed = now
             self.journal.writer.flush()
+            if (self.folder / STOP).exists():
+                self.stop("Ctrl-C")
         if self.journal.writer.failure:
             self._halt("declined", "")
         if self.options.max_steps and self._steps_before + step >= self.options.max_steps:
@@ -94,9 +111,14 @@ class Session:
         if self._attachment and status in ("finished", "stopped"):
             with Guard(self.journal, "what followed the last update"):
                 self._attachment.finish(ending)
+        elif self.arrays and status == "finished" and self._has_results():
+            with Guard(self.journal, "its results"):
+                self.arrays.tape.save(self.journal.writer.path(""))
+                ending.has_tape = True
         self.patches.undo_all()
-        if self._attachment and not self._process.steps:
-            self._process.computed, self._process.began = ending.has_tape, time.time()
+        if ending.has_tape and not self._process.steps:
+            self._process.computed = True
+            self._process.began = time.time()
             self._process.rank, self._process.ranks = _rank()
         if self._process.steps or self._process.computed or status != "finished":
             ending.steps, ending.printed = self.journal.step, self._printed
@@ -128,6 +150,17 @@ class Session:
         except OSError:
             self._is_unheard = True
 
+    def _has_results(self) -> bool:
+        return bool(self.journal.step or (self.arrays and self.arrays.tape.marks.keys() & {"result", "array"}))
+
+    def _watch_arrays(self) -> None:
+        from twinrun.recording.recorder.arrays import Arrays
+
+        if self.arrays is None:
+            self.arrays = Arrays(self.journal, tapes_nodes=self.options.tape is not None)
+            with Guard(self.journal, "arrays and ONNX sessions"), self.patches.all_or_none():
+                self.arrays.watch(self.patches)
+
     def _attach(self, late: bool) -> None:
         """This runs within the script's `import torch`, which must never fail for our sake."""
         try:
@@ -138,6 +171,7 @@ class Session:
             else:
                 from twinrun.recording.recorder.probes.attach import Probes
 
+                self._watch_arrays()
                 self._steps_before = steps_so_far(self.folder)
                 self._attachment = Probes(self, self._steps_before, late)
         except Exception as error:
@@ -179,8 +213,8 @@ class Session:
 
 
 def _rank() -> tuple[int, int]:
-    distributed = sys.modules["torch"].distributed
-    if distributed.is_available() and distributed.is_initialized():
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
 

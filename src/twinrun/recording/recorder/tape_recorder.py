@@ -9,13 +9,14 @@
 """
 
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
+from twinrun.recording.recorder.arrays import Arrays
 from twinrun.recording.recorder.fingerprints import is_plain
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.kernels import Kernel
@@ -80,6 +81,25 @@ class TapeRecorder:
         elif self._step is not None and not (self._request.window and self._request.window[0]):
             self._run()
         patches.add(lambda: self._pause, hidden_from_compiler=False)
+
+    def adopt(self, arrays: Arrays) -> None:
+        """Share the tape with the results that are not torch's. Those so far go first."""
+        self.tape.entries += arrays.tape.entries
+        self.tape.marks |= arrays.tape.marks
+        arrays.tape = self.tape
+        arrays.maker_of = self._statements.maker_of
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        was_running = self._is_running
+        start = self.tape.last_step
+        self._pause()
+        try:
+            yield
+        finally:
+            if was_running:
+                self._run()
+                self.tape.last_step = start
 
     def mark(self, role: Role, tensors: Iterable[Tensor | None], anew: bool = False) -> None:
         """`anew`: they take the place of those that have this role so far."""

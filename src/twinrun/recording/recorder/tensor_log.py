@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twinrun.recording.recorder.fingerprints import PIECE, as_array, has_values, is_dense, is_plain, pieces
+from twinrun.recording.recorder.fingerprints import as_array, has_values, is_dense, is_plain, pieces
 from twinrun.recording.recorder.graph import address, is_weight
 from twinrun.recording.recorder.journal import Journal
 from twinrun.recording.recorder.shadows import Shadows
 from twinrun.recording.recorder.tags import Tags
 from twinrun.recording.recorder.torch_compat import without_function_modes
-from twinrun.recording.tape import MASKED, SAMPLE, Array, Entry, Tape, sample_places
+from twinrun.recording.tape import MASKED, PIECE, SAMPLE, Array, Entry, Tape, sample_places
 
 _MOST_BYTES = 2**27  # of a step's tensors that are kept whole. Each may take a sixteenth of what is left
 _DETACHED = "detach"  # its result is the same view as its input, and must not be taken for it

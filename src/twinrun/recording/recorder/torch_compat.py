@@ -111,6 +111,11 @@ def is_being_traced() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, (keys.PROXY, keys.FAKE)))
 
 
+def is_being_scripted() -> bool:
+    """Whether TorchScript's tracer is at work."""
+    return bool(torch._C._is_tracing())
+
+
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors into one vector, in a single call."""
     return torch._C._nn.flatten_dense_tensors(list(tensors))

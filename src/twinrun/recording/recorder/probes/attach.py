@@ -11,11 +11,12 @@ import torch
 
 from twinrun.recording.options import Options
 from twinrun.recording.recorder import shards
+from twinrun.recording.recorder.arrays import Arrays
 from twinrun.recording.recorder.environment import torch_flags
 from twinrun.recording.recorder.generators import CPU
 from twinrun.recording.recorder.journal import Guard, Journal
 from twinrun.recording.recorder.patches import Patches, Undo
-from twinrun.recording.recorder.probes import autograd, compiler, fsdp, loader, module, optimizer, scaler
+from twinrun.recording.recorder.probes import autograd, compiler, export, fsdp, loader, module, optimizer, scaler
 from twinrun.recording.recorder.probes.operations import Operations
 from twinrun.recording.recorder.probes.switch import ProbeSwitch
 from twinrun.recording.recorder.registry import ModuleRegistry
@@ -42,6 +43,7 @@ class Host(Protocol):
     options: Options
     patches: Patches
     seeds: Seeds
+    arrays: Arrays | None
 
     def step_done(self) -> None: ...
 
@@ -69,6 +71,8 @@ class Probes:
             on_result=self._stop_after_last_serial,
         )
         self._tape = TapeRecorder(host.journal, request)
+        if host.arrays:
+            self._tape.adopt(host.arrays)
         self._steps = steps = Steps(
             host.journal, options, host.seeds, ModuleRegistry(late), self._tape, self._step_done
         )
@@ -87,6 +91,8 @@ class Probes:
             scaler.watch(steps, switch, patches)
         with self._attaching("DataLoaders"):
             loader.watch(steps, switch, patches)
+        if host.arrays:
+            export.watch(self._tape, host.arrays, host.journal, switch, patches)
         fsdp.watch(steps, switch, patches)
         for name, package, owner, function in _SHARDING:
             self._decline(name, package, owner, function)
