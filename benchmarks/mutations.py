@@ -1,9 +1,10 @@
-"""python -m benchmarks.mutations [CHANGES [RESPELLINGS [FIRST_SEED]]]: does diff find a real change at its step and
-line, and clear a respelling? tests/diagnosis/mutations.py makes the scripts.
+"""python -m benchmarks.mutations: does diff find a real change at its step and line, and clear a respelling?
+
+tests/diagnosis/mutations.py makes the scripts.
 """
 
+import argparse
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from tests.diagnosis.forked import quick_diff
 from tests.diagnosis.mutations import twins
 
 
-def faults(seed: int, real: bool) -> list[str]:
-    scripts = twins(seed, real)
+def faults(seed: int, real: bool, bfloat16: bool) -> list[str]:
+    scripts = twins(seed, real, bfloat16)
     with scratch_folder():
         Path("a.py").write_text(scripts.a)
         Path("b.py").write_text(scripts.b)
@@ -27,8 +28,14 @@ def faults(seed: int, real: bool) -> list[str]:
 
 
 if __name__ == "__main__":
-    changes, respellings, first = [*map(int, sys.argv[1:]), *(100, 30, 0)[len(sys.argv) - 1 :]]
-    for real, count, what in ((True, changes, "real changes"), (False, respellings, "respellings")):
-        results = [faults(seed, real) for seed in range(first, first + count)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("changes", type=int, nargs="?", default=100)
+    parser.add_argument("respellings", type=int, nargs="?", default=30)
+    parser.add_argument("first_seed", type=int, nargs="?", default=0)
+    parser.add_argument("--bfloat16", action="store_true", help="run the model under autocast")
+    chosen = parser.parse_args()
+    for real, count, what in ((True, chosen.changes, "real changes"), (False, chosen.respellings, "respellings")):
+        seeds = range(chosen.first_seed, chosen.first_seed + count)
+        results = [faults(seed, real, chosen.bfloat16) for seed in seeds]
         wrong = Counter(part for result in results for part in result)
         print(f"{results.count([])} of {count} {what} right. Wrong: {dict(wrong)}", flush=True)

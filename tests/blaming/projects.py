@@ -23,7 +23,7 @@ title = "run"
 noise = 0.0
 
 noisy = False
-
+print(title)
 optimizer = torch.optim.SGD(model.parameters(), rate, weight_decay=decay)
 for step in range(12):
     inputs = x[:16] + noise * noisy
@@ -32,7 +32,7 @@ for step in range(12):
     optimizer.step()
     # after each update
 
-print(title, torch.nn.functional.mse_loss(model(x[16:]), y[16:]).item())
+print(torch.nn.functional.mse_loss(model(x[16:]), y[16:]).item())
 """
 LATE = {"# after each update": 'optimizer.param_groups[0]["lr"] *= 0.5 if step == 7 else 1'}
 READS_IGNORED = "assert open('last.pt').read() == 'precious'"

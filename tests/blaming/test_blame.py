@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from blaming.projects import HARMLESS, LATE, SCRIPT, edited, git, shared_server
+from blaming.projects import HARMLESS, LATE, SCRIPT, edited, git, shared_server, write
 from conftest import ROOT
 
 import twinrun
@@ -152,3 +152,9 @@ def test_bad_input_is_refused_before_anything_is_written(cli, arguments, words):
     Path("a.py").write_text(SCRIPT)
     cli("blame", *arguments.split()).refused(*words)
     assert list(Path().iterdir()) == [Path("a.py")]
+
+
+def test_scoring_the_training_rows_is_a_culprit_of_the_evaluation(cli):
+    write({"a.py": SCRIPT, "b.py": edited({"x[16:]), y[16:]": "x[:16]), y[:16]"} | HARMLESS)})
+    outcome = cli("blame", "a.py", "b.py", "--json")
+    assert (outcome.status, [own["of_evaluation"] for own in outcome.json["culprits"]]) == (1, [True])

@@ -33,7 +33,7 @@ for step in range(1, {steps} + 1):
     start = step % 8 * 8
     x, y = X[start : start + 8], Y[start : start + 8]
     {batch}
-    out = model(x)
+    with torch.autocast("cpu", torch.bfloat16, enabled={bfloat16}): out = model(x).float()
     loss = {loss}
     {after_loss}
     {zero}
@@ -139,10 +139,14 @@ class Twins:
         return ["step"] * (causes[0].step != self.step) + ["line"] * (self.line not in lines[:2])
 
 
-def twins(seed, real):
+def twins(seed, real, bfloat16=False):
     """With `real`, every second seed also respells something, so that the change has rounding to hide behind."""
     draw = random.Random(seed)
-    healthy = HEALTHY | {slot: draw.choice(options) for slot, options in VARIETY.items()} | {"seed": seed}
+    healthy = (
+        HEALTHY
+        | {slot: draw.choice(options) for slot, options in VARIETY.items()}
+        | {"seed": seed, "bfloat16": bfloat16}
+    )
     first = draw.randint(2, healthy["steps"] - 2)
     healthy |= {"first": first, "last": draw.choice([first, healthy["steps"]])}
     size, changed, names = 10 ** draw.uniform(-3, 0), dict(healthy), []

@@ -1,10 +1,12 @@
 """Pairs of scripts with their right diagnosis. The causes and lines are model-labelled; the step numbers are measured.
 
 In expected.json, the first cause must name a line of `culprit` among its first two of that script. A pair without one
-is known to name no line that one would edit. `cold` pairs need a new process for each run.
+is known to name no line that one would edit, and is an expected failure. `confirmed` is what each cause says. `cold`
+pairs need a new process for each run.
 """
 
 import json
+import re
 import shutil
 from contextlib import nullcontext
 
@@ -23,6 +25,8 @@ QUICK = """
     port_with_three_habits resumed_with_fresh_adam schedule_stepped_first causal_mask_missing sorted_rows_unshuffled
     subset_label_index temperature_left_out two_changed_defaults buffer_rearranged zeroed_per_epoch_and_broadcast
 """.split()  # noqa: SIM905
+# These may act on a score, a copy or a generator before the weights part.
+ACT_WITHOUT_WEIGHTS = {"evaluation", "train_eval_mode", "weight_edit", "unseeded"}
 
 
 def test_the_quick_pairs_have_every_kind():
@@ -49,3 +53,22 @@ def test_the_diagnosis_is_right(cli, name):
         assert {f"{script}:{line}" for line in lines} & set(named[:2])
     if "nan_origin" in expected:
         assert found["non_finite"][1]["where"] == expected["nan_origin"]
+    assert_consistent(found)
+    assert [cause["confirmed"] for cause in found["causes"]] == expected.get("confirmed", [])
+    if found["causes"] and "culprit" not in expected:
+        pytest.xfail("it names no line that one would edit")
+
+
+def assert_consistent(found):
+    """No cause may contradict the runs."""
+    parted = found["first_divergent_step"]
+    for cause in found["causes"]:
+        assert cause["step"] <= max(found["steps"]) + 1
+        if parted is not None and cause["kind"] not in ACT_WITHOUT_WEIGHTS:
+            assert max(cause["step"], 1) >= parted
+        assert cause["message"].count("Confirmed") == bool(cause["confirmed"])
+        for left_out, rows in re.findall(r"leaves ([\d,]+) of the ([\d,]+) rows", cause["message"]):
+            assert int(left_out.replace(",", "")) < int(rows.replace(",", ""))
+        assert not (cause["kind"] == "initial_weights" and "initial weights" in found["same"])
+    if found["precision"] and found["verdict"] == "rounding":
+        assert found["precision"]["same_mathematics"]

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from twinrun.diagnosis.findings import Timing
+from twinrun.diagnosis.sources import source_of
 from twinrun.diagnosis.timing import profiled
+from twinrun.isolation.runs import Isolation, Protection
 from twinrun.recording.command import Command
 from twinrun.recording.options import Options
 from twinrun.recording.storage import load
@@ -146,6 +148,8 @@ def test_two_ranks_make_one_step(cli, port, command):
 def test_each_rank_has_its_own_profile_and_the_lines_of_all_are_listed(port, max_steps):
     pauses = "        if rank == 0: time.sleep(0.1)\n        if rank == 1: time.sleep(0.2)\n"
     Path("ddp.py").write_text("import time\n" + DDP.replace("        optimizer.step()\n", pauses))
-    lines = profiled(Timing(1, 0, 0, 0), Command.parse("ddp.py spawn"), Path("profile"), Options(max_steps)).lines
-    assert len(list(Path("profile").glob("process-*/profile.json"))) == 2
+    Path("out").mkdir()
+    side = source_of(Command.parse("ddp.py spawn"), Isolation(Path("out"), Protection()))
+    lines = profiled(Timing(1, 0, 0, 0), side, Path("out/profile"), Options(max_steps)).lines
+    assert len(list(Path("out/profile").glob("process-*/profile.json"))) == 2
     assert [[line.what for line in lines].count(pause.strip()) for pause in pauses.splitlines()] == [1, 1]

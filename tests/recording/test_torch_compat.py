@@ -20,9 +20,7 @@ from twinrun.recording.storage import load
 
 def test_no_other_file_uses_one():
     private = re.compile(r"\btorch(\.\w+)*\._[a-zA-Z]|\b(?!self\b)\w+\._(modules|parameters|buffers|version)\b")
-    # The sandbox patches torch in the middle of its import, too early for torch_compat. test_sandbox.py covers that.
-    allowed = ("torch_compat.py", "redirects.py")
-    files = [path for path in (ROOT / "src/twinrun/recording").rglob("*.py") if path.name not in allowed]
+    files = [path for path in (ROOT / "src/twinrun/recording").rglob("*.py") if path.name != "torch_compat.py"]
     assert [path.name for path in files if private.search(path.read_text())] == []
 
 

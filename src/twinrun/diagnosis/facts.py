@@ -31,9 +31,8 @@ class Fact:
     shifts_steps: bool = False  # from here on, a step of one run is not the other's step of that number
     by_drift: bool = False  # rounding errors that have grown could bring it about
     may_follow: bool = False  # from another cause, though nothing shows that
-    is_guess: bool = (
-        False  # it rests on which tensors the recorder took for the batch or the weights. A tape overrules it
-    )
+    # It rests on which tensors the recorder took for the batch or the weights. A tape overrules it.
+    is_guess: bool = False
     operation: Operation | None = None
     confirmed: bool | None = None
 
@@ -64,8 +63,9 @@ def causes_among(found: list[Fact]) -> list[Fact]:
 
 
 def _is_another_fault(fact: Fact, earlier: Fact) -> bool:
-    """Each has been proved by a transplant of its own, and they have none of their first lines in common."""
-    return bool(fact.confirmed and earlier.confirmed) and set(fact.places[:2]).isdisjoint(earlier.places[:2])
+    """Each has been proved by a transplant of its own, and they lie at other steps or in other lines."""
+    is_elsewhere = fact.step != earlier.step or set(fact.places[:2]).isdisjoint(earlier.places[:2])
+    return bool(fact.confirmed and earlier.confirmed) and is_elsewhere
 
 
 def cause_of(fact: Fact, sources: Mapping[str, Mapping[str, str]]) -> Cause:

@@ -44,7 +44,7 @@ def times_of(recorded: tuple[Trace, Trace], reruns: Reruns, tests_speed: bool) -
             if times[slow].costs_more and _seems_slower(times[slow], times[fast], *_PROFILED):
                 reruns.say(f"running {slow} under a profiler")
                 folder = reruns.folder / f"{slow.lower()}-profile"
-                times[slow] = _profiled(times[slow], reruns.sources[slow], folder, reruns.options)
+                times[slow] = profiled(times[slow], reruns.sources[slow], folder, reruns.options)
     return times["A"], times["B"]
 
 
@@ -73,7 +73,7 @@ def _is_slower_again(reruns: Reruns, order: str, slow: str, depth: int) -> bool:
     return costs[slow] > _TESTED[0] * costs[other(slow)]
 
 
-def _profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:
+def profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:
     """Run a side under the profiler. If that saw only the start of the run, its seconds are scaled to the whole."""
     spec = importlib.util.find_spec("pyinstrument")
     assert spec is not None

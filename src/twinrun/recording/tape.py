@@ -73,6 +73,7 @@ class Entry:
     name: str = ""  # of the variable, weight or buffer that holds it, where the tape did not see it made
     written_in: int = 0  # for such a value, the step of its last write, if that was watched. `location` is then there
     definition: str = ""  # where the custom kernel that makes it is defined
+    code: int = 0  # a checksum of that kernel's source
     onnx_node: str = ""  # the name of the one that makes it
     in_custom_backward: bool = False
     autocast: str = ""  # for a cast under autocast, where that was switched on

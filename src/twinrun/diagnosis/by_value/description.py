@@ -126,6 +126,8 @@ def _what(a: Run, b: Run, parting: Parting, operation: Operation) -> str:
             return f"B's first value that A does not have comes from {operation.b}{within}."
         case "call" if operation.a != operation.b:
             return f"Where A has {operation.a}, B has {operation.b}{within}."
+        case "call" if first.code != second.code:
+            return f"Both launch {operation.b}{within}, and its code differs."
         case "dtype":
             return f"Where A computes {operation.a}, B computes {operation.b}{within}."
         case "operand":

@@ -47,9 +47,8 @@ def kind_of(run: Run, parting: Parting) -> Kind:
         return "unexplained"
     if parting.stage == "result":
         layers = [position for position in lineage if is_product(run[position])]
-        return (
-            "architecture" if entry.in_model or at in _with_descendants(run, set(layers), lineage) else "input_values"
-        )
+        is_in_model = entry.in_model or entry.code or at in _with_descendants(run, set(layers), lineage)
+        return "architecture" if is_in_model else "input_values"
     return _in_training(run, at, origin, lineage, weighted)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from twinrun.diagnosis.by_value.graphs import reachable
 from twinrun.diagnosis.by_value.matching import Both, Run, distance, distance_in_any_layout, laid_out_like
 from twinrun.diagnosis.by_value.walk import Parting
-from twinrun.recording.tape import Array, Entry, Tape
+from twinrun.recording.tape import READ, Array, Entry, Tape
 
 Transplants = dict[int, Array]  # by the serial number of the value that each replaces
 Fetch = Callable[[list[int]], Tape | None]  # runs A again, and keeps the values with these serial numbers whole
@@ -48,19 +48,27 @@ def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
     the line whose result is nearest to A's, which ends the stretch if A does all of it in one operation.
     """
     regions = [sorted(region | {at}) for region, at in zip(parting.regions, parting.at, strict=True)]
-    sites = _by_site(a, regions[0]), _by_site(b, regions[1])
-    users, sources = (_users(a, regions[0]), _users(b, regions[1])), _shared_sources(a, b, regions)
+    users = _users(a, regions[0]), _users(b, regions[1])
+    sources = _shared_sources(a, b, regions)
+    # Where B does one thing more, its result stands for a value that both have, and that A goes on with as it is.
+    entrances = sorted(users[0].keys() - set(regions[0]))
+    sources[0] |= {x: frozenset([_first_in_a(a, x)]) for x in entrances}
+    sites = _by_site(a, sorted([*regions[0], *entrances])), _by_site(b, regions[1])
+
+    def same_use(x: int, y: int) -> bool:
+        return _next_operation(a, x, users[0]) == _next_operation(b, y, users[1])
 
     def counterpart(y: int) -> int | None:
         def likeness(x: int) -> float:
             first = sources[0][x]
             second = sources[1][y]
             nearness = 1 - min(distance_in_any_layout(b[y], a[x]), 1)
-            same_use = _next_operation(a, x, users[0]) == _next_operation(b, y, users[1])
             overlap = len(first & second) / len(first | second) if first or second else 1.0
-            return 2 * overlap + 2 * nearness + same_use + (a[x].operation == b[y].operation) / 2
+            return 2 * overlap + 2 * nearness + same_use(x, y) + (a[x].operation == b[y].operation) / 2
 
-        return max([x for x in regions[0] if a[x].size == b[y].size][:_MOST_RIVALS], key=likeness, default=None)
+        rivals = [x for x in regions[0] if a[x].size == b[y].size][:_MOST_RIVALS]
+        rivals += [x for x in entrances if a[x].size == b[y].size and same_use(x, y)][:_MOST_RIVALS]
+        return max(rivals, key=likeness, default=None)
 
     downstream = sorted(reachable([parting.at[1]], users[1].__getitem__))
     before = b.ancestors(b.inputs(parting.at[1]))
@@ -143,7 +151,7 @@ def _handed_on(run: Run, region: list[int], place: Hashable, users: dict[int, li
             left.add(position)
         elif _place(run[position]) == place and run[position].serial > 0:
             following = users[position]
-            if not following or any(_place(run[user]) != place for user in following):
+            if not following or any(_place(run[user]) != place or run[user].operation == READ for user in following):
                 left.add(position)
                 yield position
 

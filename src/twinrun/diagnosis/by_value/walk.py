@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from twinrun.diagnosis.by_value.equality import are_unlike
@@ -138,7 +139,7 @@ def same_call(a: Run, b: Run, pair: Both) -> bool:
     first, second = a[pair[0]], b[pair[1]]
     if first.phase == "python" or second.phase == "python":
         return a.tape.sources.get(first.location) == b.tape.sources.get(second.location) and _takes_as_many(a, b, pair)
-    if first.random and first.shape != second.shape:
+    if first.code != second.code or (first.random and first.shape != second.shape):
         return False
     return _name(first) == _name(second) and not other_arguments(first, second) and _takes_as_many(a, b, pair)
 
@@ -267,7 +268,20 @@ def _frontier(run: Run, region: set[int], root: int) -> list[int]:
         may_be_shifted = run[position].random and position > earliest  # by a draw that only one run has made
         return may_be_shifted, joins[position], position not in spine, position
 
-    return sorted(firsts, key=rank)
+    return [_as_written(run, position, region) for position in sorted(firsts, key=rank)]
+
+
+def _as_written(run: Run, position: int, region: set[int]) -> int:
+    """Pass over the operations that nobody has written, to the one that they prepare.
+
+    These are the nodes with which an exporter cuts up a value, and what a library makes for a kernel, such as a mask.
+    """
+    while run[position].onnx_node and run[position].rearranges and (user := _first_user(run, [position], region)):
+        position = user
+    call = run[position].location, run[position].site
+    onward = (later for later in range(position, len(run.tape.entries)) if run[later].operation)
+    within = takewhile(lambda later: (run[later].location, run[later].site) == call, onward)
+    return next((later for later in within if run[later].code and later in region), position)
 
 
 def _spine(run: Run, root: int, within: set[int] | None = None) -> set[int]:

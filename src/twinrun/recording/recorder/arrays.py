@@ -26,6 +26,7 @@ class Arrays:
     def __init__(self, journal: Journal, tapes_nodes: bool) -> None:
         self.tape = Tape(sources=journal.locations.texts)
         self.maker_of: Callable[[Entry], list[int]] = lambda entry: []
+        self.source_of: Callable[[Any], list[int]] = lambda array: []
         self.export_lines: list[str] = []  # the likeliest first to have made an exported graph differ from its model
         self._journal = journal
         self._tapes_nodes = tapes_nodes
@@ -90,7 +91,7 @@ class Arrays:
             with self._guard:
                 entry = self._entry(array, READ, [] if source is None else [source])
                 if self._tapes_nodes and source is None:
-                    entry.inputs = self.maker_of(entry)
+                    entry.inputs = self.maker_of(entry) or self.source_of(array)
                 entry.rearranges = True
                 self.tape.marks.setdefault(role, []).append(self.tape.add(entry))
 

@@ -9,16 +9,17 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from twinrun.recording.recorder import torch_compat as compat
 from twinrun.recording.recorder.fingerprints import is_dense
 from twinrun.recording.recorder.graph import tensors_in
 from twinrun.recording.recorder.shadows import Shadows
+from twinrun.recording.recorder.torch_compat import tree_leaves, tree_map_only
 from twinrun.recording.tape import Shadowing
 
 _NARROWS = re.compile(r"float16|float8|\bhalf\b|tl\.dot\(")  # Triton's product is TF32 by default
@@ -43,13 +44,17 @@ class Kernel:
         function = compat.python_function_of(operation)
         return Kernel(compat.schema_of(operation).name, (function,)) if function else None
 
+    @cached_property
+    def source(self) -> str | None:
+        try:
+            return "".join(map(inspect.getsource, self.functions))
+        except (OSError, TypeError):
+            return None
+
     @property
     def follows_types(self) -> bool:
         """Whether its source names no type narrower than float32."""
-        try:
-            return not any(_NARROWS.search(inspect.getsource(function)) for function in self.functions)
-        except (OSError, TypeError):
-            return False
+        return self.source is not None and not _NARROWS.search(self.source)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from twinrun.recording.tape import Array, Entry, Tape
 
-_REARRANGING = {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"}
+_REARRANGING = {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Split"}
 _OF_SHAPES = {"Shape", "Size"}
 _MOST_BYTES = 2**28  # of values that are kept whole
 

@@ -88,6 +88,12 @@ class Statements:
         singles = {} if tensor.values is None else {float(value) for value in tensor.values[:SAMPLE]}
         return [position for number, position in self._numbers.items() if float(np.float32(number)) in singles]
 
+    def source_of(self, array: Any) -> list[int]:
+        """Return the entry of an array that the running statement hands to a function."""
+        running = next(reversed(self._running.values()), None)
+        position = self._add(array, "argument", running.inputs, running.location) if running else None
+        return [] if position is None else [position]
+
     def name_of(self, tensor: Tensor) -> str:
         """Return the variable by which a running statement names a tensor, or a container of it."""
         for running in reversed(self._running.values()):

@@ -88,6 +88,7 @@ class TapeRecorder:
         self.tape.marks |= arrays.tape.marks
         arrays.tape = self.tape
         arrays.maker_of = self._statements.maker_of
+        arrays.source_of = self._statements.source_of
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ This is a TorchDispatchMode, under which torch may pick other kernels. So it is 
 that is judged.
 """
 
+import zlib
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_map_only
 
 from twinrun.recording.recorder import torch_compat as compat
 from twinrun.recording.recorder.environment import torch_flags
@@ -162,6 +162,7 @@ class Taping(compat.DispatchMode):
         entry.arguments = {name: value for name, value in named.items() if isinstance(value, int | float | str)}
         lines = [(function.__code__.co_filename, first_line(function.__code__)) for function in kernel.functions]
         entry.definition = self._journal.locations.in_stack(lines)
+        entry.code = zlib.crc32((kernel.source or "").encode())
         self._placement.place(entry, operands)
         return entry
 
@@ -200,7 +201,7 @@ class Taping(compat.DispatchMode):
             self._tape.add(number_entry(result, "item", entry.inputs, entry.location))
         serials = range(self._serial + 1, self._serial + 1 + len(tensors_in([result])))
         if viewed is not None and any(serial in transplants for serial in serials):
-            result = tree_map_only(Tensor, Tensor.clone, result)  # the tensor that they view must stay as it is
+            result = compat.tree_map_only(Tensor, Tensor.clone, result)  # the tensor that they view must stay as it is
             viewed = None
         results = tensors_in([result])
         outputs = results + [tensor for tensor in written if not any(tensor is other for other in results)]
