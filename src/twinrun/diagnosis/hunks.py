@@ -1,4 +1,4 @@
-"""If the sides are two versions of one text, and just one changed hunk ran, nothing else can have parted them."""
+"""If the sides are two versions of one text, only a changed hunk that ran can have parted them."""
 
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -18,25 +18,51 @@ class _Lines:
     run: list[str]
 
 
-def sole_hunk(a: Tape, b: Tape) -> Places:
-    """Return the lines of the one changed hunk that ran. A tape misses some lines, so a lone hunk counts anyhow."""
+def hunks_that_ran(a: Tape, b: Tape) -> list[Places]:
+    """Return the lines of each. A tape misses some lines, so a lone hunk counts anyhow."""
     hunks = [hunk for old, new in _versions(a, b) for hunk in _hunks(a, old, b, new)]
-    hunks = [(of_a, of_b) for of_a, of_b in hunks if of_a.run or of_b.run] or hunks
-    if len(hunks) != 1:
-        return []
-    return [(side, line) for side, lines in zip("AB", hunks[0], strict=True) for line in lines.run or lines.all]
+    if len(hunks) > 1:
+        hunks = [(of_a, of_b) for of_a, of_b in hunks if of_a.run or of_b.run]
+    return [
+        [(side, line) for side, lines in zip("AB", hunk, strict=True) for line in lines.run or lines.all]
+        for hunk in hunks
+    ]
 
 
-def with_hunk(fact: Fact, hunk: Places) -> Fact:
-    """Make a line of the hunk each side's second, unless one of its first two is in the hunk."""
+def with_hunk(fact: Fact, hunks: list[Places]) -> Fact:
+    """Make a line of the likeliest hunk each side's second, unless one of its first two is in that hunk."""
     places = [place for place in fact.places if place[1]]
+    hunk = hunks[0] if len(hunks) == 1 else _likeliest(hunks, places)
     for side in "BA":
         changed = [line for own, line in hunk if own == side]
-        named = list(dict.fromkeys(own_line(line) for own, line in places if own == side))
+        named = _named(side, places)
         if changed and set(changed).isdisjoint(named[:2]):
             first = next((number for number, (own, _) in enumerate(places) if own == side), len(places))
             places.insert(first + 1, (side, next((line for line in named if line in changed), changed[0])))
     return replace(fact, places=places)
+
+
+def _likeliest(hunks: list[Places], places: Places) -> Places:
+    """Of several, it is one that the cause names further down, or else the last above its first line.
+
+    There is no need for any if the cause begins with a changed line.
+    """
+    named = [(side, line) for side in "BA" for line in _named(side, places)]
+    leading = {(side, line) for side in "BA" for line in _named(side, places)[:2]}
+    if not named or any(not leading.isdisjoint(hunk) for hunk in hunks):
+        return []
+    above = [hunk for hunk in hunks if any(_is_above(place, named[0]) for place in hunk)]
+    return next((hunk for place in named for hunk in hunks if place in hunk), above[-1] if above else [])
+
+
+def _named(side: str, places: Places) -> list[str]:
+    return list(dict.fromkeys(own_line(line) for own, line in places if own == side))
+
+
+def _is_above(first: tuple[str, str], second: tuple[str, str]) -> bool:
+    file, _, line = first[1].rpartition(":")
+    other_file, _, other_line = second[1].rpartition(":")
+    return (first[0], file) == (second[0], other_file) and int(line) < int(other_line)
 
 
 def _versions(a: Tape, b: Tape) -> list[tuple[str, str]]:

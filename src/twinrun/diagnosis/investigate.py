@@ -14,7 +14,7 @@ from twinrun.diagnosis.by_value.snapshots import coarse_tape
 from twinrun.diagnosis.facts import DATA, Fact
 from twinrun.diagnosis.findings import Measurement, NonFinite, Timing, Variation, WrittenPair
 from twinrun.diagnosis.given_out import compare_given_out
-from twinrun.diagnosis.hunks import sole_hunk, with_hunk
+from twinrun.diagnosis.hunks import hunks_that_ran, with_hunk
 from twinrun.diagnosis.pair import Pair, Shown
 from twinrun.diagnosis.repeatability import Repeat, depth_in_doubt, with_chance
 from twinrun.diagnosis.reruns import Reruns
@@ -93,7 +93,7 @@ class _Investigation:
             settled = self._settle_results(judgement)
         else:
             settled = self._with_later_cause(self._with_lines(self._settle_steps(judgement, repeats)))
-        settled = self._with_sole_hunk(settled)
+        settled = self._with_changed_lines(settled)
         given_out = compare_given_out(self.reruns, settled)
         if given_out.facts:
             settled = replace(settled, judgement=replace(settled.judgement, verdict="different", facts=given_out.facts))
@@ -263,13 +263,13 @@ class _Investigation:
         later = [fact for fact in found if fact.confirmed and fact.kind in ("architecture", "loss_function")]
         return replace(settled, judgement=replace(settled.judgement, facts=[*settled.judgement.facts, *later]))
 
-    def _with_sole_hunk(self, settled: Settled) -> Settled:
+    def _with_changed_lines(self, settled: Settled) -> Settled:
         """It also makes the text of each cause's lines known, as some of them have never run."""
         if settled.comparison is None:
             return settled
         tapes = {"A": settled.comparison.a.tape, "B": settled.comparison.b.tape}
-        hunk = sole_hunk(tapes["A"], tapes["B"])
-        facts = [with_hunk(fact, hunk) for fact in settled.judgement.facts]
+        hunks = hunks_that_ran(tapes["A"], tapes["B"])
+        facts = [with_hunk(fact, hunks) for fact in settled.judgement.facts]
         for side, line in (place for fact in facts for place in fact.places):
             self.traces[side].sources.setdefault(own_line(line), tapes[side].text_of(own_line(line)))
         return replace(settled, judgement=replace(settled.judgement, facts=facts))

@@ -34,7 +34,7 @@ def _outcome(diagnosis: Diagnosis) -> str:
         return f"Yet the weights agree over {scope}."
     if step > compared + diagnosis.offset:
         return f"The weights agree for {compared:,} updates, and then one run goes on."
-    return "The weights start apart." if step == 0 else f"The weights part at update {step:,}."
+    return "The weights in use differ from the start." if step == 0 else f"The weights part at update {step:,}."
 
 
 def time_sentence(diagnosis: Diagnosis) -> str:

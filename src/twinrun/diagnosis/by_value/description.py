@@ -84,6 +84,8 @@ def _spell(entry: Entry, twin: Entry, parting: Parting) -> str:
     """Write a call with the arguments that set it apart."""
     if entry.phase == "python":
         return f"the array {name}" if (name := state.variable_of(entry)) else "a NumPy array"
+    if not (entry.operation or entry.name) and entry.size == 1 and entry.values is not None:
+        return f"the number {entry.values[0]:.6g}"
     if not entry.operation:
         return entry.name or "a value from outside torch or from an earlier step"
     if entry.operation == HIDDEN_WRITE:
@@ -124,7 +126,7 @@ def _what(a: Run, b: Run, parting: Parting, operation: Operation) -> str:
     match parting.reason:
         case "call" if second.operation and not (b.is_shared(parting.at[1]) or walk.are_related(a, b, parting.at)):
             return f"B's first value that A does not have comes from {operation.b}{within}."
-        case "call" if operation.a != operation.b:
+        case "call" | "nothing" if operation.a != operation.b:
             return f"Where A has {operation.a}, B has {operation.b}{within}."
         case "call" if first.code != second.code:
             return f"Both launch {operation.b}{within}, and its code differs."

@@ -25,7 +25,7 @@ def lines_of(run: Run, parting: Parting, up_to: Iterable[int] = ()) -> list[str]
         numbers = [number for number in numbers if isinstance(number, float)]
     setting = setting_line(run, numbers, [entry.location, entry.module_location], at)
     between = [run[p].location for p in sorted(run.ancestors(up_to) & parting.region_of(run)) if p > at]
-    operand = [_missing_step(run, parting), run[run.of(parting.operands)].location] if parting.operands else []
+    operand = _lines_of_operand(run, parting) if parting.operands else []
     odd_inputs = (run.original(source) for source in run.inputs(at) if not _stands_alike(run, source))
     makers = [run[position].location for position in sorted(odd_inputs, reverse=True)]
     lines = ranked_lines(run, entry.location, [*between, setting, *operand, entry.module_location, *makers])
@@ -91,6 +91,14 @@ def setting_line(run: Run, values: Iterable[object], locations: Sequence[str], a
     # The other run may have the same number for another purpose. Then only a line that it lacks can tell.
     rest = [] if is_lone(run, locations[0]) else [*reversed(by_value), *sorted(found)]
     return next((tape[p].location for p in (*firsts, *rest) if is_lone(run, tape[p].location)), "")
+
+
+def _lines_of_operand(run: Run, parting: Parting) -> list[str]:
+    """An operand that only this run has may come from a long stretch of its own. The line that begins it counts."""
+    assert parting.operands
+    operand = run.of(parting.operands)
+    origin = min(run.ancestors([operand]) & parting.region_of(run), default=operand)
+    return [_missing_step(run, parting), run[origin].location, run[operand].location]
 
 
 def _stands_alike(run: Run, position: int) -> bool:

@@ -275,7 +275,7 @@ def _fact(pair: Pair, values: tuple[Any, Any], lines: tuple[str, str] | None, re
     why = {
         "weights": " The scores come from different weights, such as the best epoch's and the last one's.",
         "rows": f" B scores {len(rows[1]):,} rows and A {len(rows[0]):,}, with {len(rows[0] & rows[1]):,} in common.",
-        "arithmetic": " They score the same rows with the same weights, so they compute or average it differently.",
+        "arithmetic": " They score the same rows with the same trained weights.",
     }.get(reason, "")
     step, places = max(read[0].step, 1) if read else pair.common, places + (edits if reason == "weights" else [])
     message = f"Training agrees, but {what}.{why}"

@@ -72,7 +72,7 @@ def _other_shapes(pair: Pair) -> Fact:
     shapes = [f"shape {weight.shape}" if weight else "no counterpart" for weight in (a, b)]
     names = tuple({weight.name: None for weight in (*lone[1], *lone[0])})
     message = (
-        f"B's model has {pair.sizes[1]:,} weights and A's {pair.sizes[0]:,}. The first tensor to differ has "
+        f"B uses {pair.sizes[1]:,} weights, and A {pair.sizes[0]:,}. The first tensor to differ has "
         f"{shapes[1]} in B and {shapes[0]} in A.{named(names, ' Without a match: {}.', 4)}"
     )
     places = both(a.location if a else "", b.location if b else "")

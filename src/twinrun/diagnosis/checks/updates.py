@@ -93,6 +93,8 @@ def optimizer(pair: Pair) -> Iterator[Fact]:
         if not (a.is_known and b.is_known) and (a.name != b.name or a.name == "hand-written"):
             continue
         keys = [key for key in a.settings | b.settings if not _close(a.settings.get(key), b.settings.get(key))]
+        if not (a.is_known and b.is_known):  # what it does without a setting is unknown
+            keys = [key for key in keys if key in a.group.settings and key in b.group.settings]
         if a.name != b.name:
             found = a.config.rule, b.config.rule
         elif keys and not (other_rates and all(_is_scheduled(pair, key) for key in keys)):
