@@ -74,10 +74,13 @@ def _kind(a: Run, b: Run, parting: Parting) -> Kind:
     if state.cached_cast(a, parting) or state.cached_cast(b, parting):
         return "weight_edit"
     in_a = kind_of(a, parting)
+    in_b = kind_of(b, parting)
+    if in_b == "initial_weights":  # a draw for the weights shifts those for the data
+        return in_b
     only_a_cuts = parting.reason == "cut" and b[parting.at[1]].needs_grad
     if in_a == "input_values" or not parting.regions[1] or only_a_cuts:
         return in_a
-    return kind_of(b, parting)
+    return in_b
 
 
 def _spell(entry: Entry, twin: Entry, parting: Parting) -> str:

@@ -217,14 +217,24 @@ def _past_same_calls(a: Run, b: Run, parting: Parting) -> Parting:
         user = user if b[parting.at[1]].rearranges or not b[parting.at[1]].operation else parting.at
         earlier = replace(parting, at=operands, regions=(parting.regions[0] | {x}, parting.regions[1] | {y}))
         # This call is the place if it takes another of the values that both runs have, or mixes another set of rows.
-        is_known = any(run.twins(p) and run.distance(p) <= run.floor(p) for run, p in ((a, x), (b, y)))
-        if is_known and not _have_same_numbers(a, b, operands) and not same_call(a, b, operands):
+        if _is_another_known_value(a, b, operands):
             return replace(parting, at=user, reason="operand", operands=operands)
         if a[x].size != b[y].size and a.is_shared(x) and b.is_shared(y) and not b.is_shared(parting.at[1]):
             origin = _past_same_calls(a, b, earlier)
             return replace(parting, at=user, reason="operand", operands=origin.operands or origin.at)
         parting = earlier
     return parting
+
+
+def _is_another_known_value(a: Run, b: Run, operands: Both) -> bool:
+    """Two results of the same call count only if each run has made both, as in two rounds of a loop."""
+    x, y = operands
+    known = [bool(run.twins(p)) and run.distance(p) <= run.floor(p) for run, p in ((a, x), (b, y))]
+    if _have_same_numbers(a, b, operands):
+        return False
+    if same_call(a, b, operands):
+        return all(known) and b[y].size > 1 and b[y].dtype in EPSILON and not b[y].random
+    return any(known)
 
 
 def _as_made(run: Run, position: int) -> int:
