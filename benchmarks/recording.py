@@ -1,4 +1,4 @@
-"""python -m benchmarks.recording: what recording and a whole diff cost, against running the scripts. Linux only."""
+"""python -m benchmarks.recording: what recording costs, against running the scripts. Linux only."""
 
 import json
 import os
@@ -7,11 +7,10 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from pathlib import Path
 
-from benchmarks.measure import ROOT, scratch_folder, seconds, show
+from benchmarks.measure import ROOT, scratch_folder, show
 
 LOADS = ROOT / "benchmarks/loads"
 numbers = count()
@@ -66,26 +65,9 @@ def overhead(load: str, repeats: int) -> None:
     show(f"{load}: training time, recorded / not", recorded, alone)
 
 
-def wide() -> None:
-    alone = [plain(f"wide.py {activation}") for activation in ("ReLU", "Tanh")]
-    usage, found = diff(f"{LOADS}/wide.py ReLU", f"{LOADS}/wide.py Tanh")
-    print("100M weights:", *(cause["message"] for cause in found["causes"]))
-    show("  CPU time, diff / both scripts", usage.seconds, sum(each.seconds for each in alone))
-    show("  peak memory, diff / script", usage.megabytes, alone[0].megabytes, "MB")
-    print(f"  disk: {megabytes_in(Path(found['folder'])):.1f} MB")
-
-
 def wide_forward() -> None:
-    usage, found = diff(f"{LOADS}/wide_forward.py ReLU", f"{LOADS}/wide_forward.py GELU")
-    print("A forward pass of 100M weights:", *(cause["message"] for cause in found["causes"]))
-    show("  peak memory, diff / script", usage.megabytes, plain("wide_forward.py ReLU").megabytes, "MB")
-
-
-def long_diff() -> None:
-    """By the wall clock, which also counts the reruns that are stopped early."""
-    loads = "cnn.py 30 ReLU", "cnn.py 30 GELU"
-    alone = sum(seconds(partial(plain, load)) for load in loads)
-    show("diff of two CNNs / running both", seconds(partial(diff, *(f"{LOADS}/{load}" for load in loads))), alone)
+    load = "wide_forward.py ReLU"
+    show(f"{load}: peak memory, recorded / not", record(load)[0].megabytes, plain(load).megabytes, "MB")
 
 
 def long_evaluation() -> None:
@@ -107,15 +89,9 @@ def growth() -> None:
     show("24,000 / 2,400 updates: peak memory", long.megabytes, short.megabytes, "MB")
 
 
-def whole_diff() -> None:
-    loads = "bare_loop.py 417", "bare_loop.py 417 shuffle"
-    usage, _ = diff(*(f"{LOADS}/{load}" for load in loads))
-    show("diff of two 10,008-update scripts / running both", usage.seconds, sum(plain(load).seconds for load in loads))
-
-
 if __name__ == "__main__":
     with scratch_folder():
         overhead("bare_loop.py 100", repeats=5)
         overhead("cnn.py", repeats=3)
-        for measurement in (wide, wide_forward, long_diff, long_evaluation, chatty, growth, whole_diff):
+        for measurement in (wide_forward, long_evaluation, chatty, growth):
             measurement()

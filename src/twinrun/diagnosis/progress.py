@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ class Progress:
 
     def _follow(self, done: threading.Event) -> None:
         with progress_bar(self._total, "update", delay=_QUIET_SECONDS) as bar:
-            bar.leave = False
+            bar.leave = not sys.stderr.isatty()  # in a log file, nothing can be wiped
             while not done.wait(_POLL_SECONDS):
                 self._read(lambda text: bar.write(text, file=bar.fp))
                 if self._steps:

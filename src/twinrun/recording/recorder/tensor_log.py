@@ -1,6 +1,7 @@
 """Find the entry on a tape that holds a tensor's present value, and make new ones."""
 
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -84,6 +85,8 @@ class TensorLog:
         is_view = viewed is not None
         if viewed is not None and not whole and _has_same_order(tensor, viewed):
             position = self.tape.add(_as_reshaped(entry, tensor, self.tape[entry.inputs[0]]))
+        elif viewed is not None and not (whole or self._has_room_for(tensor)) and _is_transposed(tensor, viewed):
+            position = self.tape.add(self._as_transposed(entry, tensor, self.tape[entry.inputs[0]]))
         else:
             position = self.tape.add(self.describe(entry, tensor, whole))
         if not is_view:
@@ -102,7 +105,7 @@ class TensorLog:
             entry.shape.append(2)
         if not (is_plain(tensor) and has_values(tensor)):
             return entry
-        whole = is_dense(tensor) and (whole or tensor.numel() <= SAMPLE or 16 * tensor.nbytes <= self._room)
+        whole = is_dense(tensor) and (whole or self._has_room_for(tensor))
         _measure(entry, tensor, whole)
         if self.shadows and not self.shadows.is_own_shadow(tensor):
             shadow = self.shadows.of(tensor)
@@ -112,6 +115,17 @@ class TensorLog:
         for own in filter(None, (entry, entry.shadow)):
             if own.values is not None:
                 self._room -= own.values.nbytes
+        return entry
+
+    def _has_room_for(self, tensor: Tensor) -> bool:
+        return tensor.numel() <= SAMPLE or 16 * tensor.nbytes <= self._room
+
+    def _as_transposed(self, entry: Entry, view: Tensor, source: Entry) -> Entry:
+        """Reading a large view in its own order would copy it. It has its source's sums, and needs only a sample."""
+        entry = _as_reshaped(entry, view, source)
+        _resample(entry, view)
+        if entry.shadow and self.shadows:
+            _resample(entry.shadow, self.shadows.of(view))
         return entry
 
     def _found(self, tensor: Tensor, memory: _Memory, earlier: int | None) -> Entry:
@@ -151,6 +165,14 @@ def _has_same_order(view: Tensor, viewed: Tensor) -> bool:
     return is_same_stretch and view.is_contiguous() and viewed.is_contiguous() and view.is_neg() == viewed.is_neg()
 
 
+def _is_transposed(view: Tensor, viewed: Tensor) -> bool:
+    """Whether a view has all of a contiguous tensor's numbers, with its axes in another order."""
+    if not (address(view) and address(viewed)) or view.is_contiguous():
+        return False
+    by_stride = sorted(range(view.ndim), key=lambda axis: -view.stride(axis))
+    return _has_same_order(view.permute(by_stride), viewed)
+
+
 def _as_reshaped(entry: Entry, view: Tensor, source: Entry) -> Entry:
     entry.dtype = source.dtype
     entry.shape = list(view.shape)
@@ -167,8 +189,18 @@ def _measure(entry: Entry, tensor: Tensor, whole: bool) -> None:
         return
     entry.measure(map(as_array, pieces([tensor])), projected=True)
     if is_dense(tensor) and not tensor.is_complex():
-        places = torch.from_numpy(sample_places(entry.size)).to(tensor.device)
-        entry.values = _flat(tensor.take(places))
+        entry.values = _sample(tensor)
+
+
+def _resample(entry: Entry, tensor: Tensor) -> None:
+    entry.values = _sample(tensor)
+    entry.checksum = zlib.crc32(entry.values.tobytes(), entry.checksum)
+    entry.projection = None
+
+
+def _sample(tensor: Tensor) -> Array:
+    places = torch.from_numpy(sample_places(tensor.numel())).to(tensor.device)
+    return _flat(tensor.take(places))
 
 
 def _error(entry: Entry, tensor: Tensor, shadow: Tensor) -> float:
