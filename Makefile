@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-slurm test-torch gpu lint
+.PHONY: run test test-all test-slurm test-torch test-oldest gpu lint
 
 run: .venv/.run
 	@$(BIN)/python -m src.train $(ARGS)
@@ -30,6 +30,19 @@ $(TORCH_FOLDER)/%/.test: pyproject.toml constraints.txt
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
 		pytorch-cpu=$(word 1,$(subst -, ,$*)) python=$(word 2,$(subst -, ,$*)) pip
 	grep -v '^torch==' constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -e ".[test]"
+	@touch $@
+
+# Each dependency at its lower bound in pyproject.toml, beside the oldest torch.
+OLDEST := $(TORCH_FOLDER)/oldest
+
+test-oldest: $(OLDEST)/.oldest
+	$(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+$(OLDEST)/.oldest: pyproject.toml
+	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
+		pytorch-cpu=2.4.1 python=3.11 pip
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' | grep -vE '^(torch|mapie)=' > $(@D)/constraints.txt
 	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -e ".[test]"
 	@touch $@
 

@@ -29,7 +29,7 @@ def run_console_blocks(cli, page):
     for command, shown in sessions:
         arguments = shlex.split(command.replace("python -m src.train", "twinrun train"))[1:]
         outcome = cli(*arguments)
-        assert outcome.status == (arguments[0] in ("diff", "blame")), outcome
+        assert outcome.status == (arguments[0] in ("diff", "blame") and not shown.startswith("rounding")), outcome
         for line in shown.splitlines():
             # The last digits may differ on another CPU.
             pattern = re.sub(r"(\\\.\d\d)\d+", r"\1\\d*", re.escape(words(line)))

@@ -70,6 +70,12 @@ def test_a_trace_of_version_3_holds_the_results_of_a_script_that_never_trains(cl
     assert [cli("diff", "untrained/trace", side).status for side in ("untrained/script.py", "other.py")] == [0, 1]
 
 
+def test_a_trace_of_version_4_holds_the_printed_words(cli, warm):
+    shutil.copytree(ROOT / "tests/samples/v4/labelled", "labelled")
+    Path("other.py").write_text(Path("labelled/script.py").read_text().replace('"small", "big"', '"big", "small"'))
+    assert [cli("diff", "labelled/trace", side).status for side in ("labelled/script.py", "other.py")] == [0, 1]
+
+
 def test_a_study_keeps_its_scores_and_takes_more_seeds(cli):
     scores = cli("compare", "--resume", "study", "--seeds", "4", "--json").json["arms"][1]["scores"]
     assert scores[:3] == [1.335332489013672, 2.0240819295247396, 2.3648480733235675]

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from twinrun.tuning.estimators import TabularClassifier, TabularRegressor
     from twinrun.tuning.result import Tuning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Blame",
     "Cause",

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import quick
+from conftest import ROOT, quick
 from diagnosis.forked import quick_diff
 from diagnosis.mutations import twins
 from hypothesis import given, settings
@@ -74,6 +74,12 @@ def test_a_respelling_in_bfloat16_is_rounding_and_the_answer_gives_its_size(cli)
     assert (found["verdict"], found["blind_spot"]) == ("rounding", None)
     assert precision["exact_gap"] < 1e-12 < 1e-4 < precision["gap"] < 3 * max(precision["errors"]) < 0.1
     assert said.index("apart.") < said.index("from the exact result") < said.index("so that is rounding")
+
+
+def test_exact_shadows_of_results_leave_no_blind_spot(cli):
+    found = cli("diff", *(ROOT / f"examples/attention_{name}.py" for name in ("by_hand", "fused")), "--json").json
+    assert (found["verdict"], found["blind_spot"]) == ("rounding", None)
+    assert found["precision"]["exact_gap"] < 1e-12 < 1e-3 < found["precision"]["gap"]
 
 
 def test_a_term_that_is_smaller_than_the_rounding_error_is_a_cause(cli):

@@ -47,7 +47,7 @@ def test_the_flag_stands_for_bare_scripts_and_launchers_but_not_for_a_named_inte
 
 
 def test_a_wrong_use_of_the_flag_is_refused(cli):
-    cli("diff", "a.py", "--python", "project").refused("no interpreter project", ".venv/bin/python")
+    cli("diff", "a.py", "--python", "./project").refused("no interpreter ./project", ".venv/bin/python")
     cli("compare", "optimizer.lr=0.1,0.2", *PYTHON).refused("--python is for scripts")
 
 

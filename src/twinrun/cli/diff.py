@@ -5,6 +5,8 @@
   twinrun diff outputs/RUN saved-trace
   twinrun diff train.py --rev main
   twinrun diff train.py "torchrun --nproc-per-node 2 train.py"
+  twinrun diff a.pt b.safetensors
+  twinrun diff logs/a logs/b
   twinrun diff train.py        (why is it not repeatable?)
 
 Exit status: 0 for identical or rounding, 1 for different, 2 for trouble. Ctrl-C gives the answer so far, and 130.
@@ -17,7 +19,9 @@ from twinrun.cli.options import add_isolation, add_limits, add_output, add_pytho
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="a script, a notebook, a quoted command, a run folder or a trace")
+    parser.add_argument(
+        "a", metavar="A", help="a script, a notebook, a quoted command, a run folder, a trace, a checkpoint or logs"
+    )
     parser.add_argument("b", metavar="B", nargs="?", help="another; or give --rev. With neither, B is a rerun of A")
     add_revisions(parser)
     add_output(parser)

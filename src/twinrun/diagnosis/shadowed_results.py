@@ -27,7 +27,7 @@ class Ruling:
 def rule_on_results(plain: tuple[Tape, Tape], compare: Callable[[bool], Comparison], by_position: bool) -> Ruling:
     """`plain` holds the results as the user gets them. `compare` tapes both sides, unfused if it is told to."""
     comparison = compare(False)
-    tapes = comparison.a.tape, comparison.b.tape
+    tapes = comparison.computed[0].tape, comparison.computed[1].tape
     coarsest = max(max(run.epsilons, default=0.0) for run in comparison.computed)
     is_whole = not any(tape.cut_short for tape in tapes)
     a, b = Run.pair(*plain, 0.0 if is_whole else coarsest)

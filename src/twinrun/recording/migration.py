@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from twinrun.recording.records import FORMAT
-
 _KINDS = {"Setup": "OptimizerConfig", "Reading": "MetricRead", "Source": "SourceLine"}
 _FIELDS = {
     # Of format 1.
@@ -23,7 +21,7 @@ _USERS_OWN = {"settings", "streams", "environment", "kwargs", "args"}  # their k
 
 
 def event(line: dict[str, Any], version: int) -> dict[str, Any]:
-    if version == FORMAT:
+    if version > 2:  # later formats have only added records and fields
         return line
     migrated = {_KINDS.get(kind, kind): _renamed(fields) for kind, fields in line.items()}
     if version == 1 and (step := migrated.get("Step")) and "edit" in step:  # format 1 kept only an edit's line

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-FORMAT = 3
+FORMAT = 4
 MODULUS = 2**62  # of digests, which makes -0.0 count as 0.0
 MOST_DRAWS = 32  # that a step lists
 THROUGH = " > "
