@@ -24,6 +24,10 @@ OPSET = 20  # the first with RegexFullMatch
 
 
 def export_model(model: TrainedModel, path: Path) -> None:
+    if torch.__version__ < "2.6":
+        raise TwinrunError(
+            f"Export needs the ONNX exporter of torch 2.6, and this is {torch.__version__}. Upgrade torch."
+        )
     encoder, target = model.encoder, model.encoder.target
     names = [feature.name for feature in encoder.features]
     prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in names))  # with which no column begins
