@@ -10,9 +10,16 @@ from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from benchmarks.measure import scratch_folder
+from benchmarks.measure import python, scratch_folder
 from tests.diagnosis.forked import quick_diff
 from tests.diagnosis.mutations import twins
+
+
+def changes_no_bit() -> bool:
+    """A factor of 1.001 leaves a bfloat16 number as it is. Plain runs of both scripts show whether that is all."""
+    ending = "print([t.tolist() for own in (model, average) for t in own.state_dict().values()], score)"
+    outputs = [python("-c", Path(name).read_text() + ending).splitlines()[-1] for name in ("a.py", "b.py")]
+    return outputs[0] == outputs[1]
 
 
 def faults(seed: int, real: bool, bfloat16: bool) -> list[str]:
@@ -20,7 +27,11 @@ def faults(seed: int, real: bool, bfloat16: bool) -> list[str]:
     with scratch_folder():
         Path("a.py").write_text(scripts.a)
         Path("b.py").write_text(scripts.b)
-        causes = quick_diff(Path("out")).causes
+        diagnosis = quick_diff(Path("out"))
+        causes = diagnosis.causes
+        if real and diagnosis.verdict == "identical" and changes_no_bit():
+            print(f"  seed {seed}: {scripts.description} is rounded away, and changes no bit", flush=True)
+            return []
     if wrong := scripts.faults(causes):
         found = [(cause.kind, cause.step, cause.where[:3]) for cause in causes]
         print(f"  seed {seed}: wrong {wrong} for {scripts.description} at {scripts.line}: {found}", flush=True)

@@ -102,6 +102,41 @@ def test_a_trace_has_no_shadows_and_the_verdict_says_what_could_hide(cli):
     assert "No float64 shadows could be had, so a change of under 2.2% could hide." in said
 
 
+LAYERS = {
+    "batch norm at rest": nn.BatchNorm2d(4).eval(),
+    "batch norm": nn.BatchNorm2d(4),
+    "instance norm": nn.InstanceNorm2d(4, affine=True),
+    "group norm": nn.GroupNorm(2, 4),
+    "rms norm": nn.RMSNorm(8),
+    "convolution": nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
+    "transposed convolution": nn.ConvTranspose2d(4, 4, 2, 2),
+    "pooling": nn.Sequential(nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(3)),
+    "upsampling": nn.Upsample(scale_factor=2, mode="bicubic"),
+    "prelu": nn.PReLU(),
+    "log sigmoid": nn.LogSigmoid(),
+    "gru": nn.Sequential(nn.Flatten(1, 2), nn.GRU(8, 8)),
+    "transformer": nn.Sequential(nn.Flatten(1, 2), nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_common_layers_have_exact_shadows(name):
+    layer = LAYERS[name]
+    x = torch.randn(3, 4, 8, 8, generator=torch.Generator().manual_seed(0))
+    found = twinrun.diff(layer, lambda x: layer(x / 3 * 3), args=(x,), backward=True)
+    assert (found.verdict, found.blind_spot) == ("rounding", None)
+
+
+# Of these, 16 upcasts a bias, 40 and 84 score other rows, and 167 edits the optimizer's state.
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("seed", "real"), [(16, False), (40, True), (84, True), (167, True)])
+def test_in_bfloat16_a_near_value_of_the_step_before_excuses_nothing(seed, real):
+    scripts = twins(seed, real, bfloat16=True)
+    Path("a.py").write_text(scripts.a)
+    Path("b.py").write_text(scripts.b)
+    assert scripts.faults(quick_diff(Path("out")).causes) == []
+
+
 @pytest.mark.parametrize("real", [True, False])
 @pytest.mark.parametrize("seed", quick(2, list(range(1000, 1008))))
 def test_in_bfloat16_no_change_is_cleared_and_no_respelling_blamed(seed, real):

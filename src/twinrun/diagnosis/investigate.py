@@ -238,6 +238,7 @@ class _Investigation:
         measurement = measurement or measure(comparison, is_same)
         if comparison.of_results and is_same and measurement and measurement.gap:
             judgement = self._with_rounded_scores(settled, measurement, lost_precision(comparison))
+            settled = replace(settled, blind_spot=max(settled.blind_spot, comparison.blind_spot()))
         else:
             judgement = with_values(judgement, comparison)
             if any(fact.kind == "dtype" for fact in judgement.causes) and (lost := lost_precision(comparison)):

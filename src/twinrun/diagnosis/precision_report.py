@@ -38,6 +38,9 @@ def gap_sentences(diagnosis: Diagnosis) -> list[str]:
     if of_a == of_b:
         errors = f"Each is {of_a} from the exact result"
 
+    is_unmeasured = found.exact_gap > max(tolerances.EXACT, sum(found.errors))
+    if found.same_mathematics and is_unmeasured:
+        return [f"{apart} Their shadows are not exact there, and rounding may go as far as that."]
     if found.same_mathematics and diagnosis.verdict != "different":
         return [f"{apart} {errors}, so that is rounding."]
     if found.same_mathematics:

@@ -89,6 +89,8 @@ class ShadowedSteps:
                 return settled
             if look and step <= self._pair.common:
                 self._clear(look)
+            elif look:
+                self._blind_spot = max(self._blind_spot, look.comparison.blind_spot(), look.measurement.exact_gap)
         for _ in range(_MOST_MISMATCHES):
             judgement = self._judge()
             mismatch = judgement.mismatch

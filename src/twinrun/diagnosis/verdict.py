@@ -119,7 +119,8 @@ def _until(pair: Pair, mismatch: StepMismatch | None) -> int:
 
 def _refuted(pair: Pair, fact: Fact) -> bool:
     """Other data or handling that gives the same gradient is the same: data scaled within the model, say, or padded."""
-    if fact.is_guess and max(fact.step, 1) in pair.shown.same:
+    is_inferred = fact.is_guess or fact.kind == "gradient_transform"  # from sizes, which rounding moves too
+    if is_inferred and max(fact.step, 1) in pair.shown.same:
         return True
     # Ranks that average by hand alter their gradients, and so get the gradient of one process.
     applies = fact.kind in DATA | {"rng_stream"} or (

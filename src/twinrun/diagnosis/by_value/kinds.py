@@ -39,7 +39,8 @@ def kind_of(run: Run, parting: Parting) -> Kind:
     is_own = not run.is_shared(origin) or is_lone(run, run[run.original(origin)].location)
     if (origin if is_own else at) in start and not any(run[position].phase == "backward" for position in start):
         return "initial_weights"
-    if any(run[position].weight and run.original(position) == at for position in lineage):
+    made = run.original(origin) if is_own and parting.operands else at
+    if any(run[position].weight and run.original(position) == made for position in lineage):
         return "weight_edit"  # the last update agreed
     if parting.reason == "random" or (entry.random and at not in lineage):  # unused numbers only shift later ones
         return "rng_stream"

@@ -92,13 +92,18 @@ class _Errors:
 
     @cached_property
     def still_to_come(self) -> dict[int, float]:
-        """For each value, the error of the narrowest type that it cannot avoid on its way to an end."""
+        """For each value, the error of the narrowest type that it cannot avoid on its way to an end.
+
+        The end of a value of the forward pass is the loss. A weight also goes to its own update, uncast.
+        """
         found = dict.fromkeys(self.ends, 0.0)
+        forward = set(forward_pass(self.exact))
         for position in reversed(self.positions):
             own = max(found.get(position, 0.0), tolerances.roundoff(self.exact[position].dtype))
             found[position] = own
             for source in self.exact.inputs(position):
-                if self.exact[source].phase == self.exact[position].phase:
+                leaves_forward = source in forward and position not in forward
+                if self.exact[source].phase == self.exact[position].phase and not leaves_forward:
                     found[source] = min(found.get(source, math.inf), own)
         return found
 

@@ -231,11 +231,16 @@ class Run:
         return self.epsilons[position] if self.blur is None else self.blur[position]
 
     def _epsilon(self, position: int) -> float:
-        """An exact shadow is no nearer to its like than the rounding that has got into that."""
+        """An exact shadow is no nearer to its like than the rounding that has got into that.
+
+        The values of an earlier step have no shadows. They are often near, as the last weights are, but are no like.
+        """
         if self.other.blur is None or not self.other._is_blurred:
             return self._own_epsilon(position)
         if position not in self._joint_blur:
-            apart, nearest = min(self._neighbours(position), default=(math.inf, 0))
+            is_shadowed = bool(self[position].shadowing)
+            now = self.other.tape.last_step if is_shadowed else 0
+            apart, nearest = min((own for own in self._neighbours(position) if own[1] >= now), default=(math.inf, 0))
             theirs = self.other.blur[nearest]
             is_its_like = apart <= max(tolerances.limit(theirs), tolerances.floor(theirs))
             self._joint_blur[position] = max(self._own_epsilon(position), theirs if is_its_like else 0.0)

@@ -25,7 +25,7 @@ from twinrun.recording.records import UNTRAINED_FILE, Checkpoint
 _BYTES_PER_INTERVAL = 2_000_000  # then the interval doubles, so that the size grows with the logarithm of the steps
 _MOST_BYTES = 40_000_000
 _LARGEST_UNTRAINED = 200_000_000  # bytes in all. More than that is a frozen model, which does not drift
-_DRIFTED = 0.05  # an untrained tensor that is further from the other run's is not the same one
+_UNRELATED = 0.5  # an untrained tensor that is further from the other run's is not the same one
 
 
 class Checkpoints:
@@ -52,7 +52,7 @@ class Checkpoints:
         elif (file := Path(self._guide["file"]).with_name(UNTRAINED_FILE)).exists():
             for tensor, values in zip(tensors, np.load(file).values(), strict=False):
                 own = as_array(tensor)
-                if own.shape == values.shape and np.linalg.norm(own - values) <= _DRIFTED * np.linalg.norm(own):
+                if own.shape == values.shape and np.linalg.norm(own - values) <= _UNRELATED * np.linalg.norm(own):
                     tensor.data.copy_(torch.from_numpy(values))
 
     def save(self, trained: Mapping[int, Tensor], optimizer: Optimizer | None) -> None:

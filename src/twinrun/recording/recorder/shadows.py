@@ -146,6 +146,8 @@ class Shadows:
         shadows = tensors_in([widening.compute(func, schema, wide_arguments, result)])
         aliased = {id(tensor.untyped_storage()) for tensor in operands if _has_storage(tensor)}
         for tensor, shadow in zip(results, shadows, strict=False):
+            if not (tensor.numel() or shadow.numel()):  # as the statistics of a batch norm that does not train
+                continue
             if not _has_storage(tensor) or tensor.shape != shadow.shape:  # as after a mask that rounding has tipped
                 return False
             if schema.outs or id(tensor.untyped_storage()) not in aliased:
