@@ -33,15 +33,16 @@ $(TORCH_FOLDER)/%/.test: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -e ".[test]"
 	@touch $@
 
-# Each dependency at its lower bound in pyproject.toml, beside the oldest torch.
-OLDEST := $(TORCH_FOLDER)/oldest
+# Each dependency at its lower bound in pyproject.toml. Export and the reading of checkpoints need OLDEST_TORCH=2.7.1.
+OLDEST_TORCH ?= 2.4.1
+OLDEST := $(TORCH_FOLDER)/oldest-$(OLDEST_TORCH)
 
 test-oldest: $(OLDEST)/.oldest
 	$(OLDEST)/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 $(OLDEST)/.oldest: pyproject.toml
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
-		pytorch-cpu=2.4.1 python=3.11 pip
+		pytorch-cpu=$(OLDEST_TORCH) python=3.11 pip
 	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' | grep -vE '^(torch|mapie)=' > $(@D)/constraints.txt
 	$(@D)/bin/python -m pip install --quiet -c $(@D)/constraints.txt -e ".[test]"
 	@touch $@

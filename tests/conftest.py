@@ -148,3 +148,8 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no GPU")
+    if marker := item.get_closest_marker("since_torch"):
+        import torch
+
+        if torch.__version__ < marker.args[0]:
+            pytest.skip(f"needs torch {marker.args[0]}")

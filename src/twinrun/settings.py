@@ -41,7 +41,7 @@ FILE_SETTINGS = (
     *("missing", "bad_lines", "totals", "max_cells", "max_categories"),
 )
 ENCODING_SETTINGS = ("bins", "frequencies")  # they change a table's inputs, but not how it is read or split
-INPUT_SCALE_RATE = 10  # with Adam, the factors of model.scale_inputs move this many times as fast as the weights
+INPUT_SCALE_RATE = 10.0  # with Adam, the factors of model.scale_inputs move this many times as fast as the weights
 
 
 @dataclass(frozen=True, config=_CHECKED)

@@ -47,9 +47,10 @@ def run(command, starter, **options):
     ],
 )
 def test_results_are_those_of_a_cold_start(command, prologue, how):
-    how = "cold" if torch.__version__ < "2.5" else how  # its Dynamo imports onnxruntime, which cannot be forked
     Path("t.py").write_text(START + prologue + SEEDS + TRAINING)
-    assert run(command, warm_start, seed_shift=3) == (*run(command, cold_start, seed_shift=3)[:2], how)
+    *results, started = run(command, warm_start, seed_shift=3)
+    assert results == [*run(command, cold_start, seed_shift=3)[:2]]
+    assert started == how or torch.__version__ < "2.5"  # its Dynamo imports onnxruntime, which may not survive a fork
 
 
 def test_an_unseeded_script_gets_new_numbers_and_a_crash_is_reported():

@@ -31,6 +31,13 @@ STEP = {"_target_": schedules.STEP, "step_size": 2, "gamma": 0.3}
 PLATEAU = {"_target_": schedules.PLATEAU, "factor": 0.5, "patience": 0}
 
 
+def draws_masks_with_mkl():
+    torch.manual_seed(0)
+    mask = torch.empty(64).bernoulli_(0.5).bool()
+    torch.manual_seed(0)
+    return torch.__version__ < "2.13" and not torch.equal(mask, torch.rand(64, dtype=torch.float64) < 0.5)
+
+
 @pytest.fixture(scope="module")
 def table_file(tmp_path_factory):
     random = np.random.default_rng(0)
@@ -124,6 +131,8 @@ def test_engines_agree_with_lightning(table_file, changes, momentum):
     ],
 )
 def test_each_seed_has_its_own_plateaus_and_best_epoch(table_file, engine, changes):
+    if "model.dropout" in changes and draws_masks_with_mkl():
+        pytest.skip("this torch takes its dropout masks from MKL's generator")
     data = {"data.name": "table", "data.path": table_file, "data.target": "class", "data.ignore": ["c"]}
     chosen = Settings().changed(data | {"optimizer.lr": 0.03, "trainer.max_epochs": 12, "model.hidden": [9]} | changes)
     table = load_table(chosen.data)

@@ -90,21 +90,24 @@ class Overlap:
 def test_one_thread_has_the_gpu_at_a_time_with_exact_arithmetic(monkeypatch, request):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (123, 456))
     matmul = torch.backends.cuda.matmul
-    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
-    matmul.fp32_precision = "tf32"
+    flag, fast, exact = (
+        ("fp32_precision", "tf32", "ieee") if torch.__version__ >= "2.9" else ("allow_tf32", True, False)
+    )
+    request.addfinalizer(partial(setattr, matmul, flag, getattr(matmul, flag)))
+    setattr(matmul, flag, fast)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     overlap = Overlap()
 
     def use(_):
         with batched.sole_use_of_gpu() as free:
             overlap.work()
-            return free, matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+            return free, getattr(matmul, flag), torch.are_deterministic_algorithms_enabled()
 
     with ThreadPoolExecutor(3) as pool:
-        assert set(pool.map(use, range(3))) == {(123, "ieee", True)}
+        assert set(pool.map(use, range(3))) == {(123, exact, True)}
     assert overlap.seen == [False] * 3
     assert "CUBLAS_WORKSPACE_CONFIG" in os.environ
-    assert (matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()) == ("tf32", False)
+    assert (getattr(matmul, flag), torch.are_deterministic_algorithms_enabled()) == (fast, False)
 
 
 @pytest.mark.exhaustive

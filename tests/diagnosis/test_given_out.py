@@ -65,10 +65,12 @@ def test_an_all_clear_names_what_only_one_side_wrote(cli):
 
 
 @pytest.mark.parametrize("respelling", [{}, RESPELLED], ids=["bit for bit", "behind rounding"])
+@pytest.mark.since_torch("2.6")
 def test_saving_the_untrained_model_is_a_difference(cli, respelling):
     assert summary(diff(cli, TRAINING, {"save(model": "save(untrained"} | respelling)) == [("evaluation", "b.py:9")]
 
 
+@pytest.mark.since_torch("2.6")
 def test_checkpoints_that_rounding_has_parted_are_rounding(cli):
     found = diff(cli, TRAINING, RESPELLED)
     assert (found["verdict"], [own["verdict"] for own in found["files"]]) == ("rounding", ["rounding"])

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import flex_attention as flex
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 import twinrun
@@ -68,7 +67,10 @@ def test_a_custom_operator_is_one_operation_with_a_shadow():
 
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.since_torch("2.9")
 def test_flex_attention_and_cond_are_one_operation_each():
+    from torch.nn.attention import flex_attention as flex
+
     q = X.view(1, 2, 2, 8)
 
     def flexed(q):

@@ -21,6 +21,8 @@ from twinrun.stored.checkpoint import Checkpoint
 from twinrun.stored.report import describe_stored
 from twinrun.stored.tensors import compare_tensors
 
+pytestmark = pytest.mark.since_torch("2.6")
+
 
 def network(seed=0):
     torch.manual_seed(seed)

@@ -73,6 +73,7 @@ def test_whole_numbers_and_the_places_of_nan_and_infinity_must_be_equal(a, b):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn])
+@pytest.mark.since_torch("2.6")
 def test_only_an_exact_cast_is_rounding(dtype):
     a = noise(50, 50)
     assert measure(a, a.to(dtype)).verdict == measure(a.to(dtype), a).verdict == "rounding"

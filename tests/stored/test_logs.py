@@ -63,6 +63,7 @@ class Regression(lightning.LightningModule):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.since_torch("2.6")
 def test_lightning_runs_with_another_schedule(diff, figures):
     for name, milestone in (("a", 9), ("b", 5)):
         torch.manual_seed(0)

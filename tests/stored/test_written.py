@@ -45,6 +45,7 @@ def compare_texts(a, b, rounding=0.0):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.since_torch("2.6")
 def test_drift_is_rounding_if_the_caller_says_so_and_one_bad_row_never_is(name):
     def verdict(other, rounding):
         WRITERS[name](Path("b", name), other)
@@ -138,6 +139,7 @@ def test_a_result_that_the_other_side_replaces_with_words_differs():
     assert (pair.verdict, pair.message) == ("different", "A's file holds a table, and B's no tensor, array or table.")
 
 
+@pytest.mark.since_torch("2.6")
 def test_what_cannot_be_read_is_named_and_is_no_pass():
     Path("a/x.pkl").write_bytes(pickle.dumps(1))
     Path("b/x.pkl").write_bytes(pickle.dumps(2))

@@ -59,7 +59,7 @@ def test_callbacks_and_loggers_combine(train, own_code):
     stop = ("callbacks.early_stopping.patience=2", "callbacks.early_stopping.min_delta=10.0")
     result = train(*groups, *stop, "+callbacks.diary._target_=mine.Diary")
     assert (result["status"], Path("diary").read_text().split()) == ("completed", ["0", "1", "2"])
-    logged = pd.read_csv("run/metrics.csv").dropna(subset="val/mse")
+    logged = pd.read_csv("run/metrics.csv", float_precision="round_trip").dropna(subset="val/mse")
     assert list(zip(logged.step, logged["val/mse"], strict=True)) == list(enumerate(result["history"]["val/mse"]))
     assert len(list(Path("run").glob("checkpoints/*.ckpt"))) == 3
     assert list(Path("run").glob("events.out.*"))

@@ -24,9 +24,9 @@ OPSET = 20  # the first with RegexFullMatch
 
 
 def export_model(model: TrainedModel, path: Path) -> None:
-    if torch.__version__ < "2.6":
+    if torch.__version__ < "2.7":
         raise TwinrunError(
-            f"Export needs the ONNX exporter of torch 2.6, and this is {torch.__version__}. Upgrade torch."
+            f"Export needs the ONNX exporter of torch 2.7, and this is {torch.__version__}. Upgrade torch."
         )
     encoder, target = model.encoder, model.encoder.target
     names = [feature.name for feature in encoder.features]

@@ -55,15 +55,17 @@ def sole_use_of_gpu() -> Iterator[int]:
     with _GPU:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is not deterministic without it
         matmul = torch.backends.cuda.matmul
-        precision, deterministic = matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+        flag, exact = ("fp32_precision", "ieee") if hasattr(matmul, "fp32_precision") else ("allow_tf32", False)
+        precision = getattr(matmul, flag)
+        deterministic = torch.are_deterministic_algorithms_enabled()
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         try:
-            matmul.fp32_precision = "ieee"  # not TF32, whose ten bits would part the scores from the CPU's
+            setattr(matmul, flag, exact)  # not TF32, whose ten bits would part the scores from the CPU's
             torch.use_deterministic_algorithms(True)
             torch.cuda.empty_cache()
             yield torch.cuda.mem_get_info()[0]
         finally:
-            matmul.fp32_precision = precision
+            setattr(matmul, flag, precision)
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
