@@ -115,16 +115,16 @@ def test_scripts_on_a_gpu_run_one_at_a_time(cli, monkeypatch):
     Path("a.py").write_text(
         "import torch\nw = torch.ones(1, requires_grad=True)\nw.sum().backward()\nw.data -= w.grad\nprint('loss 1')"
     )
-    overlap, record = Overlap(), scripts.record
+    overlap, record = Overlap(), scripts.Isolation.record
 
-    def on_a_gpu(*arguments):
+    def on_a_gpu(*arguments, **options):
         overlap.work()
-        trace = record(*arguments)
+        trace = record(*arguments, **options)
         assert trace.ending.environment["device"] == "cpu"
         trace.ending.environment["device"] = "NVIDIA H100"
         return trace
 
-    monkeypatch.setattr(scripts, "record", on_a_gpu)
+    monkeypatch.setattr(scripts.Isolation, "record", on_a_gpu)
     found = cli("compare", "a.py", "a.py 2", "--metric", "loss", "--seeds", "3", "--threads", "2", "--json").json
     assert overlap.seen == [False] * 6
     assert "on a GPU" in found["notes"][-1]

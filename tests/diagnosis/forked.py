@@ -59,6 +59,8 @@ def run_plainly(script, folder):
 def _run(command, folder, options, cancel=None, starter=launch.cold_start):
     if options.profiler or not command.arguments[0].endswith(".py") or command.python != sys.executable:
         return cold_run(command, folder, options, cancel, starter)
+    if 'device = "standin"' in Path(command.arguments[0]).read_text():  # autograd may have counted its devices here
+        return cold_run(command, folder, options, cancel, starter)
     out, home = folder.absolute(), Path.cwd()
 
     def prepare():

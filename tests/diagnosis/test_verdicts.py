@@ -47,7 +47,7 @@ def kinds(found):
 
 
 # A write through NumPy leaves no operation on the tape. In the others, a respelled backward pass is as suspect.
-LINE_IS_MISSED = (10, 13, 17, 21)
+LINE_IS_MISSED = (13, 21)
 
 
 @pytest.mark.parametrize("real", [True, False])

@@ -116,6 +116,7 @@ def test_suggested_settings_can_be_pasted_and_gaps_and_overfitting_are_told(cli,
     noise.loc[5, "a"] = stray
     noise.to_csv("t.csv", index=False)
     table = ("data=table", "data.path=t.csv", "data.target=y", "optimizer.lr=0.01", "trainer.max_epochs=40")
+    table += ("data.test_size=0",)
     advice = cli("train", *table).err.partition("take it as missing with ")[2].partition(". When")[0]
     out = " ".join(cli("train", *table, *shlex.split(advice)).out.split())
     assert "gaps a (1)" in out

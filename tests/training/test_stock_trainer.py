@@ -97,7 +97,8 @@ def test_a_second_parameter_group_has_its_gradients_cleared():
 def test_a_runs_checkpoint_loads_and_scores_as_the_run_did():
     run = twinrun.train("data=table", f"data.path={FLATS}", "data.target=rent", "trainer.max_epochs=3")
     model = TabularModule.load_from_checkpoint(run.folder / "best.ckpt")
-    assert Trainer().validate(model, TabularDataModule(FLATS, "rent"))[0]["val/mse"] == run.result.best["mse"]
+    data = TabularDataModule(FLATS, "rent", test_size=0.2)
+    assert Trainer().validate(model, data)[0]["val/mse"] == run.result.best["mse"]
 
 
 def test_slips_are_named():
@@ -134,7 +135,7 @@ def test_a_trained_model_refuses_another_scaling(train):
     flats = ROOT / "examples/flats.csv"
     train("data=table", f"data.path={flats}", "data.target=rent", "trainer.max_epochs=1")
     model, trainer = TabularModule.load_from_checkpoint("run/best.ckpt"), Trainer(logger=False)
-    (values,) = trainer.predict(model, TabularDataModule(flats, "rent"))
+    (values,) = trainer.predict(model, TabularDataModule(flats, "rent", test_size=0.2))
     assert values.ravel().tolist() == pytest.approx(twinrun.predict("run", flats).values, rel=1e-5)
     with pytest.raises(TwinrunError, match=r"twinrun\.predict"):
-        trainer.predict(model, TabularDataModule(flats, "rent", seed=1))
+        trainer.predict(model, TabularDataModule(flats, "rent", seed=1, test_size=0.2))

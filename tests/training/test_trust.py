@@ -96,9 +96,10 @@ def test_trust_is_never_read_from_what_is_stored(cli):
     checkpoint = torch.load("sweep/0/best.ckpt")
     checkpoint["hyper_parameters"]["trust"] = True
     torch.save(checkpoint, "edited.ckpt")
-    edit("sweep/0/settings.yaml", "settings.trust", True)
     forget_the_import()
     cli("train", "resume=sweep").refused("mine.Net", "trust=true")
+    edit("sweep/0/settings.yaml", "settings.trust", True)
+    cli("train", "resume=sweep").refused("settings.yaml is damaged")
     cli("predict", "sweep/0", "new.csv").refused()
     with pytest.raises(TwinrunError):
         TabularModule.load_from_checkpoint("edited.ckpt")

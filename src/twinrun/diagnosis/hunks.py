@@ -32,7 +32,9 @@ def hunks_that_ran(a: Tape, b: Tape) -> list[Places]:
 def with_hunk(fact: Fact, hunks: list[Places]) -> Fact:
     """Make a line of the likeliest hunk each side's second, unless one of its first two is in that hunk."""
     places = [place for place in fact.places if place[1]]
-    hunk = hunks[0] if len(hunks) == 1 else _likeliest(hunks, places)
+    hunk = hunks[0] if len(hunks) == 1 else []
+    if len(hunks) > 1 and fact.operation:  # the records' causes name their own settings
+        hunk = _likeliest(hunks, places)
     for side in "BA":
         changed = [line for own, line in hunk if own == side]
         named = _named(side, places)

@@ -20,7 +20,7 @@ class Enclosure(Protocol):
     def written(self) -> dict[Path, Path]:
         """Return each file that the run has written: by the user's path, where it really is."""
 
-    def troubles(self) -> list[str]:
+    def troubles(self, has_failed: bool) -> list[str]:
         """Return what the run was refused, each as the words that follow its name."""
 
 

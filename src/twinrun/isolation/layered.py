@@ -56,11 +56,12 @@ class Layered:
             found |= {place / real.relative_to(top): real for real in files_below(Path(top))}
         return {path: real for path, real in found.items() if not is_unchanged(real, path)}
 
-    def troubles(self) -> list[str]:
+    def troubles(self, has_failed: bool) -> list[str]:
         refused = dict.fromkeys(
             f"was refused a write to {path}: {why}" for path, why in self._policy.reported("refused")
         )
-        if hosts := [host for (host,) in self._policy.reported("offline")]:
+        hosts = [host for (host,) in self._policy.reported("offline")]
+        if hosts and has_failed:  # many a script only looks up its own name, and does without
             return [*refused, f"was kept from the network ({listing(hosts, 3)}), {_NETWORK_ADVICE}"]
         return [*refused]
 

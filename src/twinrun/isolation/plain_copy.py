@@ -50,7 +50,7 @@ class PlainCopy:
         changed = [copy for copy, stamp in self._stamped().items() if self._stamps.get(copy) != stamp]
         return {"/" / copy.relative_to(self._top): copy for copy in changed if ".git" not in copy.parts}
 
-    def troubles(self) -> list[str]:
+    def troubles(self, has_failed: bool) -> list[str]:
         return []
 
     def _copy_project(self, root: Path, room: int) -> None:

@@ -123,7 +123,8 @@ class Isolation:
                     enclosure.share_caches()
                 if keeps_files:
                     keep(enclosure.written(), folder)
-                self._notes |= dict.fromkeys(f"A run of {command.text} {trouble}." for trouble in enclosure.troubles())
+                troubles = enclosure.troubles(has_failed=False)
+                self._notes |= dict.fromkeys(f"A run of {command.text} {trouble}." for trouble in troubles)
 
     def _enclose(self, command: Command, scratch: Path, trace: Path, network: bool, journal: bool) -> Enclosure:
         own = [path for path in self._out.iterdir() if path not in self._users_entries]
@@ -140,7 +141,7 @@ def _explained(error: TwinrunError, enclosure: Enclosure, folder: Path, network:
     text = enclosure.command.text
     if isinstance(enclosure, Layered) and (failure := enclosure.failure()):
         return TwinrunError(f"Cannot run {text}: {failure}. Check that it runs alone.")
-    if troubles := enclosure.troubles():
+    if troubles := enclosure.troubles(has_failed=True):
         return TwinrunError(
             f"In twinrun's sandbox, {text} {'; and it '.join(troubles[:3])}. It then did not finish. Its output is in "
             f"{folder / 'stderr.log'}"

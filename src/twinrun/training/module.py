@@ -85,7 +85,8 @@ class TabularModule(LightningModule):
             elif not self._accepts(data.split.encoder):
                 raise TwinrunError(
                     "This DataModule scales or encodes the columns otherwise than the one that the model was trained "
-                    "with. Give it the same table, seed and settings; for new rows, use twinrun.predict."
+                    "with. Give it the same table, seed and settings, such as test_size. "
+                    "For new rows, use twinrun.predict."
                 )
             target = data.split.encoder.target
             self.hparams.update(target_scale=target.scale, target_shift=target.shift)

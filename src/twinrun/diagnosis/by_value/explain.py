@@ -116,6 +116,8 @@ class Comparison:
             if comparison is None or (parting := comparison.parting()) is None:
                 break
             # After a transplant, the same call with other inputs may only show that something was left out of it.
+            if comparison.given and found and parting.reason == "nothing":
+                break
             needs_proof = bool(comparison.given) and parting.reason in ("operand", "nothing")
             fact, comparison = comparison.confirm(parting)
             is_new = not any(fact.places[0] == earlier.places[0] for earlier in found)

@@ -110,10 +110,15 @@ def level_start(a: Run, b: Run) -> Plan:
     def in_step(run: Run, chosen: Callable[[Entry], bool]) -> list[int]:
         return [position for position in sorted(run.ancestors(run.tape.marked("loss"))) if chosen(run[position])]
 
+    def weights(run: Run) -> list[int]:
+        """In the order of their use on the way to the loss. Another pass may have met them first."""
+        users = in_step(run, lambda entry: True)
+        return list(dict.fromkeys(source for user in users for source in run.inputs(user) if run[source].weight))
+
     groups = [
         (a.tape.marked("inputs"), b.tape.marked("inputs")),
         (a.tape.marked("targets"), b.tape.marked("targets")),
-        (in_step(a, lambda entry: entry.weight), in_step(b, lambda entry: entry.weight)),
+        (weights(a), weights(b)),
         (in_step(a, lambda entry: entry.random and entry.in_model), in_step(b, lambda e: e.random and e.in_model)),
     ]
     pairs = [

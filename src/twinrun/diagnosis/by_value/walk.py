@@ -148,7 +148,8 @@ def are_related(a: Run, b: Run, pair: Both) -> bool:
     """Whether two operations stand for each other: by their name, or by a value that both take."""
     of_a = {a.original(source) for source in a.inputs(pair[0])} | {a.original(pair[0])}
     of_b = {a.original(twin) for source in b.inputs(pair[1]) for twin in b.twins(b.original(source))}
-    return _name(a[pair[0]]) == _name(b[pair[1]]) or not of_a.isdisjoint(of_b)
+    are_draws = a[pair[0]].random and b[pair[1]].random and a[pair[0]].shape == b[pair[1]].shape
+    return _name(a[pair[0]]) == _name(b[pair[1]]) or are_draws or not of_a.isdisjoint(of_b)
 
 
 def other_arguments(first: Entry, second: Entry) -> list[str]:

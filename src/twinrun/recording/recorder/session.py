@@ -119,6 +119,7 @@ class Session:
         if ending.has_tape and not self._process.steps:
             self._process.computed = True
             self._process.began = time.time()
+        if not self._process.steps:  # else its first step has said so
             self._process.rank, self._process.ranks = _rank()
         if self._process.steps or self._process.computed or status != "finished":
             ending.steps, ending.printed = self.journal.step, self._printed
