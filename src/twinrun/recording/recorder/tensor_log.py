@@ -169,7 +169,8 @@ def _is_transposed(view: Tensor, viewed: Tensor) -> bool:
     """Whether a view has all of a contiguous tensor's numbers, with its axes in another order."""
     if not (address(view) and address(viewed)) or view.is_contiguous():
         return False
-    by_stride = sorted(range(view.ndim), key=lambda axis: -view.stride(axis))
+    strides = view.stride()
+    by_stride = sorted(range(view.ndim), key=lambda axis: -strides[axis])
     return _has_same_order(view.permute(by_stride), viewed)
 
 
