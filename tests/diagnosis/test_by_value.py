@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.matching import Run
 from twinrun.diagnosis.facts import Fact
+from twinrun.diagnosis.findings import Operation
 from twinrun.diagnosis.hunks import hunks_that_ran, with_hunk
 from twinrun.diagnosis.windows import windows_of
 from twinrun.recording.tape import READ, Entry, Moment, Tape
@@ -123,10 +124,12 @@ def test_a_hunk_counts_only_if_no_other_one_ran():
     several = hunks_that_ran(version("a.py", 1, 1, [1, 4]), version("b.py", 2, 2, [1, 3]))
     assert len(several) == 2
 
-    def named(*lines):
-        fact = Fact("architecture", 1, "", [("B", f"b.py:{line}") for line in lines])
+    def named(*lines, by_value=True):
+        operation = Operation("add()", "mul()", [], None, None) if by_value else None
+        fact = Fact("architecture", 1, "", [("B", f"b.py:{line}") for line in lines], operation=operation)
         return [line for side, line in with_hunk(fact, several).places if side == "B"]
 
     assert named(3) == ["b.py:3", "b.py:1"]  # the last change above it
     assert named(3, 2, 4)[:2] == ["b.py:3", "b.py:4"]  # one that it names anyway
+    assert named(3, by_value=False) == ["b.py:3"]  # the records name their own settings
     assert named(4, 3) == ["b.py:4", "b.py:3"]

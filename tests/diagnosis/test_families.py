@@ -168,7 +168,7 @@ CHANGES = [
     ("augmented", "model(x)", "model[1:](torch.no_grad()(model[0])(x))", "optimized_parameters", "no_grad"),
     ("augmented", "x + 0.1", "x + 9 * torch.rand_like(x) + 0.1", "input_values", "rand_like"),
     ("augmented", "momentum=0.9", "momentum=0.9, fused=True", None, ""),
-    ("sequences", "table(x)", "table(x[:, :3])", "input_values", "5 numbers per row"),
+    ("sequences", "table(x)", "table(x[:, :3])", "input_values", "shape [8, 5] in A, and [8, 3] in B"),
     ("sequences", "table(x)", "table(F.pad(x, (0, 2)))", "input_values", "F.pad"),
     ("sequences", "    nn.utils", "        nn.utils", "gradient_transform", "clip_grad_norm_"),
     ("recurrent", "t + 1 : t + 9", "t : t + 8", "label_alignment", "other labels"),

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from twinrun.common.redaction import shown
-from twinrun.diagnosis.checks import data, updates
+from twinrun.diagnosis.checks import data, gradients, updates
 from twinrun.diagnosis.facts import DATA, MODEL, cause_of
 from twinrun.diagnosis.findings import FORMAT, Diagnosis, Kind
 from twinrun.diagnosis.investigate import Findings
 from twinrun.diagnosis.sources import RunSource, Source, TraceSource
-from twinrun.diagnosis.tolerances import STORED
 from twinrun.recording.records import own_line
 from twinrun.recording.trace import Trace
 
@@ -119,9 +118,8 @@ def _idle_settings(found: Findings) -> Iterator[str]:
         return
     a, b = found.recorded
     for name, own, others in (("B", b, a), ("A", a, b)):
-        has_bitten = any(step.gradient and step.gradient[1] < (1 - STORED) * step.gradient[0] for step in own.steps)
         for location, action in own.ending.clips.items():
-            if action not in others.ending.clips.values() and not has_bitten:
+            if action not in others.ending.clips.values() and not gradients.first_changed_gradient(own):
                 yield f"Only {name} {action} ({own_line(location)}). That has not acted yet, but may in another run."
 
 

@@ -31,8 +31,6 @@ class Fact:
     shifts_steps: bool = False  # from here on, a step of one run is not the other's step of that number
     by_drift: bool = False  # rounding errors that have grown could bring it about
     may_follow: bool = False  # from another cause, though nothing shows that
-    # It rests on which tensors the recorder took for the batch or the weights. A tape overrules it.
-    is_guess: bool = False
     operation: Operation | None = None
     confirmed: bool | None = None
 

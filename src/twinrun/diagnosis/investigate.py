@@ -11,6 +11,7 @@ from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.lost_precision import lost_precision
 from twinrun.diagnosis.by_value.measurement import measure
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
+from twinrun.diagnosis.by_value.start import other_types
 from twinrun.diagnosis.facts import DATA, Fact
 from twinrun.diagnosis.findings import Measurement, NonFinite, Timing, Variation, WrittenPair
 from twinrun.diagnosis.given_out import compare_given_out
@@ -22,6 +23,7 @@ from twinrun.diagnosis.shadowed_results import rule_on_results
 from twinrun.diagnosis.shadowed_steps import Drift, Settled, ShadowedSteps, is_open
 from twinrun.diagnosis.sources import Source
 from twinrun.diagnosis.taped import with_lost_precision, with_values
+from twinrun.diagnosis.untaped.weights import dtype
 from twinrun.diagnosis.untrained import blind_spot_of_results, have_same_bits, judge_printed
 from twinrun.diagnosis.variation import find_variation
 from twinrun.diagnosis.verdict import Judgement, coarse_comparison, judge
@@ -92,7 +94,7 @@ class _Investigation:
         elif not any(self.reruns.pair().counts):
             settled = self._settle_results(judgement)
         else:
-            settled = self._with_later_cause(self._with_lines(self._settle_steps(judgement, repeats)))
+            settled = self._with_later_cause(self._with_lines(self._settle_steps(judgement, repeats), repeats))
         settled = self._with_changed_lines(settled)
         given_out = compare_given_out(self.reruns, settled)
         if given_out.facts:
@@ -204,9 +206,12 @@ class _Investigation:
 
     def _settle_steps(self, judgement: Judgement, repeats: list[Repeat]) -> Settled:
         pair = self.reruns.pair()
-        is_for_shadows = self.reruns.can_shadow and is_open(pair)
-        if is_for_shadows and (settled := ShadowedSteps(self.reruns, _are_repeatable(repeats)).settle()):
-            return settled
+        if self.reruns.can_tape and is_open(pair):
+            shadowed = ShadowedSteps(self.reruns, _are_repeatable(repeats))
+            if self.reruns.can_shadow and (settled := shadowed.settle()):
+                return settled
+            if types := next(dtype(pair), None):  # no shadows can measure what it loses
+                return Settled(with_lost_precision(judgement, types))
         blind_spot = max((pair.precision(step).step for step in range(1, pair.common + 1)), default=0.0)
         if not self._may_be_drift(judgement):
             return Settled(judgement, blind_spot=blind_spot)
@@ -227,11 +232,19 @@ class _Investigation:
 
     # The line, from the values.
 
-    def _with_lines(self, settled: Settled) -> Settled:
+    def _with_lines(self, settled: Settled, repeats: list[Repeat]) -> Settled:
         if self.alone or settled.drift == "unsettled" or settled.comparison:
             return settled
         judgement = settled.judgement
-        if (comparison := self._compare_values(judgement)) is None:
+        pair = self.reruns.pair()
+        comparison = self._compare_values(judgement)
+        if comparison is None and judgement.causes and pair.common:
+            if pair.has_tapes and not (settled.measurement or settled.drift):  # the reruns failed, or would take long
+                pair = replace(pair, has_tapes=False)
+                judgement = judge(pair, _are_repeatable(repeats))
+                settled = replace(settled, judgement=judgement)
+            comparison = _from_snapshots(pair, judgement)
+        if comparison is None:
             return settled
         is_same = comparison.has_shadows and not comparison.differs(judgement.rescaled)
         measurement = settled.measurement if judgement.mismatch and judgement.mismatch.in_shadows else None
@@ -240,9 +253,8 @@ class _Investigation:
             judgement = self._with_rounded_scores(settled, measurement, lost_precision(comparison))
             settled = replace(settled, blind_spot=max(settled.blind_spot, comparison.blind_spot()))
         else:
-            judgement = with_values(judgement, comparison)
-            if any(fact.kind == "dtype" for fact in judgement.causes) and (lost := lost_precision(comparison)):
-                judgement = with_lost_precision(judgement, lost)
+            judgement = with_values(judgement, comparison, pair)
+            judgement = _with_other_types(judgement, comparison) if pair.has_tapes else judgement
         return replace(settled, judgement=judgement, measurement=measurement, comparison=comparison)
 
     def _with_later_cause(self, settled: Settled) -> Settled:
@@ -289,23 +301,18 @@ class _Investigation:
         """Tape the step at which the runs part; or what they compute after it, if training agrees."""
         pair = self.reruns.pair()
         kinds = {fact.kind for fact in judgement.causes}
-        if (
-            not (kinds and pair.common)
-            or pair.a.ranks != pair.b.ranks
-            or pair.a.ending.sharded
-            or pair.b.ending.sharded
-        ):
+        if not (kinds and pair.common and self.reruns.can_tape):
             return None
         of_results = kinds == {"evaluation"}
         step = _step_to_tape(pair, judgement)
         is_needed = not judgement.explained or "unexplained" in kinds
-        tapes = self.reruns.can_tape and (is_needed or self.reruns.has_time("AB", step, "compare the runs' values"))
-        if tapes and (comparison := self.reruns.comparison(step, of_results)):
+        has_time = is_needed or self.reruns.has_time("AB", step, "compare the runs' values")
+        if has_time and (comparison := self.reruns.comparison(step, of_results)):
             mismatch = judgement.mismatch
             comparison.loss_differs = mismatch is not None and (mismatch.step, mismatch.stage) == (step, "loss")
             comparison.kept_differs = (mismatch is not None and mismatch.stage == "kept") or "weight_edit" in kinds
             return self.reruns.sharpened(comparison)
-        return None if of_results else coarse_comparison(pair, step)
+        return None
 
     def _origin_of_nan(self, name: str) -> NonFinite | None:
         trace = self.traces[name]
@@ -316,6 +323,25 @@ class _Investigation:
             return None
         tape = self.reruns.tape(name, step) or coarse_tape(trace, step) or Tape()
         return non_finite.origin(tape, step) or non_finite.roughly(trace, step)
+
+
+def _with_other_types(judgement: Judgement, comparison: Comparison) -> Judgement:
+    """A type does not move the shadows, so the walk passes over it."""
+    is_known = any(fact.kind == "dtype" and not fact.follows for fact in judgement.causes)
+    if is_known or not (types := other_types(*comparison.computed, comparison.step)):
+        return judgement
+    lost = lost_precision(comparison)
+    if lost:
+        types = replace(types, places=lost.places + types.places, operation=lost.operation)
+    return replace(judgement, facts=[*judgement.facts, types])
+
+
+def _from_snapshots(pair: Pair, judgement: Judgement) -> Comparison | None:
+    """Without tapes, compare the step as far as the traces have kept it."""
+    is_split_otherwise = pair.a.ranks != pair.b.ranks or pair.a.ending.sharded or pair.b.ending.sharded
+    if is_split_otherwise or {fact.kind for fact in judgement.causes} <= {"evaluation"}:
+        return None
+    return coarse_comparison(pair, _step_to_tape(pair, judgement))
 
 
 def _cut_short(comparison: Comparison | None) -> list[str]:

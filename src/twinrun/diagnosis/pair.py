@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrun.diagnosis.by_value.matching import gap
-from twinrun.diagnosis.facts import ANYTHING, Fact, Places
+from twinrun.diagnosis.facts import ANYTHING, Fact, Places, both
 from twinrun.diagnosis.output import Numbers, differing_numbers
 from twinrun.diagnosis.rows import Stream, make_streams
 from twinrun.diagnosis.tolerances import DOUBLE, EPSILON, Precision
@@ -50,6 +50,7 @@ class Pair:
     b: Trace
     in_lockstep: bool = False  # one was put back on the other's weights now and then
     shown: Shown = Shown()
+    has_tapes: bool = False  # both sides can be run on tape, which then says all about values
     _precisions: dict[tuple[int, int], Precision] = field(default_factory=dict, init=False)
 
     @property
@@ -264,6 +265,11 @@ class Pair:
                 (name, loader.location if loader else [*program.loops, program.input_location][0] if program else "")
             )
         return locations
+
+    def datasets(self, step: int) -> Places:
+        """Where each run's DataLoader gets a row, if it has one."""
+        a, b = (loader.dataset_location if (loader := trace.loader(step)) else "" for trace in (self.a, self.b))
+        return both(a, b)
 
     def precision(self, step: int) -> Precision:
         traces = self.a, self.b

@@ -115,7 +115,7 @@ class Reruns:
         )
 
     def pair(self) -> Pair:
-        return Pair(self.traces["A"], self.traces["B"])
+        return Pair(self.traces["A"], self.traces["B"], has_tapes=self.can_tape)
 
     def clean_up(self) -> None:
         for pattern in _SCRATCH:
@@ -208,7 +208,7 @@ class Reruns:
             return None
         self._has_drifted = True
         traces[follower] = self._run(follower, "lockstep", replace(limits, guide=guide), f"in lockstep with {leader}")
-        return Pair(traces["A"], traces["B"], in_lockstep=True)
+        return Pair(traces["A"], traces["B"], in_lockstep=True, has_tapes=self.can_tape)
 
     def shadow_sums(self, first: int, last: int) -> tuple[list[Sums], list[Sums]]:
         """Return the sums of each side's shadows at each step from `first` on, for as long as that stays cheap."""

@@ -55,7 +55,7 @@ class _Look:
 
 
 def is_open(pair: Pair) -> bool:
-    """Whether the weights part at a step for which the records have no cause but sizes and types."""
+    """Whether the weights part at a step for which the records have no cause that shadows could not refute."""
     if pair.divergence_step is None or not pair.common or not pair.checks_gradients:
         return False
     step = max(pair.divergence_step, 1)
@@ -151,13 +151,11 @@ class ShadowedSteps:
             stage = "loss"
         mismatch = StepMismatch(comparison.step, stage, look.measurement.exact_gap, in_shadows=True)
         shown = replace(self._shown, mismatch=mismatch)
+        judgement = judge(replace(self._pair, shown=shown), self._repeatable)
         if look.lost:
-            judgement = judge(replace(self._pair, shown=replace(shown, has_shadows=False)), self._repeatable)
             settled = self._settled(with_lost_precision(judgement, look.lost), look.measurement)
             return replace(settled, comparison=comparison)
-        # A type that differs is a cause of its own, which these shadows have not looked into.
-        shown = replace(shown, has_shadows=comparison.step > self._first)
-        return self._settled(judge(replace(self._pair, shown=shown), self._repeatable), look.measurement)
+        return self._settled(judgement, look.measurement)
 
     def _clear(self, look: _Look, mismatch: StepMismatch | None = None) -> bool:
         """Return whether the records' view of the step has changed."""

@@ -1,4 +1,4 @@
-"""Join what the tapes show with what the records show."""
+"""Join what the tapes show of one step's values with what the records show of counts, order and settings."""
 
 from dataclasses import replace
 
@@ -6,9 +6,12 @@ from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.kinds import is_selection
 from twinrun.diagnosis.by_value.matching import Run
 from twinrun.diagnosis.by_value.places import ranked_lines, setting_line, sole_suspect
+from twinrun.diagnosis.by_value.transplant import Start
 from twinrun.diagnosis.by_value.walk import Parting, other_draw
 from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, causes_among, other
 from twinrun.diagnosis.findings import Kind
+from twinrun.diagnosis.initial_weights import other_initial_weights, with_proof
+from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.verdict import Judgement
 from twinrun.recording.records import own_line
 
@@ -20,59 +23,107 @@ _PARTS: tuple[frozenset[Kind], ...] = (
     frozenset({"stale_gradients", "gradient_transform", "optimized_parameters", "replica_sync"}),
     frozenset({"optimizer", "learning_rate", "optimizer_state"}),
 )
-_OF_VALUES: set[Kind] = {"initial_weights", "dtype", "architecture", "gradient_transform", "weight_edit"}
-_OTHER_ROWS: set[Kind] = {"input_values", "data_split"}
+_MODEL_AND_LOSS = (1, 2)
+# The records may hold these as a setting, such as a dropout rate or a clip's limit. The tapes then add the line.
+_WITH_A_LINE: set[Kind] = {"architecture", "gradient_transform", "weight_edit"}
 
 
-def with_values(judgement: Judgement, comparison: Comparison) -> Judgement:
+def with_values(judgement: Judgement, comparison: Comparison, pair: Pair) -> Judgement:
     """The walk gives the line for a difference that the records show, and finds those that they do not."""
     if comparison.of_results:
         return _with_results(judgement, comparison)
     parting = comparison.parting()
     first = comparison.unconfirmed(parting) if parting else None
-    facts = [fact for fact in judgement.facts if not _is_overruled(fact, comparison, first)]
-    # The records' causes that can account for the step on the tapes.
-    recorded = [f for f in causes_among(facts) if f.step <= comparison.step and judgement.explained]
-    recorded = [fact for fact in recorded if fact.moves_weights or fact.kind in ("train_eval_mode", "weight_edit")]
-    if comparison.has_shadows and not _is_drawn_otherwise(comparison):  # a type does not move the shadows
-        recorded = [fact for fact in recorded if fact.kind != "dtype" or fact.follows]
-    if shifted := _out_of_step(judgement, comparison, recorded):
+    facts = [fact for fact in judgement.facts if not _has_same_rows_on_tape(fact, comparison, first)]
+    if not judgement.explained:
+        facts = [fact for fact in facts if fact.kind != "unexplained"]
+    if pair.has_tapes and pair.divergence_step == 0:
+        facts = [*other_initial_weights(comparison, pair), *facts]
+    # The causes that can account for the step on the tapes.
+    known = [fact for fact in causes_among(facts) if fact.step <= comparison.step and _can_move_loss(fact)]
+    known = [fact for fact in known if judgement.explained or not fact.step]
+    if shifted := _out_of_step(judgement, comparison, known):
         return replace(judgement, facts=[_with_settings(shifted, comparison)])
 
-    shift = next((fact for fact in recorded if fact.kind == "rng_stream"), None)
+    shift = next((fact for fact in known if fact.kind == "rng_stream"), None)
     if shift and parting and (draw := other_draw(comparison.a, comparison.b, parting)):
         facts = [_joined(shift, comparison, draw) if fact is shift else fact for fact in facts]
-    elif parting and first and (own := _same_cause(first, recorded) or _same_state(comparison, parting, recorded)):
-        joined = _joined(own, comparison, parting)
-        synonyms = _OTHER_ROWS if joined.kind in _OTHER_ROWS else ()
-        facts = [joined if fact is own else fact for fact in facts if fact is own or fact.kind not in synonyms]
+    elif parting and first and (own := _same_cause(first, known) or _same_state(comparison, parting, known)):
+        facts = [_joined(own, comparison, parting) if fact is own else fact for fact in facts]
 
-    new, same = _beside(recorded, comparison, first)
-    known = [fact.places[0] for fact in facts if fact.confirmed]
-    if (new := [fact for fact in new if fact.places[0] not in known]) and not judgement.explained:
-        facts = [fact for fact in facts if fact.kind != "unexplained"]
+    levelled = _levelled(comparison, known)
+    facts = [with_proof(fact, levelled) for fact in facts]
+    new, same = _beside(known, levelled, first) if levelled else ([], [])
+    proved = [fact.places[0] for fact in facts if fact.confirmed]
+    new = [_with_dataset(fact, comparison, pair) for fact in new if fact.places[0] not in proved]
+    is_explained = judgement.explained or all(fact.confirmed and _part(fact) not in _MODEL_AND_LOSS for fact in new)
+    if not (new or known):
+        facts = judgement.facts
+        is_explained = judgement.explained
     facts = [_with_settings(_with_uses(fact, comparison), comparison) for fact in (*new, *facts)]
-    return replace(judgement, facts=facts or judgement.facts, same=same)
+    return replace(judgement, facts=facts, same=same, explained=is_explained)
 
 
 def with_lost_precision(judgement: Judgement, lost: Fact) -> Judgement:
-    """The shadows give the operation for a type that the records show, and find those that they do not."""
-    recorded = next((fact for fact in judgement.causes if fact.kind == "dtype" and fact.step <= lost.step), None)
-    if recorded:
-        message = f"{recorded.message} {lost.message}"
-        lost = replace(recorded, message=message, places=lost.places + recorded.places, operation=lost.operation)
     others = [fact for fact in judgement.facts if fact.kind not in ("dtype", "unexplained") and not fact.by_drift]
-    others = [fact for fact in others if not (fact.is_guess and fact.step <= lost.step)]
     return replace(judgement, verdict="different", facts=[lost, *others], explained=True)
 
 
-def _is_overruled(fact: Fact, comparison: Comparison, first: Fact | None) -> bool:
-    """The records only guess which tensors are the batch and the weights. The tape must bear that out."""
-    if first is None or fact.step > comparison.step:
+def _has_same_rows_on_tape(fact: Fact, comparison: Comparison, first: Fact | None) -> bool:
+    """The records only guess which tensor is the batch. Where the tapes part later than that, the guess was wrong."""
+    if fact.kind not in DATA or first is None or fact.step > comparison.step:
         return False
-    if fact.kind in DATA:
-        return _part(first) > 0 and (fact.is_guess or comparison.has_same_batch())
-    return fact.is_guess and not comparison.has_other_weights()
+    return _part(first) > 0 and comparison.has_same_batch()
+
+
+def _can_move_loss(fact: Fact) -> bool:
+    return fact.moves_weights or fact.kind in ("train_eval_mode", "weight_edit")
+
+
+def _levelled(comparison: Comparison, known: list[Fact]) -> Comparison | None:
+    """To see past the causes that lie in a step's start, give B what A has there. Return None if that fails."""
+    is_cut_otherwise = len(comparison.a.tape.marked("loss")) != len(comparison.b.tape.marked("loss"))
+    kinds = {fact.kind for fact in known}
+    if known and is_cut_otherwise:
+        return None
+    if kinds.isdisjoint(_PARTS[0]):
+        return comparison
+    parts: set[Start] = {"weights", "noise"}
+    if not kinds.isdisjoint(_PARTS[0] - {"initial_weights", "weight_edit"}):
+        parts.add("batch")
+    levelled = comparison.with_level_start(parts)
+    if levelled and "rng_stream" in kinds and levelled.parts_at_draws():
+        return None  # as on two devices, of which only one has a fused dropout
+    return levelled
+
+
+def _beside(known: list[Fact], comparison: Comparison, first: Fact | None) -> tuple[list[Fact], list[str]]:
+    """Return the causes that only the walk shows, and the parts of the program that it shows to agree.
+
+    `first` is where the tapes part. They say nothing from the part on in which a known cause lies.
+    """
+    hidden_from = min({*map(_part, known), len(_PARTS)} - {0})
+    if first and first.kind in ("initial_weights", "rng_stream") and hidden_from == 1:  # another model draws otherwise
+        return [], []
+    parting = comparison.parting()
+    if parting is None or (part := _part(comparison.unconfirmed(parting))) >= hidden_from:
+        return [], [] if parting and parting.stage == "loss" else ["model", "loss"]
+    if not comparison.given:
+        return comparison.causes(), []
+    # What has been levelled and still differs only shows that it was not quite level.
+    is_new_data = comparison.unconfirmed(parting).kind == "input_values" and all(not fact.step for fact in known)
+    causes = comparison.causes() if part or is_new_data else []
+    return [fact for fact in causes if fact.kind != "unexplained"], []
+
+
+def _with_dataset(fact: Fact, comparison: Comparison, pair: Pair) -> Fact:
+    """A batch that a loader's workers make is on no tape. The line to look at is then the dataset's."""
+    parting = comparison.parting() if fact.kind == "input_values" else None
+    if parting and _is_unseen_batch(comparison, parting):
+        return replace(fact, places=pair.datasets(comparison.step) + fact.places)
+    if parting and not comparison.b[parting.at[1]].operation:
+        return replace(fact, places=fact.places + pair.datasets(comparison.step))
+    return fact
 
 
 def _same_state(comparison: Comparison, parting: Parting, recorded: list[Fact]) -> Fact | None:
@@ -100,41 +151,10 @@ def _first_use(run: Run, weight: str) -> str:
     return next((run[position].location for position in users if not run[position].weight), "")
 
 
-def _is_drawn_otherwise(comparison: Comparison) -> bool:
-    """One seed gives other numbers in another type."""
-    parting = comparison.parting()
-    return parting is not None and (comparison.a[parting.at[0]].random or comparison.b[parting.at[1]].random)
-
-
-def _beside(recorded: list[Fact], comparison: Comparison, first: Fact | None) -> tuple[list[Fact], list[str]]:
-    """Return the causes that only the tapes show, and the parts of the program that they show to agree.
-
-    `first` is where the tapes part. They say nothing from the part on in which a recorded cause lies.
-    """
-    parts = sorted({*map(_part, recorded), len(_PARTS)})
-    is_cut_otherwise = len(comparison.a.tape.marked("loss")) != len(comparison.b.tape.marked("loss"))
-    is_redrawn = first and first.kind in ("initial_weights", "rng_stream") and parts[0] == 1  # by another model
-    if recorded and (is_cut_otherwise or is_redrawn):
-        return [], []
-    if is_levelled := parts[0] == 0:  # give B the batch, the weights and the noise of A, to see past that
-        if (levelled := comparison.with_level_start()) is None:
-            return [], []
-        if levelled.parts_at_draws() and any(fact.kind == "rng_stream" for fact in recorded):
-            return [], []  # as on two devices, of which only one has a fused dropout
-        comparison, parts = levelled, parts[1:]
-    parting = comparison.parting()
-    if parting is None or (part := _part(comparison.unconfirmed(parting))) >= parts[0]:
-        return [], [] if parting and parting.stage == "loss" else ["model", "loss"]
-    if not is_levelled:
-        return comparison.causes(), []
-    # Other data or random numbers now only show that the start was not quite level.
-    return [fact for fact in (comparison.causes() if part else ()) if fact.kind != "unexplained"], []
-
-
 def _out_of_step(judgement: Judgement, comparison: Comparison, recorded: list[Fact]) -> Fact | None:
     """If the runs differ in length, other rows or draws may only mean that one has reached the end of a loop sooner."""
     count = next((fact for fact in judgement.causes if fact.kind == "step_count" and not fact.shifts_steps), None)
-    if not count or any(fact.kind not in (*_OTHER_ROWS, "rng_stream") for fact in recorded):
+    if not count or any(fact.kind not in ("data_split", "rng_stream") for fact in recorded):
         return None
     if not (found := comparison.out_of_step()):
         return None
@@ -148,18 +168,18 @@ def _out_of_step(judgement: Judgement, comparison: Comparison, recorded: list[Fa
 
 
 def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
-    """The records cannot tell other rows from altered ones. The tapes can."""
-    is_about_rows = recorded.kind in _OTHER_ROWS
-    if is_about_rows and is_selection(comparison.b, parting):
-        message = recorded.message if recorded.kind == "data_split" else "The runs take other rows of the same data."
-        places = comparison.unconfirmed(parting).places + recorded.places
-        return replace(recorded, kind="data_split", message=message, places=places)
-    if recorded.kind in DATA and any(_is_unseen_batch(run, parting) for run in (comparison.a, comparison.b)):
+    """Add the line, and the outcome of a transplant there, to what the records say."""
+    is_split = recorded.kind == "data_split"
+    if is_split and is_selection(comparison.b, parting):
+        return replace(recorded, places=comparison.unconfirmed(parting).places + recorded.places)
+    if recorded.kind in DATA and _is_unseen_batch(comparison, parting):
         return replace(recorded, places=recorded.places + comparison.unconfirmed(parting).places)
     found = comparison.confirm(parting)[0]
+    is_computed = parting.reason == "call" or comparison.b[parting.at[1]].size == 1
+    if is_split and found.confirmed and is_computed:  # the records take altered rows for other ones
+        return found
     return replace(
         recorded,
-        kind="input_values" if is_about_rows and found.confirmed and parting.reason == "call" else recorded.kind,
         message=f"{recorded.message} {found.message}",
         places=found.places + recorded.places,
         operation=found.operation,
@@ -167,13 +187,12 @@ def _joined(recorded: Fact, comparison: Comparison, parting: Parting) -> Fact:
     )
 
 
-def _is_unseen_batch(run: Run, parting: Parting) -> bool:
+def _is_unseen_batch(comparison: Comparison, parting: Parting) -> bool:
     """Whether the runs part where their models take a batch that no tape has seen made, as in a loader's workers."""
-    entry = run[run.of(parting.at)]
-    return (
-        not (entry.operation or entry.inputs)
-        and entry.phase != "python"
-        and run.other[run.other.of(parting.at)].needs_grad
+    entries = comparison.a[parting.at[0]], comparison.b[parting.at[1]]
+    return any(
+        not (own.operation or own.inputs) and own.phase != "python" and others.needs_grad
+        for own, others in (entries, entries[::-1])
     )
 
 
@@ -189,7 +208,7 @@ def _with_results(judgement: Judgement, comparison: Comparison) -> Judgement:
 def _same_cause(found: Fact, recorded: list[Fact]) -> Fact | None:
     """Return the recorded difference of which the walk has found the line."""
     if found.kind != "input_values":
-        return next((fact for fact in recorded if fact.kind == found.kind and fact.kind in _OF_VALUES), None)
+        return next((fact for fact in recorded if fact.kind == found.kind and fact.kind in _WITH_A_LINE), None)
     if any(fact.kind in ("batch_size", "batch_order", "dropped_samples") for fact in recorded):
         return None  # the same rows, in other batches
     return next((fact for fact in recorded if fact.kind in DATA), None)

@@ -18,6 +18,8 @@ LARGER_ERROR = 2  # a rounding error of so many times another is more than chanc
 MUCH_LARGER_ERROR = 4  # and this many times is a loss of precision. Torch's compiler tests allow 2 or 3
 UNSTABLE = 10  # the same, where no type differs to account for it
 FEW = 32  # the error of fewer numbers may be small or large by luck
+OTHER_SPREAD = 3  # chance does not make the spread of one draw so many times another's,
+ENOUGH_FOR_A_SPREAD = 64  # given so many numbers
 MEASURED = 3  # times the widest gap that shadows have shown to be rounding: the limit for steps that have none
 
 STORED = 2 * SINGLE  # a number that was stored in single precision, against the exact one
@@ -34,9 +36,7 @@ ROW = 10  # times the limit for a whole result: that for each of its rows
 
 # Without shadows, a step cannot begin from the same weights, nor can a tipped ReLU be told from a fault.
 DRIFTED = 1e-2  # values that are further apart than this have not just drifted
-DRIFT_IN_VALUES = (
-    30  # times the distance between the weights: the limit for a step's values, and a third of it the floor
-)
+DRIFT_IN_VALUES = 30  # times the weights' distance: the limit for a step's values, and a third of it the floor
 DRIFT_IN_GRADIENTS = 10  # times the usual limit, once rounding has parted the weights
 TIPPED = 100  # times the usual limit: what a few ReLUs, tipped the other way, do to the gradient of a large model
 

@@ -8,18 +8,20 @@ from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.matching import gap
 from twinrun.diagnosis.by_value.snapshots import coarse_tape
-from twinrun.diagnosis.checks import data, edits, gradients, length, modes, randomness, scores, start, updates
+from twinrun.diagnosis.checks import data, edits, gradients, length, modes, randomness, scores, updates
 from twinrun.diagnosis.closeness import first_mismatch, is_sudden, same_update
 from twinrun.diagnosis.facts import DATA, Fact, Places, both, causes_among
 from twinrun.diagnosis.findings import Kind, Verdict
 from twinrun.diagnosis.pair import Pair, StepMismatch
+from twinrun.diagnosis.untaped.edits import unlike_edits
+from twinrun.diagnosis.untaped.gradients import gradient_transform, reduction
+from twinrun.diagnosis.untaped.inputs import other_inputs, other_targets
+from twinrun.diagnosis.untaped.weights import dtype, initial_weights
 from twinrun.diagnosis.untrained import judge_results
 from twinrun.recording.records import WEIGHTS
 
 # These hold whatever the weights are, so they also see past the step at which the runs part.
 CHECKS: tuple[Callable[[Pair], Iterator[Fact]], ...] = (
-    start.initial_weights,
-    start.dtype,
     edits.replaced_weights,
     data.batch_size,
     data.rows,
@@ -27,19 +29,26 @@ CHECKS: tuple[Callable[[Pair], Iterator[Fact]], ...] = (
     randomness.compiled_noise,
     randomness.recomputed_noise,
     randomness.noise,
-    start.skipped_updates,
+    updates.skipped_updates,
     modes.in_training,
     modes.normalised_rows,
     modes.target_shape,
     gradients.stale_gradients,
-    gradients.gradient_transform,
-    gradients.reduction,
     length.other_schedule_of_updates,
     updates.optimized_parameters,
     updates.optimizer,
     updates.learning_rate,
     updates.optimizer_state,
     updates.replica_sync,
+)
+# These stand in for the tapes, where there are none.
+WITHOUT_TAPES: tuple[Callable[[Pair], Iterator[Fact]], ...] = (
+    initial_weights,
+    dtype,
+    other_inputs,
+    other_targets,
+    gradient_transform,
+    reduction,
 )
 # These look at what is made of the weights, up to the step at which those part by more than rounding.
 CHECKS_OF_STATE: tuple[Callable[[Pair, int], Iterator[Fact]], ...] = (
@@ -72,6 +81,8 @@ def judge(pair: Pair, repeatable: bool = True) -> Judgement:
     if pair.divergence_step is not None:
         mismatch, found = first_mismatch(pair), _recorded_differences(pair)
     found += [fact for check in CHECKS_OF_STATE for fact in check(pair, _until(pair, mismatch))]
+    if not pair.has_tapes:
+        found += unlike_edits(pair, _until(pair, mismatch))
     if cancelling := _cancelling(pair, found):
         mismatch, rescaled = first_mismatch(pair, rescaled=True), True
         found = [fact for fact in found if fact.kind not in cancelling]
@@ -107,7 +118,8 @@ def coarse_comparison(pair: Pair, step: int) -> Comparison | None:
 
 
 def _recorded_differences(pair: Pair) -> list[Fact]:
-    found = [fact for check in CHECKS for fact in check(pair) if not _refuted(pair, fact)]
+    checks = (*CHECKS, gradients.clipping) if pair.has_tapes else (*WITHOUT_TAPES, *CHECKS)
+    found = [fact for check in checks for fact in check(pair) if not _refuted(pair, fact)]
     for fact in gradients.misplaced_clearing(pair):  # it makes an update seem to have other rows
         found = [fact, *(own for own in found if own.kind not in DATA or own.step < fact.step)]
     return found
@@ -119,8 +131,7 @@ def _until(pair: Pair, mismatch: StepMismatch | None) -> int:
 
 def _refuted(pair: Pair, fact: Fact) -> bool:
     """Other data or handling that gives the same gradient is the same: data scaled within the model, say, or padded."""
-    is_inferred = fact.is_guess or fact.kind == "gradient_transform"  # from sizes, which rounding moves too
-    if is_inferred and max(fact.step, 1) in pair.shown.same:
+    if fact.kind in ("label_alignment", "gradient_transform") and max(fact.step, 1) in pair.shown.same:
         return True
     # Ranks that average by hand alter their gradients, and so get the gradient of one process.
     applies = fact.kind in DATA | {"rng_stream"} or (

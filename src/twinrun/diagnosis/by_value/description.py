@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, Literal
 
-from twinrun.diagnosis.by_value import state, transplant, walk
+from twinrun.diagnosis.by_value import start, state, transplant, walk
 from twinrun.diagnosis.by_value.kinds import kind_of
 from twinrun.diagnosis.by_value.matching import Run
 from twinrun.diagnosis.by_value.places import lines_of
@@ -46,8 +46,10 @@ def describe(a: Run, b: Run, step: int, parting: Parting, plan: Plan | None, pro
 
     given_at = own_line(b[pair[1]].location)
     there = "there" if given_at == own_line(second.location) else f"at {given_at}"
+    kind = _kind(a, b, parting)
     sentences = [
-        _what(a, b, parting, operation),
+        start.describe_batch(a, b) if kind == "input_values" else "",
+        what_differs(a, b, parting),
         _how_far(first, second, operation, there),
         *state.remarks(b, parting),
         *state.remarks(a, parting),
@@ -56,7 +58,7 @@ def describe(a: Run, b: Run, step: int, parting: Parting, plan: Plan | None, pro
     of_b = [("B", line) for line in lines_of(b, parting, [y for _, y in proved])]
     of_a = [("A", line) for line in lines_of(a, parting)]
     fact = Fact(
-        kind=_kind(a, b, parting),
+        kind=kind,
         step=step,
         message=" ".join(filter(None, sentences)),
         places=of_b + of_a,
@@ -120,33 +122,37 @@ def _argument(key: str, value: Any) -> str:
     return f"{key}={value:.6g}" if type(value) is float else f"{key}={value!r}"
 
 
-def _what(a: Run, b: Run, parting: Parting, operation: Operation) -> str:
+def what_differs(a: Run, b: Run, parting: Parting) -> str:
     first = a[parting.at[0]]
     second = b[parting.at[1]]
+    in_a = _spell(first, second, parting)
+    in_b = _spell(second, first, parting)
     within = f" (in {module})" if (module := second.module or first.module) else ""
     if second.phase == "backward":
         within += ", in a custom backward function" if second.in_custom_backward else ", in the backward pass"
+    elif parting.stage == "gradient" and _kind(a, b, parting) == "gradient_transform":
+        within += ", after the backward pass"
     match parting.reason:
         case "call" if second.operation and not (b.is_shared(parting.at[1]) or walk.are_related(a, b, parting.at)):
-            return f"B's first value that A does not have comes from {operation.b}{within}."
-        case "call" | "nothing" if operation.a != operation.b:
-            return f"Where A has {operation.a}, B has {operation.b}{within}."
+            return f"B's first value that A does not have comes from {in_b}{within}."
+        case "call" | "nothing" if in_a != in_b:
+            return f"Where A has {in_a}, B has {in_b}{within}."
         case "call" if first.code != second.code:
-            return f"Both launch {operation.b}{within}, and its code differs."
+            return f"Both launch {in_b}{within}, and its code differs."
         case "dtype":
-            return f"Where A computes {operation.a}, B computes {operation.b}{within}."
+            return f"Where A computes {in_a}, B computes {in_b}{within}."
         case "operand":
-            return f"Both call {operation.b}{within}, but give it different tensors."
+            return f"Both call {in_b}{within}, but give it different tensors."
         case "random":
-            return f"Both call {operation.b}{within}, and draw different numbers."
+            return f"Both call {in_b}{within}, and draw different numbers."
         case "cut":
             stops = "B" if first.needs_grad else "A"
             return f"The losses agree, but {stops} stops the gradient at a value where {other(stops)} lets it flow."
         case "nan" if second.is_finite:
-            return f"In A alone, {operation.a}{within} leads to a NaN."
+            return f"In A alone, {in_a}{within} leads to a NaN."
         case "nan":
-            return f"In B alone, {operation.b}{within} leads to a NaN."
-    return f"Both have {operation.b}{within}, but with other values."
+            return f"In B alone, {in_b}{within} leads to a NaN."
+    return f"Both have {in_b}{within}, but with other values."
 
 
 def _how_far(first: Entry, second: Entry, operation: Operation, there: str) -> str:

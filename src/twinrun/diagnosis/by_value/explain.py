@@ -1,7 +1,7 @@
 """Find where two tapes part, confirm it by a transplant, and go on to the next place."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 
 from twinrun.diagnosis import tolerances
@@ -10,7 +10,7 @@ from twinrun.diagnosis.by_value.blur import exact_runs
 from twinrun.diagnosis.by_value.description import Proof, describe
 from twinrun.diagnosis.by_value.matching import Both, Run, distance
 from twinrun.diagnosis.by_value.results import unmatched_results, widest_gap
-from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Transplants
+from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Start, Transplants
 from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.diagnosis.facts import Fact
 from twinrun.recording.records import own_line
@@ -147,13 +147,6 @@ class Comparison:
         as_many_passes = len(self.a.tape.marked("loss")) == len(self.b.tape.marked("loss"))
         return as_many_passes and (is_also_used(self.a) or is_also_used(self.b))
 
-    def has_other_weights(self) -> bool:
-        """Whether some weight that leads to one run's loss has no like among the other's."""
-        self.a.tolerance = self.b.tolerance = math.inf
-        of_a, of_b = ([p for p in run.ancestors(run.tape.marked("loss")) if run[p].weight] for run in (self.a, self.b))
-        sides = (self.a, of_a, of_b), (self.b, of_b, of_a)
-        return any(run.distance_to(p, others) > run.limit(p) for run, own, others in sides for p in own)
-
     def parts_in_unseen_state(self) -> bool:
         """Whether the runs part at a tensor that was last written in a step that is not on the tapes."""
         parting = self.parting()
@@ -181,9 +174,16 @@ class Comparison:
                     return run.name, line
         return None
 
-    def with_level_start(self) -> "Comparison | None":
-        """Return the comparison in which B has A's batch, weights and random numbers, if that can be had."""
-        return self._with(transplant.level_start(self.a, self.b))
+    def with_level_start(self, parts: Set[Start]) -> "Comparison | None":
+        """Return the comparison in which B has A's batch, weights or random numbers, if that can be had."""
+        return self._with(transplant.level_start(self.a, self.b, parts))
+
+    def weights_parting(self, weights: Both) -> Parting:
+        """Walk back from two initial weights, to what made them differ."""
+        return walk.locate(self.a, self.b, "loss", weights)
+
+    def has_same_loss(self) -> bool:
+        return bool(self.b.tape.marked("loss")) and self._other_losses() is None
 
     def accounts_for(self, gap: float) -> bool:
         """Whether the results on these tapes lie about as far apart as those of the untaped runs did."""

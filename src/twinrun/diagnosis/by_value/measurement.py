@@ -9,6 +9,7 @@ import numpy as np
 from twinrun.diagnosis.by_value import gaps
 from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.matching import Both, Run, distance, gap
+from twinrun.diagnosis.by_value.start import weights_of
 from twinrun.diagnosis.findings import ErrorSource, Measurement
 from twinrun.recording.records import own_line
 from twinrun.recording.tape import Array
@@ -95,7 +96,12 @@ def _module_results(run: Run) -> dict[tuple[str, int], int]:
 
 
 def _has_other_weights(run: Run) -> bool:
-    return any(run[p].weight and len(run[p].shape) > 1 and not run.is_shared(p) for p in forward_pass(run))
+    """A copy that trains has each weight near the original's. One that only predicts may keep them in any form."""
+    matrices = [p for p in forward_pass(run) if run[p].weight and len(run[p].shape) > 1 and not run.is_shared(p)]
+    if run.tape.marked("loss"):
+        others = weights_of(run.other)
+        return bool(matrices) and all(run.distance_to(position, others) < _COPY for position in matrices)
+    return bool(matrices)
 
 
 def _ranked(run: Run, added: dict[int, float]) -> list[ErrorSource]:

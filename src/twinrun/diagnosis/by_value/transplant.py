@@ -1,18 +1,21 @@
 """Choose which of A's values to give B in a rerun, and where."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from twinrun.diagnosis.by_value.graphs import reachable
 from twinrun.diagnosis.by_value.matching import Both, Run, distance, distance_in_any_layout, laid_out_like
+from twinrun.diagnosis.by_value.start import weights_of
 from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.recording.tape import READ, Array, Entry, Tape
 
 Transplants = dict[int, Array]  # by the serial number of the value that each replaces
 Fetch = Callable[[list[int]], Tape | None]  # runs A again, and keeps the values with these serial numbers whole
+Start = Literal["batch", "weights", "noise"]
 _MOST_LINES = 2  # that are tried. A transplant further on would prove little about the first
 _MOST_RIVALS = 200  # of A's values, the first that could stand for one of B's
 
@@ -68,6 +71,8 @@ def plans(a: Run, b: Run, parting: Parting) -> Iterator[Plan]:
 
         rivals = [x for x in regions[0] if a[x].size == b[y].size][:_MOST_RIVALS]
         rivals += [x for x in entrances if a[x].size == b[y].size and same_use(x, y)][:_MOST_RIVALS]
+        if not rivals:  # what follows in B may be respelled, so A's value need not go to the same operation
+            rivals = [x for x in entrances if a[x].size == b[y].size and sources[0][x] == sources[1][y]]
         return max(rivals, key=likeness, default=None)
 
     downstream = sorted(reachable([parting.at[1]], users[1].__getitem__))
@@ -104,23 +109,21 @@ def later_calls(a: Run, b: Run, pair: Both) -> list[Both]:
     return list(zip(of_a, of_b, strict=True))
 
 
-def level_start(a: Run, b: Run) -> Plan:
-    """Give B the batch, the weights and the random numbers of A, to see whether anything else differs."""
+def level_start(a: Run, b: Run, parts: Set[Start]) -> Plan:
+    """Give B some of what A's step starts from, to see whether anything else differs."""
 
-    def in_step(run: Run, chosen: Callable[[Entry], bool]) -> list[int]:
-        return [position for position in sorted(run.ancestors(run.tape.marked("loss"))) if chosen(run[position])]
+    def noise(run: Run) -> list[int]:
+        lineage = sorted(run.ancestors(run.tape.marked("loss")))
+        return [position for position in lineage if run[position].random and run[position].in_model]
 
-    def weights(run: Run) -> list[int]:
-        """In the order of their use on the way to the loss. Another pass may have met them first."""
-        users = in_step(run, lambda entry: True)
-        return list(dict.fromkeys(source for user in users for source in run.inputs(user) if run[source].weight))
-
-    groups = [
-        (a.tape.marked("inputs"), b.tape.marked("inputs")),
-        (a.tape.marked("targets"), b.tape.marked("targets")),
-        (weights(a), weights(b)),
-        (in_step(a, lambda entry: entry.random and entry.in_model), in_step(b, lambda e: e.random and e.in_model)),
-    ]
+    groups = []
+    if "batch" in parts:
+        groups.append((a.tape.marked("inputs"), b.tape.marked("inputs")))
+        groups.append((a.tape.marked("targets"), b.tape.marked("targets")))
+    if "weights" in parts:
+        groups.append((weights_of(a), weights_of(b)))
+    if "noise" in parts:
+        groups.append((noise(a), noise(b)))
     pairs = [
         (x, y) for first, second in groups if len(first) == len(second) for x, y in zip(first, second, strict=True)
     ]

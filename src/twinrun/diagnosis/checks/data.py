@@ -8,9 +8,9 @@ import numpy as np
 
 from twinrun.diagnosis.checks import loaders
 from twinrun.diagnosis.checks.randomness import redrawn_inputs, resampled, reshuffled
-from twinrun.diagnosis.facts import Fact, both, other
+from twinrun.diagnosis.facts import Fact, other
 from twinrun.diagnosis.findings import Kind
-from twinrun.diagnosis.pair import Pair, summary
+from twinrun.diagnosis.pair import Pair
 from twinrun.diagnosis.rows import Numbers, Stream, number_together
 from twinrun.recording.trace import Trace
 
@@ -25,6 +25,13 @@ class _Run:
     def declared_rows(self) -> int | None:
         loader = self.trace.loader(1)
         return loader.rows if loader else None
+
+
+@dataclass(frozen=True)
+class _Altered:
+    """The rows hold other values from this step on. Why is for the tape to say."""
+
+    step: int
 
 
 def batch_size(pair: Pair) -> Iterator[Fact]:
@@ -49,13 +56,30 @@ def have_same_rows(pair: Pair) -> bool:
 
 
 def labels(pair: Pair) -> Iterator[Fact]:
+    """The same labels go with other rows."""
+    step = first_step_with_other_labels(pair)
+    if step is None or not have_same_labels(pair):
+        return
+    a, b = pair.streams
+    counts = [len(np.unique(side)) for side in _couples(a, b)]
+    message = f"The same inputs come with other labels, from update {step:,}."
+    if counts[0] != counts[1] and len(a.distinct) == len(b.distinct):
+        message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
+    values = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
+    # If the inputs differ, those that are still alike may be so by chance.
+    follows: frozenset[Kind] = frozenset({"input_values"})
+    yield Fact("label_alignment", step, message, pair.data_places(step), values, follows=follows)
+
+
+def first_step_with_other_labels(pair: Pair) -> int | None:
     a, b = pair.streams
     shapes = [program.target_shape if program else None for program in (pair.a.program(1), pair.b.program(1))]
+    if not len(a) or not len(b) or shapes[0] is None or shapes[1] is None:
+        return None
     # Class numbers against one-hot rows cannot be compared here. The loss shows whether they agree.
-    if not len(a) or not len(b) or shapes[0] is None or shapes[1] is None or len({*map(math.prod, shapes)}) > 1:  # type: ignore[arg-type]
-        return
-    base = int(max(a.targets.max(), b.targets.max())) + 1
-    couples = a.inputs * base + a.targets, b.inputs * base + b.targets
+    if math.prod(shapes[0]) != math.prod(shapes[1]):
+        return None
+    couples = _couples(a, b)
     steps = []
     for side, (own, others) in enumerate(((a, b), (b, a))):
         known = np.isin(own.inputs, others.distinct)
@@ -63,27 +87,32 @@ def labels(pair: Pair) -> Iterator[Fact]:
         # Rows with equal inputs may rightly have several labels, of which a run has seen only some.
         if wrong.sum() > 0.02 * known.sum() or (wrong.any() and np.array_equal(a.inputs, b.inputs)):
             steps.append(own.step_at(int(wrong.argmax())))
-    if not steps:
-        return
-    step, first, second = min(steps), a.sample.get("y", np.zeros(1)), b.sample.get("y", np.zeros(1))
-    if not _are_rearranged(a.targets, b.targets, 0.8) and not _are_rearranged(first, second, 0.9):
-        values = summary(first), summary(second)
-        message = f"The same rows have other target values: {values[1]} in B, {values[0]} in A."
-        yield pair.unless_from_weights(
-            Fact("input_values", step, message, pair.data_places(step), values, is_guess=True)
-        )
-        return
-    counts = [len(np.unique(side)) for side in couples]
-    message = f"The same inputs come with other labels, from update {step:,}."
-    if counts[0] != counts[1] and len(a.distinct) == len(b.distinct):
-        message += f" {'AB'[counts[1] > counts[0]]} gives one row different labels at different times."
-    values = f"{counts[0]:,} input-label pairs", f"{counts[1]:,} input-label pairs"
-    # If the inputs differ, those that are still alike may be so by chance.
-    follows: frozenset[Kind] = frozenset({"input_values"})
-    yield Fact("label_alignment", step, message, pair.data_places(step), values, follows=follows, is_guess=True)
+    return min(steps, default=None)
+
+
+def have_same_labels(pair: Pair) -> bool:
+    """Whichever rows they go with."""
+    a, b = pair.streams
+    first, second = (stream.sample.get("y", np.zeros(1)) for stream in pair.streams)
+    return _are_rearranged(a.targets, b.targets, 0.8) or _are_rearranged(first, second, 0.9)
+
+
+def _couples(a: Stream, b: Stream) -> tuple[Numbers, Numbers]:
+    """Give each row with its label one number."""
+    base = int(max(a.targets.max(), b.targets.max())) + 1
+    return a.inputs * base + a.targets, b.inputs * base + b.targets
 
 
 def rows(pair: Pair) -> Iterator[Fact]:
+    """Other rows, fewer, or another order."""
+    return (found for found in _how_rows_part(pair) if isinstance(found, Fact))
+
+
+def first_step_with_altered_rows(pair: Pair) -> int | None:
+    return next((found.step for found in _how_rows_part(pair) if isinstance(found, _Altered)), None)
+
+
+def _how_rows_part(pair: Pair) -> Iterator[Fact | _Altered]:
     """The rows part at some step. Are they the same ones altered, other ones, fewer, or in another order?"""
     a, b = pair.streams
     if (position := _first_mismatch(a, b)) is None:
@@ -105,14 +134,14 @@ def rows(pair: Pair) -> Iterator[Fact]:
         yield pair.unless_from_weights(drawn)
     elif other_rows and pair.is_padded:  # a row has another sketch at each width, so the rows cannot be counted
         is_reordered = _order_of(pair.a, step) != _order_of(pair.b, step) and not _are_altered(pair, position)
-        yield pair.unless_from_weights(_other_order(pair, step) if is_reordered else _other_inputs(pair, step))
+        yield pair.unless_from_weights(_other_order(pair, step)) if is_reordered else _Altered(step)
     elif other_rows and _are_altered(pair, position):
-        yield pair.unless_from_weights(_other_inputs(pair, step))
+        yield _Altered(step)
     elif dropped := _dropped(pair, first, second, position) or _dropped(pair, second, first, position):
         yield dropped
         yield from _order_of_the_rest(pair)
     elif other_rows and _shows_all_its_rows(first) and _shows_all_its_rows(second) and not _own_remainders(a, b):
-        yield pair.unless_from_weights(_other_split(pair, step, shared) if shared else _other_inputs(pair, step))
+        yield pair.unless_from_weights(_other_split(pair, step, shared)) if shared else _Altered(step)
         if a.shuffles != b.shuffles:
             yield _other_order(pair, step)
     elif a.batch_size != b.batch_size and not (a.has_short_batches and b.has_short_batches):
@@ -120,7 +149,7 @@ def rows(pair: Pair) -> Iterator[Fact]:
     elif skipped := _skipped(pair, first, second, step) or _skipped(pair, second, first, step):
         yield skipped
     elif other_rows:
-        yield pair.unless_from_weights(_other_order(pair, step) if shared else _other_inputs(pair, step))
+        yield pair.unless_from_weights(_other_order(pair, step)) if shared else _Altered(step)
     else:
         yield _other_order(pair, step)
 
@@ -141,20 +170,6 @@ def _are_altered(pair: Pair, position: int) -> bool:
     window = slice(position, min(len(a), len(b), max(one_pass, position + max(a.batch_size, 16))))
     are_telling = np.count_nonzero(np.diff(a.targets[window])) > 3  # sorted labels would agree for any rows
     return bool(are_telling) and np.array_equal(a.targets[window], b.targets[window])
-
-
-def _other_inputs(pair: Pair, step: int) -> Fact:
-    start = int(np.searchsorted(pair.streams[0].steps, step))
-    a, b = (stream.sample["x"][start:] for stream in pair.streams)
-    count = min(len(a), len(b))
-    values = (summary(a[:count]), summary(b[:count])) if count else (None, None)
-    if a.shape[1] != b.shape[1]:
-        values = f"{a.shape[1]:,} numbers per row", f"{b.shape[1]:,}"
-    detail = f": {values[0]} in A, and {values[1]} in B" * (values[0] != values[1])
-    datasets = [loader.dataset_location if (loader := trace.loader(step)) else "" for trace in (pair.a, pair.b)]
-    models = [program.input_location if (program := trace.program(step)) else "" for trace in (pair.a, pair.b)]
-    message = f"The inputs have other values, from update {step:,}{detail}."
-    return Fact("input_values", step, message, both(*datasets) + both(*models), values, is_guess=True)
 
 
 def _other_split(pair: Pair, step: int, shared: int) -> Fact:

@@ -13,21 +13,20 @@ from twinrun.recording.trace import Trace
 
 
 def weight_edits(pair: Pair, until: int) -> Iterator[Fact]:
-    """Up to the step `until`, the weights agree but for rounding. After it, only a habit that one run lacks counts."""
+    """One run edits its weights and the other never does; or they agree up to `until`, and end with other edits."""
     edits_at_all = [any(step.edit for step in trace.steps) for trace in (pair.a, pair.b)]
     for step, a, b in pair.steps() if pair.divergence_step is not None else ():
-        lone_habit = (a.edit and not edits_at_all[1]) or (b.edit and not edits_at_all[0])
-        if lone_habit or (step <= until and (a.edit or b.edit) and _differ(pair, step, a.edit, b.edit)):
-            yield _edit(pair, step, f"Before update {step:,}", a.edit, b.edit)
+        if (a.edit and not edits_at_all[1]) or (b.edit and not edits_at_all[0]):
+            yield describe_edits(pair, step, f"Before update {step:,}", a.edit, b.edit)
             return
     of_a, of_b = pair.a.ending.edit, pair.b.ending.edit
     comparable = pair.both_ended and pair.checks_gradients and until > pair.common
-    if comparable and (of_a or of_b) and (not (of_a and of_b) or _differ(pair, pair.common, of_a, of_b)):
-        fact = _edit(pair, pair.common, "After the last update", of_a, of_b)
+    if comparable and (of_a or of_b) and (not (of_a and of_b) or are_unlike(pair, pair.common, of_a, of_b)):
+        fact = describe_edits(pair, pair.common, "After the last update", of_a, of_b)
         yield replace(fact, moves_weights=False, follows=ANYTHING)
 
 
-def _differ(pair: Pair, step: int, a: Edit | None, b: Edit | None) -> bool:
+def are_unlike(pair: Pair, step: int, a: Edit | None, b: Edit | None) -> bool:
     moments, precision = pair.a.steps[step - 1].moments, pair.precision(step)
     if not pair.checks_gradients or not moments:
         return (a is None) != (b is None) and step == pair.divergence_step
@@ -40,7 +39,7 @@ def _differ(pair: Pair, step: int, a: Edit | None, b: Edit | None) -> bool:
     return not abs(of_a - of_b) <= limit
 
 
-def _edit(pair: Pair, step: int, when: str, a: Edit | None, b: Edit | None) -> Fact:
+def describe_edits(pair: Pair, step: int, when: str, a: Edit | None, b: Edit | None) -> Fact:
     # A write through NumPy has no line, so the update's stands in.
     edits = [(name, edit, trace) for (name, trace), edit in zip(pair.sides, (a, b), strict=True) if edit][::-1]
     side, names = edits[0][0], tuple(edits[0][1].names)

@@ -20,6 +20,15 @@ _DRAWN = {"order": "row orders", "rows": "rows", "inputs": "inputs", "dropout": 
 _DRAWS_OTHERWISE: frozenset[Kind] = frozenset({*DATA, *MODEL, "initial_weights"})
 
 
+def other_seeds(pair: Pair) -> Fact | None:
+    """Explain other initial weights, if torch's generator is first seeded otherwise."""
+    first, second = (next((s for s in trace.seedings if "torch" in s.generator), None) for trace in (pair.a, pair.b))
+    if not (first and second) or first.seed == second.seed:
+        return None
+    message = f"B's seed is {second.seed}, and A's {first.seed}."
+    return Fact("initial_weights", 0, message, both(first.location, second.location), (first.seed, second.seed))
+
+
 def noise(pair: Pair) -> Iterator[Fact]:
     """Dropout masks and other noise that goes into the loss."""
     for step, a, b in pair.steps():

@@ -144,6 +144,15 @@ def optimizer_state(pair: Pair) -> Iterator[Fact]:
         yield Fact("optimizer_state", step, message, [(name, config.location)], by_side(name, "lost", "kept"))
 
 
+def skipped_updates(pair: Pair) -> Iterator[Fact]:
+    if step := next((step for step, a, b in pair.steps() if a.skipped != b.skipped), None):
+        side, trace = pair.sides[pair.b.steps[step - 1].skipped]
+        a, b = (sum(record.skipped for record in own.steps) for own in (pair.a, pair.b))
+        places = [(side, program.backward_location if (program := trace.program(step)) else "")]
+        message = f"{side}'s GradScaler skips update {step:,}. In all, B skips {b:,} and A {a:,}."
+        yield Fact("dtype", step, message, places, (a, b), follows=ANYTHING)
+
+
 def rules_are_known(pair: Pair) -> bool:
     """Then the checks above have seen all of the update."""
     rules = [rule for _, a, b in _rules(pair) for rule in (a, b)]

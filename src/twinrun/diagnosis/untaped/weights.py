@@ -2,23 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from twinrun.diagnosis import tolerances
 from twinrun.diagnosis.by_value.matching import gap
+from twinrun.diagnosis.checks.randomness import other_seeds
 from twinrun.diagnosis.facts import ANYTHING, Fact, both, named
 from twinrun.diagnosis.pair import Pair, summary
 
-_ENOUGH_FOR_A_SPREAD = 64  # with so many values, chance does not make one spread three times another
-
 
 def initial_weights(pair: Pair) -> Iterator[Fact]:
-    return (replace(fact, is_guess=True) for fact in _other_start(pair))
-
-
-def _other_start(pair: Pair) -> Iterator[Fact]:
     if not (pair.a.weights and pair.b.weights):  # a run without a backward pass does not show its weights
         return
     if not pair.same_start and not pair.same_shapes and pair.sizes[0] != pair.sizes[1]:
@@ -34,12 +28,10 @@ def _other_start(pair: Pair) -> Iterator[Fact]:
     elif _only_precision(pair):
         return
     a, b = differing[0] if differing else (pair.a.weights[0], pair.b.weights[0])
-    first, second = (next((s for s in trace.seedings if "torch" in s.generator), None) for trace in (pair.a, pair.b))
     values: tuple[object, object] = (None, None)
     places, detail, names = both(a.location, b.location), "", tuple(weight.name for _, weight in differing)
-    if first and second and first.seed != second.seed:
-        values, places = (first.seed, second.seed), both(first.location, second.location)
-        detail = f" B's seed is {second.seed}, and A's {first.seed}."
+    if seeds := other_seeds(pair):
+        values, places, detail = seeds.values, seeds.places, f" {seeds.message}"
     elif (start := pair.tensors(1, "before")) and (unequal := start[0][0] != start[0][1]).any():
         values = summary(start[0][0][unequal]), summary(start[0][1][unequal])
         detail = f" They have {values[1]} in B, and {values[0]} in A." * (values[0] != values[1])
@@ -87,8 +79,8 @@ def _other_scale(pair: Pair) -> Iterator[Fact]:
     of_a, of_b = (kept[1] if (kept := trace.snapshot(1)) else {} for trace in (pair.a, pair.b))
     for n, m in pair.partners.items():
         a, b = of_a.get(f"before{n}", np.zeros(0)), of_b.get(f"before{m}", np.zeros(0))
-        is_matrix = a.ndim > 1 and min(a.size, b.size) >= _ENOUGH_FOR_A_SPREAD
-        if is_matrix and max(a.std(), b.std()) > 3 * min(a.std(), b.std()):
+        is_matrix = a.ndim > 1 and min(a.size, b.size) >= tolerances.ENOUGH_FOR_A_SPREAD
+        if is_matrix and max(a.std(), b.std()) > tolerances.OTHER_SPREAD * min(a.std(), b.std()):
             message = f"The weights of shape {[*b.shape]} start with {summary(b)} in B, and {summary(a)} in A."
             places, names = both(pair.a.weights[n].location, pair.b.weights[m].location), (pair.b.weights[m].name,)
             yield Fact("initial_weights", 0, message, places, (summary(a), summary(b)), names)
@@ -103,8 +95,6 @@ def dtype(pair: Pair) -> Iterator[Fact]:
             yield Fact("dtype", int(pair.same_start), message, places, (a.dtype, b.dtype), (b.name,))
             return
     for step, first, second in pair.programs:
-        if pair.shown.has_shadows and step <= max(pair.divergence_step or 0, 1):
-            continue
         # A run that only upcasts some values, as eager attention does for its softmax, has the same narrowest type.
         if first.dtypes and second.dtypes and _coarsest(first.dtypes) != _coarsest(second.dtypes):
             values = " and ".join(first.dtypes), " and ".join(second.dtypes)
@@ -115,12 +105,3 @@ def dtype(pair: Pair) -> Iterator[Fact]:
 
 def _coarsest(dtypes: list[str]) -> float:
     return max(tolerances.EPSILON.get(name, 0.0) for name in dtypes)
-
-
-def skipped_updates(pair: Pair) -> Iterator[Fact]:
-    if step := next((step for step, a, b in pair.steps() if a.skipped != b.skipped), None):
-        side, trace = pair.sides[pair.b.steps[step - 1].skipped]
-        a, b = (sum(record.skipped for record in own.steps) for own in (pair.a, pair.b))
-        places = [(side, program.backward_location if (program := trace.program(step)) else "")]
-        message = f"{side}'s GradScaler skips update {step:,}. In all, B skips {b:,} and A {a:,}."
-        yield Fact("dtype", step, message, places, (a, b), follows=ANYTHING)
