@@ -83,6 +83,13 @@ def test_one_cause_hides_no_other(cli, edits, expected):
     assert set(kinds(found)) - {"dropped_samples"} == expected
 
 
+@slow
+def test_another_scale_shows_in_a_transposed_matrix(cli):
+    by_hand = "model = model[1:]\nmodel.W = W = nn.Parameter(torch.randn(4, 16) * 9)\n"
+    b = edited(("optimizer = ", f"{by_hand}optimizer = "), ("model(x)", "model(x @ W)"), ("model(X)", "model(X @ W)"))
+    assert kinds(cli("diff", "a.py", b, "--json").json) == ["architecture", "initial_weights"]
+
+
 def test_another_seed_is_named_and_confirmed(cli):
     Path("b.py").write_text(Path(script("a.py")).read_text().replace("manual_seed(0)", "manual_seed(7)"))
     for name in ("a.py", "b.py"):

@@ -75,7 +75,7 @@ def other_scale(a: Run, b: Run) -> Iterator[Fact]:
         for x, y in zip(of_a[shape], of_b, strict=False):
             if max(a[x].length, b[y].length) > OTHER_SPREAD * min(a[x].length, b[y].length):
                 values = _summary([a[x]]), _summary([b[y]])
-                message = f"The weights of shape {[*shape]} start with {values[1]} in B, and {values[0]} in A."
+                message = f"The weights of shape {b[y].shape} start with {values[1]} in B, and {values[0]} in A."
                 places = both(a[a.original(x)].location, b[b.original(y)].location)
                 yield Fact("initial_weights", 0, message, places, values, (b[y].name,))
                 return
@@ -115,10 +115,11 @@ def _narrowest(run: Run) -> Entry | None:
 
 
 def _matrices_by_shape(run: Run) -> dict[tuple[int, ...], list[int]]:
+    """One run may keep a matrix transposed."""
     found = defaultdict(list)
     for position in weights_of(run):
         if len(run[position].shape) > 1 and run[position].size >= ENOUGH_FOR_A_SPREAD:
-            found[tuple(run[position].shape)].append(position)
+            found[tuple(sorted(run[position].shape))].append(position)
     return found
 
 
