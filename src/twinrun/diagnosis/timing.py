@@ -39,7 +39,9 @@ def times_of(recorded: tuple[Trace, Trace], reruns: Reruns, tests_speed: bool) -
     if tests_speed and can_run and _seems_slower(times[slow], times[fast], *_TESTED):
         with suppress(TwinrunError):  # the verdict stands without it
             depth = min(max(round(_SHORT_SECONDS * 1e6 / times[slow].each), _FEWEST_UPDATES), _MOST_UPDATES, common)
-            if all(_is_slower_again(reruns, order, slow, depth) for order in ("BA", "AB")):
+            # On a busy machine, chance often gives a tenth more. So a large gap must show again at about half its size.
+            ratio = float(np.clip(math.sqrt(times[slow].each / (times[fast].each or 1)), _TESTED[0], _PROFILED[0]))
+            if all(_ratio_again(reruns, order, slow, depth) > ratio for order in ("BA", "AB")):
                 times[slow] = replace(times[slow], costs_more=True)
             if times[slow].costs_more and _seems_slower(times[slow], times[fast], *_PROFILED):
                 reruns.say(f"running {slow} under a profiler")
@@ -67,10 +69,10 @@ def _seems_slower(slow: Timing, fast: Timing, ratio: float, seconds: float) -> b
     return is_beyond_noise and slow.each > ratio * fast.each and slow.seconds * (1 - fast.each / slow.each) > seconds
 
 
-def _is_slower_again(reruns: Reruns, order: str, slow: str, depth: int) -> bool:
+def _ratio_again(reruns: Reruns, order: str, slow: str, depth: int) -> float:
     traces = {name: reruns.timed(name, depth + reruns.offset) for name in order}
     costs = {name: timing_of(trace, len(trace.steps)).each for name, trace in traces.items()}
-    return costs[slow] > _TESTED[0] * costs[other(slow)]
+    return costs[slow] / (costs[other(slow)] or 1)
 
 
 def profiled(timing: Timing, source: Source, folder: Path, options: Options) -> Timing:

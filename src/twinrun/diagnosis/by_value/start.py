@@ -124,14 +124,19 @@ def _matrices_by_shape(run: Run) -> dict[tuple[int, ...], list[int]]:
 
 
 def _without_like_shape(run: Run) -> list[int]:
-    """A weight that the other run has too, if only as a constant, is left out."""
-    others = Counter(run.other[position].size for position in weights_of(run.other))
+    others = Counter(run.other[position].size for position in _own_weights(run.other))
     lone = []
-    for position in weights_of(run):
+    for position in _own_weights(run):
         others[run[position].size] -= 1
-        if others[run[position].size] < 0 and not _is_used_by_other(run, position):
+        if others[run[position].size] < 0:
             lone.append(position)
     return lone
+
+
+def _own_weights(run: Run) -> list[int]:
+    """Leave out those that the other run uses too, if only as constants."""
+    used = run.other.ancestors(run.other.tape.marked("loss"))
+    return [position for position in weights_of(run) if used.isdisjoint(run.twins(position))]
 
 
 def _is_used_by_other(run: Run, position: int) -> bool:
