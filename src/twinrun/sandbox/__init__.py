@@ -19,7 +19,8 @@ This guards against accidents. It is no defence against a program that is writte
 | --- | --- |
 | `policy` | What the launcher tells the supervisor, and what it hears back |
 | `calls`, `seccomp` | Which system calls are stopped, and what their arguments mean |
-| `entry`, `confinement`, `tracer`, `registers` | Starting the run, stopping it at a call, and changing that call |
+| `entry`, `confinement` | Starting the run |
+| `tracer`, `waiting`, `registers` | Stopping it at a call, and changing that call |
 | `layer`, `resolver` | Which real file a path means |
 | `files`, `listings`, `sockets` | The answer to each kind of call |
 

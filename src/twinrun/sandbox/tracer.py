@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from twinrun.sandbox.libc import ptrace
 from twinrun.sandbox.registers import Registers
+from twinrun.sandbox.waiting import Waiter
 
 # From linux/ptrace.h.
 _CONTINUE = 7
@@ -25,7 +26,6 @@ _EXEC_EVENT = 4
 _FILTER_EVENT = 7
 _STOP_EVENT = 128
 _END_OF_CALL = signal.SIGTRAP | 0x80
-_THREADS_TOO = 0x40000000  # __WALL
 
 PATH_BYTES = 4096
 _BUFFER_BYTES = 4 * PATH_BYTES  # two paths, each with the layer's folder before it
@@ -94,8 +94,9 @@ class Tracer:
 
     def follow(self, child: int) -> int:
         """Return the child's wait status, once it has ended."""
+        waiter = Waiter()
         while True:
-            thread, status = os.waitpid(-1, _THREADS_TOO)
+            thread, status = waiter.next_stop()
             if os.WIFSTOPPED(status):
                 with suppress(ProcessLookupError, FileNotFoundError):  # it was killed in the meantime
                     self._on_stop(thread, os.WSTOPSIG(status), event=status >> 16)
