@@ -119,7 +119,7 @@ def _idle_settings(found: Findings) -> Iterator[str]:
     a, b = found.recorded
     for name, own, others in (("B", b, a), ("A", a, b)):
         for location, action in own.ending.clips.items():
-            if action not in others.ending.clips.values() and not gradients.first_changed_gradient(own):
+            if action not in others.ending.clips.values() and not gradients.changed_gradients(own):
                 yield f"Only {name} {action} ({own_line(location)}). That has not acted yet, but may in another run."
 
 

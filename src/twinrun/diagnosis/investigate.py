@@ -338,8 +338,7 @@ def _with_other_types(judgement: Judgement, comparison: Comparison) -> Judgement
 
 def _from_snapshots(pair: Pair, judgement: Judgement) -> Comparison | None:
     """Without tapes, compare the step as far as the traces have kept it."""
-    is_split_otherwise = pair.a.ranks != pair.b.ranks or pair.a.ending.sharded or pair.b.ending.sharded
-    if is_split_otherwise or {fact.kind for fact in judgement.causes} <= {"evaluation"}:
+    if not pair.has_like_ranks or {fact.kind for fact in judgement.causes} <= {"evaluation"}:
         return None
     return coarse_comparison(pair, _step_to_tape(pair, judgement))
 

@@ -144,6 +144,11 @@ class Pair:
         return EPSILON["tf32"] if _uses_tf32(self.a) or _uses_tf32(self.b) else 0.0
 
     @property
+    def has_like_ranks(self) -> bool:
+        """Whether a rank of each run has the same part of the batch, and all of the weights."""
+        return self.a.ranks == self.b.ranks and not (self.a.ending.sharded or self.b.ending.sharded)
+
+    @property
     def is_padded(self) -> bool:
         return self.a.ending.is_padded or self.b.ending.is_padded
 

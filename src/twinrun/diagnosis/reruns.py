@@ -132,10 +132,9 @@ class Reruns:
 
     @property
     def can_tape(self) -> bool:
-        """A tape is of one rank. So both sides must give it the same part of the batch, and all of the weights."""
-        a, b = self.traces["A"], self.traces["B"]
+        """A tape is of one rank. So the ranks of both sides must be alike."""
         can_run = all(source.command and self.traces[name].sources for name, source in self.sources.items())
-        return can_run and a.ranks == b.ranks and not (a.ending.sharded or b.ending.sharded)
+        return can_run and Pair(self.traces["A"], self.traces["B"]).has_like_ranks
 
     @property
     def can_shadow(self) -> bool:

@@ -6,7 +6,6 @@ from twinrun.diagnosis.by_value.explain import Comparison
 from twinrun.diagnosis.by_value.kinds import is_selection
 from twinrun.diagnosis.by_value.matching import Run
 from twinrun.diagnosis.by_value.places import ranked_lines, setting_line, sole_suspect
-from twinrun.diagnosis.by_value.transplant import Start
 from twinrun.diagnosis.by_value.walk import Parting, other_draw
 from twinrun.diagnosis.facts import DATA, MODEL, Fact, Places, causes_among, other
 from twinrun.diagnosis.findings import Kind
@@ -88,10 +87,8 @@ def _levelled(comparison: Comparison, known: list[Fact]) -> Comparison | None:
         return None
     if kinds.isdisjoint(_PARTS[0]):
         return comparison
-    parts: set[Start] = {"weights", "noise"}
-    if not kinds.isdisjoint(_PARTS[0] - {"initial_weights", "weight_edit"}):
-        parts.add("batch")
-    levelled = comparison.with_level_start(parts)
+    may_have_other_batch = not kinds.isdisjoint(_PARTS[0] - {"initial_weights", "weight_edit"})
+    levelled = comparison.with_level_start(with_batch=may_have_other_batch)
     if levelled and "rng_stream" in kinds and levelled.parts_at_draws():
         return None  # as on two devices, of which only one has a fused dropout
     return levelled

@@ -1,7 +1,7 @@
 """Find where two tapes part, confirm it by a transplant, and go on to the next place."""
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from twinrun.diagnosis import tolerances
@@ -10,7 +10,7 @@ from twinrun.diagnosis.by_value.blur import exact_runs
 from twinrun.diagnosis.by_value.description import Proof, describe
 from twinrun.diagnosis.by_value.matching import Both, Run, distance
 from twinrun.diagnosis.by_value.results import unmatched_results, widest_gap
-from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Start, Transplants
+from twinrun.diagnosis.by_value.transplant import Fetch, Plan, Transplants
 from twinrun.diagnosis.by_value.walk import Parting
 from twinrun.diagnosis.facts import Fact
 from twinrun.recording.records import own_line
@@ -174,9 +174,9 @@ class Comparison:
                     return run.name, line
         return None
 
-    def with_level_start(self, parts: Set[Start]) -> "Comparison | None":
-        """Return the comparison in which B has A's batch, weights or random numbers, if that can be had."""
-        return self._with(transplant.level_start(self.a, self.b, parts))
+    def with_level_start(self, with_batch: bool) -> "Comparison | None":
+        """Return the comparison in which B has A's start, if that can be had."""
+        return self._with(transplant.level_start(self.a, self.b, with_batch))
 
     def weights_parting(self, weights: Both) -> Parting:
         """Walk back from two initial weights, to what made them differ."""
@@ -309,7 +309,7 @@ class Comparison:
             is_unfinished = not self.b.tape.marked("result")
             return is_unfinished or any(walk.differ(self.a, self.b, pair) for pair in self._results())
         if parting.stage == "loss":
-            return not self.b.tape.marked("loss") or self._other_losses() is not None
+            return not self.has_same_loss()
         return not self.b.tape.marked(parting.stage) or self._furthest(parting.stage) is not None
 
     def _has_rejoined(self, before: "Comparison", plan: Plan) -> bool:

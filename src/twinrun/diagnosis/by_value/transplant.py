@@ -1,9 +1,8 @@
 """Choose which of A's values to give B in a rerun, and where."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from twinrun.recording.tape import READ, Array, Entry, Tape
 
 Transplants = dict[int, Array]  # by the serial number of the value that each replaces
 Fetch = Callable[[list[int]], Tape | None]  # runs A again, and keeps the values with these serial numbers whole
-Start = Literal["batch", "weights", "noise"]
 _MOST_LINES = 2  # that are tried. A transplant further on would prove little about the first
 _MOST_RIVALS = 200  # of A's values, the first that could stand for one of B's
 
@@ -109,21 +107,19 @@ def later_calls(a: Run, b: Run, pair: Both) -> list[Both]:
     return list(zip(of_a, of_b, strict=True))
 
 
-def level_start(a: Run, b: Run, parts: Set[Start]) -> Plan:
-    """Give B some of what A's step starts from, to see whether anything else differs."""
+def level_start(a: Run, b: Run, with_batch: bool) -> Plan:
+    """Give B the weights and the random numbers of A, and perhaps its batch, to see whether anything else differs."""
 
     def noise(run: Run) -> list[int]:
         lineage = sorted(run.ancestors(run.tape.marked("loss")))
         return [position for position in lineage if run[position].random and run[position].in_model]
 
     groups = []
-    if "batch" in parts:
+    if with_batch:
         groups.append((a.tape.marked("inputs"), b.tape.marked("inputs")))
         groups.append((a.tape.marked("targets"), b.tape.marked("targets")))
-    if "weights" in parts:
-        groups.append((weights_of(a), weights_of(b)))
-    if "noise" in parts:
-        groups.append((noise(a), noise(b)))
+    groups.append((weights_of(a), weights_of(b)))
+    groups.append((noise(a), noise(b)))
     pairs = [
         (x, y) for first, second in groups if len(first) == len(second) for x, y in zip(first, second, strict=True)
     ]

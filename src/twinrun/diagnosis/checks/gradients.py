@@ -64,7 +64,7 @@ def _misused(pair: Pair, step: int, in_b: bool, problem: str, first: Sequence[st
 def clipping(pair: Pair) -> Iterator[Fact]:
     """The limits that the runs give torch's functions for clipping. One that clips by hand has only its tape."""
     limits = [" and ".join(dict.fromkeys(trace.ending.clips.values())) for trace in (pair.a, pair.b)]
-    steps = [first_changed_gradient(trace) for trace in (pair.a, pair.b)]
+    steps = [min(changed_gradients(trace), default=None) for trace in (pair.a, pair.b)]
     clips_by_hand = any(step and not limit for step, limit in zip(steps, limits, strict=True))
     if limits[0] == limits[1] or clips_by_hand or not any(steps):
         return
@@ -75,11 +75,12 @@ def clipping(pair: Pair) -> Iterator[Fact]:
     yield Fact("gradient_transform", step, message, places, (a, b))
 
 
-def first_changed_gradient(trace: Trace) -> int | None:
-    """Return the first step whose gradient has another norm at its update than after its backward pass."""
+def changed_gradients(trace: Trace) -> dict[int, Sequence[float]]:
+    """Return the norms of each step whose gradient has another at its update than after its backward pass."""
+    changed: dict[int, Sequence[float]] = {}
     for step, record in enumerate(trace.steps, start=1):
         if record.gradient and not record.skipped:
             before, after, _ = record.gradient
             if after and abs(before - after) > STORED * before:
-                return step
-    return None
+                changed[step] = record.gradient
+    return changed

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinrun.diagnosis.checks.gradients import changed_gradients
 from twinrun.diagnosis.facts import DATA, Fact, both
 from twinrun.diagnosis.pair import Pair
-from twinrun.diagnosis.tolerances import ESTIMATE, STORED
+from twinrun.diagnosis.tolerances import ESTIMATE
 from twinrun.recording.trace import Trace
 
 _CLIPS_NORM, _CLIPS_VALUES = "clips the gradient's norm to {:.5g}", "clips each gradient to {:.5g}"
@@ -62,14 +63,7 @@ def reduction(pair: Pair) -> Iterator[Fact]:
 
 
 def _transform(trace: Trace) -> _Transform:
-    touched = {
-        step: record.gradient
-        for step, record in enumerate(trace.steps, start=1)
-        if record.gradient and not record.skipped
-    }
-    effects = {
-        step: norms for step, norms in touched.items() if norms[1] and abs(norms[0] - norms[1]) > STORED * norms[0]
-    }
+    effects = changed_gradients(trace)
     if not effects:
         return _Transform()
     step = min(effects)
